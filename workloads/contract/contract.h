@@ -1,0 +1,164 @@
+/* The malloc contract, as one program: `contract CASE` runs one case in this process.
+ *
+ * cases.toml gives each case's level and what it expects. A case reports on stdout, without
+ * allocating, in lines that the harness reads:
+ *
+ *   step: TEXT         what it is about to do, so that a crash or a hang can be placed
+ *   value: NUMBER      its measurement, if it has one
+ *   ok: TEXT           what it observed; exit status 0
+ *   fail: TEXT         what it observed instead of the expected; exit status 1
+ *   skip: TEXT         why it cannot run here; exit status 77
+ *
+ * Build with -fno-builtin: the compiler must not reason about the calls under test. */
+#ifndef ALLOCBENCH_CONTRACT_H
+#define ALLOCBENCH_CONTRACT_H
+
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
+#include <errno.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KIB ((size_t)1024)
+#define MIB (KIB * KIB)
+#define GIB (KIB * MIB)
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define PRINTF __attribute__((format(printf, 1, 2)))
+#define NORETURN __attribute__((noreturn))
+
+/* main.c: the registry. A role is the part of a case that runs in a process of its own. */
+
+typedef struct {
+    const char *name;
+    void (*run)(void);
+} Routine;
+
+#define ROUTINE(kind, name)                                                                        \
+    static void kind##_##name(void);                                                               \
+    __attribute__((used,                                                                           \
+                   section("contract_" #kind))) static const Routine entry_##kind##_##name = {     \
+        #name, kind##_##name};                                                                     \
+    static void kind##_##name(void)
+#define CASE(name) ROUTINE(cases, name)
+#define ROLE(name) ROUTINE(roles, name)
+
+/* report.c */
+
+enum { EXIT_SKIPPED = 77 };
+
+PRINTF void step(const char *format, ...);
+void measured(double value);
+PRINTF NORETURN void ok(const char *format, ...);
+PRINTF NORETURN void fail(const char *format, ...);
+PRINTF NORETURN void skip(const char *format, ...);
+
+#define REQUIRE(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
+
+/* A comma-separated list, cut short when full. */
+typedef struct {
+    char text[512];
+} List;
+
+void list_add(List *list, const char *item);
+
+/* blocks.c */
+
+/* Make a value unknown to the compiler and to static analysis. */
+void *hide(void *pointer);
+size_t hide_size(size_t size);
+
+uint64_t next_random(uint64_t *state);
+/* From 1 to 2^bits, with each power of two about equally likely. */
+size_t random_size(uint64_t *state, unsigned bits);
+
+void fill(void *block, size_t size, uint64_t tag);
+/* Fails the case unless the first `size` bytes are as fill left them. */
+void verify(const void *block, size_t size, uint64_t tag);
+void verify_zero(const void *block, size_t size);
+/* malloc, failing the case on NULL. */
+void *allocate(size_t size);
+void *allocate_filled(size_t size, uint64_t tag);
+/* Allocates, writes, verifies and frees `count` blocks of up to 2^bits bytes, a few at a time. */
+void exercise(uint64_t seed, size_t count, unsigned bits);
+/* Steps through sizes that lie on, just below and just above every plausible class boundary. */
+size_t next_boundary_size(size_t size);
+
+/* Every way to ask for `size` bytes, behind one signature. */
+typedef struct {
+    const char *name;
+    void *(*allocate)(size_t size);
+    size_t alignment; /* promised by this entry point, beyond malloc's */
+    bool zeroed;
+} EntryPoint;
+
+/* Those that the allocator itself defines: whole_family names the others. */
+size_t entry_points(const EntryPoint **found);
+
+/* process.c */
+
+/* The path of the object that defines a symbol, or NULL. */
+const char *provider(const char *symbol);
+/* Whether the object that defines malloc also defines this symbol. */
+bool allocator_defines(const char *symbol);
+double now(void);
+/* A "Name: N kB" field of a file under /proc, in bytes. */
+size_t proc_bytes(const char *path, const char *field);
+/* Proportional set size plus page tables, so that aliased pages count once. Files are left out:
+ * this process's share of them moves as other processes come and go. */
+size_t footprint(void);
+size_t mapping_count(void);
+long sysctl_value(const char *path);
+pthread_t start_thread(void *(*body)(void *), void *argument);
+void run_threads(size_t count, void *(*body)(void *));
+
+/* children.c */
+
+enum { CHILD_SECONDS = 10 };
+
+/* How to start a role. Zero leaves each setting alone. */
+typedef struct {
+    const char *role;
+    const char *module;   /* preloaded after the allocator, and so initialised before it */
+    const char *variable; /* NAME=value */
+    size_t address_limit;
+    bool without_preload;
+} Launch;
+
+typedef struct {
+    bool succeeded;
+    bool hung;
+    int signal;
+    double started;    /* now(), just before exec: the cost of fork is left out */
+    char result[512];  /* the text of its ok or fail line */
+    char message[256]; /* the first line that was not ours: the allocator's or the loader's */
+    char summary[900]; /* how it ended, in words */
+} Outcome;
+
+/* The path of a file built from modules/. Skips the case if it was not built. */
+const char *module_path(const char *name);
+void *load_module(const char *name, int flags);
+void *module_symbol(void *module, const char *name);
+/* Replaces this process with a role, whose verdict becomes the case's. */
+NORETURN void become(Launch launch);
+/* Runs a role in a fresh process, and returns whatever becomes of it. */
+Outcome observe(Launch launch);
+/* Waits for a child, killing it after CHILD_SECONDS. */
+Outcome await_child(pid_t child);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
