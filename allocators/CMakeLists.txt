@@ -1,0 +1,82 @@
+# Builds one lib<name>.so for each plugin folder. Needs only a C compiler and libc.
+cmake_minimum_required(VERSION 3.20)
+project(allocbench_allocators C)
+
+set(ALLOCBENCH_PLUGINS "" CACHE STRING "Plugin folders; empty means every one beside this file")
+set(ALLOCBENCH_SANITIZE "" CACHE STRING "A value for -fsanitize, such as undefined or thread")
+option(ALLOCBENCH_PREFIXED "Export ab_malloc and so on, and leave the program's malloc alone" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(CheckIPOSupported)
+check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+if(NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  message(WARNING "No link-time optimisation: plugins are not inlined, and will measure slower")
+endif()
+
+# Without the -fno-builtin flags the compiler may turn an allocator's code into a call to itself.
+# Exceptions from a new-handler unwind through the C++ operators, which programs may override.
+add_compile_options(-Wall -Wextra -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc
+  -fno-builtin-free -fasynchronous-unwind-tables -fsemantic-interposition -fno-strict-aliasing
+  -ffunction-sections -fdata-sections)
+add_compile_definitions(_GNU_SOURCE)
+add_link_options(-Wl,--gc-sections,--as-needed,-z,now,-z,relro,-z,nodelete)
+if(ALLOCBENCH_SANITIZE)
+  add_compile_options(-fsanitize=${ALLOCBENCH_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${ALLOCBENCH_SANITIZE})
+else()
+  add_link_options(-Wl,-z,defs)
+endif()
+
+# Escapes what file(GLOB) would read as a pattern in a folder's name.
+function(glob_in result folder pattern)
+  string(REGEX REPLACE "([][*?])" "[\\1]" folder "${folder}")
+  file(GLOB files "${folder}/${pattern}")
+  set(${result} "${files}" PARENT_SCOPE)
+endfunction()
+
+glob_in(core_sources "${PROJECT_SOURCE_DIR}" core/*.c)
+glob_in(toolkit_sources "${PROJECT_SOURCE_DIR}" toolkit/*.c)
+if(ALLOCBENCH_PREFIXED)
+  add_compile_definitions(AB_PREFIXED)
+  list(FILTER core_sources EXCLUDE REGEX "/cxx\\.c$")
+endif()
+
+# The core is compiled once for each plugin, since it holds that plugin's name and options.
+function(add_plugin folder)
+  file(READ "${folder}/allocator.toml" manifest)
+  if(NOT manifest MATCHES "(^|[^A-Za-z0-9_ \t#])[ \t]*name[ \t]*=[ \t]*[\"']([a-z][a-z0-9_]*)[\"']")
+    message(FATAL_ERROR "${folder}/allocator.toml needs a name of lower-case letters and digits")
+  endif()
+  set(name "${CMAKE_MATCH_2}")
+  string(TOUPPER "${name}" upper_name)
+
+  set(generated "${PROJECT_BINARY_DIR}/generated/${name}")
+  set(all_options "#include \"core/options.def\"\n")
+  if(EXISTS "${folder}/options.def")
+    configure_file("${folder}/options.def" "${generated}/ab_plugin_options.def" COPYONLY)
+    string(APPEND all_options "#include \"ab_plugin_options.def\"\n")
+  endif()
+  file(CONFIGURE OUTPUT "${generated}/ab_all_options.def" CONTENT "${all_options}")
+
+  glob_in(sources "${folder}" *.c)
+  add_library(${name} SHARED ${sources} ${core_sources} ${toolkit_sources})
+  target_include_directories(${name} PRIVATE
+    "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}" "${generated}")
+  target_compile_definitions(${name} PRIVATE AB_NAME="${name}" AB_UPPER_NAME="${upper_name}")
+  target_link_libraries(${name} PRIVATE -pthread ${CMAKE_DL_LIBS})
+endfunction()
+
+if(NOT ALLOCBENCH_PLUGINS)
+  glob_in(manifests "${PROJECT_SOURCE_DIR}" */allocator.toml)
+  list(TRANSFORM manifests REPLACE "/allocator\\.toml$" "" OUTPUT_VARIABLE ALLOCBENCH_PLUGINS)
+endif()
+foreach(folder IN LISTS ALLOCBENCH_PLUGINS)
+  add_plugin("${folder}")
+endforeach()

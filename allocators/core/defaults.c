@@ -1,0 +1,24 @@
+/* The optional hooks, for a plugin that does not define them. */
+#include "allocbench.h"
+
+#define DEFAULT __attribute__((weak))
+#define UNUSED __attribute__((unused))
+
+DEFAULT void *ab_plugin_resize(UNUSED void *block, UNUSED size_t size) {
+    return NULL;
+}
+
+DEFAULT void ab_plugin_release_sized(void *block, UNUSED size_t size, UNUSED size_t alignment) {
+    ab_plugin_release(block);
+}
+
+DEFAULT const char *ab_plugin_classify_fault(UNUSED const void *address) {
+    return NULL;
+}
+
+DEFAULT void ab_plugin_thread_start(UNUSED ab_thread *thread) {}
+DEFAULT void ab_plugin_thread_exit(UNUSED ab_thread *thread) {}
+DEFAULT void ab_plugin_fork_prepare(void) {}
+DEFAULT void ab_plugin_fork_parent(void) {}
+DEFAULT void ab_plugin_fork_child(void) {}
+DEFAULT void ab_plugin_exit(void) {}

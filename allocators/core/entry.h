@@ -1,0 +1,48 @@
+/* What the C and C++ entry points share: the way into the plugin. */
+#ifndef AB_ENTRY_H
+#define AB_ENTRY_H
+
+#include "core.h"
+
+/* Inlines everything that the function calls, except what is marked AB_SLOW. */
+#define AB_HOT __attribute__((flatten))
+
+#define AB_MAX_ALIGNMENT ((size_t)1 << 62)
+
+#pragma GCC visibility push(hidden)
+extern atomic_bool ab_started;
+/* Starts the allocator, or waits for the thread that is starting it. False if it is this one. */
+bool ab_start(void) __attribute__((cold));
+void *ab_out_of_memory(void) __attribute__((cold));
+#pragma GCC visibility pop
+
+static inline bool ab_ready(void) {
+    return AB_LIKELY(atomic_load_explicit(&ab_started, memory_order_acquire)) || ab_start();
+}
+
+static inline size_t ab_effective_alignment(size_t alignment) {
+    return alignment < AB_MIN_ALIGNMENT ? AB_MIN_ALIGNMENT : alignment;
+}
+
+/* `alignment` is a power of two. Sets errno on failure. */
+static inline void *ab_allocate(size_t size, size_t alignment, bool zeroed) {
+    if (AB_UNLIKELY(size > PTRDIFF_MAX || alignment > AB_MAX_ALIGNMENT || !ab_ready())) {
+        return ab_out_of_memory();
+    }
+    void *block = ab_plugin_allocate(size, ab_effective_alignment(alignment), zeroed);
+    return AB_LIKELY(block != NULL) ? block : ab_out_of_memory();
+}
+
+static inline void ab_release(void *block) {
+    if (AB_LIKELY(block != NULL && ab_ready())) {
+        ab_plugin_release(block);
+    }
+}
+
+static inline void ab_release_sized(void *block, size_t size, size_t alignment) {
+    if (AB_LIKELY(block != NULL && ab_ready())) {
+        ab_plugin_release_sized(block, size, ab_effective_alignment(alignment));
+    }
+}
+
+#endif

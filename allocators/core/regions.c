@@ -1,0 +1,128 @@
+/* Contiguous ranges that are mapped as they grow.
+ *
+ * Reserving terabytes up front fails under RLIMIT_AS, breaks programs that lower that limit later,
+ * and takes seconds under an emulator. Regions instead share a zone that the kernel does not use
+ * by itself: an eighth of the address space, an eighth below the stack. The kernel places mappings
+ * downwards from the stack, and the program and its break lie below the zone. Growth never
+ * replaces a foreign mapping: if one is in the way, the region is full. */
+#include "core.h"
+
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#define CACHE_LINE 64
+#define MIN_ZONE ((size_t)1 << 28)
+#define MIN_GROWTH ((size_t)1 << 20)
+#define METADATA_CAPACITY ((size_t)1 << 40)
+
+static ab_lock lock;
+static uintptr_t zone_next, zone_end; /* the part of the zone that no region has yet */
+
+static ab_region metadata;
+static _Atomic size_t metadata_used;
+
+static bool map_at(void *start, size_t size) {
+    /* A hint, not MAP_FIXED_NOREPLACE, which older kernels and sanitizers treat differently. */
+    void *got = mmap(start, size, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (got != start && got != MAP_FAILED) {
+        munmap(got, size);
+    }
+    return got == start;
+}
+
+static bool is_free(uintptr_t address) {
+    bool free = map_at((void *)address, ab_page_size);
+    if (free) {
+        munmap((void *)address, ab_page_size);
+    }
+    return free;
+}
+
+static void choose_zone(void) {
+    /* AT_RANDOM points into the main stack. Keeping only the leading bits removes the kernel's
+     * randomisation, so that the seed option alone decides addresses. */
+    uintptr_t stack = getauxval(AT_RANDOM);
+    uintptr_t step = (uintptr_t)1 << (63 - __builtin_clzl(stack) - 9);
+    uintptr_t top = stack & ~(step - 1);
+    /* Sanitizers allow mappings only near the stack, so move closer until hints are honoured. */
+    for (size_t size = top / 8; size >= MIN_ZONE; size /= 2) {
+        zone_next = ab_round_up(top - 2 * size, AB_REGION_ALIGNMENT);
+        zone_end = zone_next + size;
+        if (is_free(zone_next)) {
+            return;
+        }
+    }
+    ab_fail("no address space for the heap; raise the limit on virtual memory (ulimit -v)");
+}
+
+/* Takes at most 1/share of what is left of the zone, after a random gap. */
+static void open_region(ab_region *region, size_t capacity, size_t share) {
+    if (zone_end == 0) {
+        choose_zone();
+    }
+    size_t left = zone_end - zone_next;
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < capacity) {
+        capacity = limit.rlim_cur;
+    }
+    if (capacity > left / share) {
+        capacity = left / share;
+    }
+    uint64_t random;
+    ab_secret(&random, sizeof random);
+    size_t gap = 1 + random % (left / 8 + 1);
+    region->base = (char *)ab_round_up(zone_next + gap, AB_REGION_ALIGNMENT);
+    region->capacity = capacity & ~(ab_page_size - 1);
+    zone_next = (uintptr_t)region->base + region->capacity;
+    if (zone_next >= zone_end) {
+        ab_fail("too many regions for this address space");
+    }
+}
+
+void ab_region_open(ab_region *region, size_t capacity) {
+    AB_KEEP_ERRNO;
+    open_region(region, capacity, 2);
+}
+
+static bool extend(ab_region *region, size_t end) {
+    size_t mapped = region->mapped;
+    end = end < region->capacity ? ab_round_up(end, ab_page_size) : region->capacity;
+    if (!map_at(region->base + mapped, end - mapped)) {
+        return false;
+    }
+    /* Heaps here are sparse by design, and huge pages would multiply their footprint. */
+    madvise(region->base + mapped, end - mapped, MADV_NOHUGEPAGE);
+    region->mapped = end;
+    return true;
+}
+
+AB_SLOW bool ab_region_grow(ab_region *region, size_t size) {
+    if (size <= region->mapped || size > region->capacity) {
+        return size <= region->capacity;
+    }
+    AB_KEEP_ERRNO;
+    ab_lock_acquire(&lock);
+    /* Grow ahead to save system calls, but not at the price of failing near a limit. */
+    bool grown = size <= region->mapped || extend(region, size + size / 8 + MIN_GROWTH) ||
+                 extend(region, size);
+    ab_lock_release(&lock);
+    return grown;
+}
+
+AB_SLOW void *ab_metadata(size_t size) {
+    size = ab_round_up(size, CACHE_LINE);
+    size_t start = metadata_used;
+    do {
+        if (size > metadata.capacity || !ab_region_grow(&metadata, start + size)) {
+            return NULL;
+        }
+    } while (!atomic_compare_exchange_weak(&metadata_used, &start, start + size));
+    return metadata.base + start;
+}
+
+void ab_regions_init(void) {
+    ab_lock_init(&lock);
+    open_region(&metadata, METADATA_CAPACITY, 8);
+}

@@ -1,0 +1,270 @@
+/* The allocbench plugin interface.
+ *
+ * A plugin defines the ab_plugin_* functions and may use every service below. The core turns them
+ * into the malloc family and the C++ operators. Both are linked with link-time optimisation, so a
+ * plugin's fast path is inlined into malloc and free. No service allocates from the heap or
+ * changes errno. Later versions of this header only add to it. */
+#ifndef ALLOCBENCH_H
+#define ALLOCBENCH_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define AB_INTERFACE_VERSION 1
+
+#define AB_MIN_ALIGNMENT ((size_t)16)
+#define AB_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define AB_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+/* Keeps a refill or a system call out of the inlined fast path. */
+#define AB_SLOW __attribute__((noinline))
+/* Makes an extra symbol of the plugin visible to programs. */
+#define AB_EXPORT __attribute__((visibility("default")))
+
+#pragma GCC visibility push(hidden)
+
+/* ---- What a plugin must define ---- */
+
+/* Runs once, before any other hook and possibly before libc's constructors. Options are already
+ * parsed. An allocation made from inside it fails. */
+void ab_plugin_init(void);
+
+/* Returns a block, or NULL. `size` may be 0 and is at most PTRDIFF_MAX. `alignment` is a power of
+ * two from AB_MIN_ALIGNMENT to 2^62. With `zeroed`, the first `size` bytes must read as zero. */
+void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed);
+
+/* `block` is not NULL, but is otherwise whatever the program passed. Must preserve errno. */
+void ab_plugin_release(void *block);
+
+/* How many bytes the program may use, or AB_NOT_A_BLOCK for anything but a live block. */
+size_t ab_plugin_usable_size(const void *block);
+#define AB_NOT_A_BLOCK SIZE_MAX
+
+/* ---- What a plugin may define ---- */
+
+/* Resizes a live block more cheaply than by copying, and returns its address. NULL leaves the
+ * block alone, and the core allocates, copies and releases. `size` is not 0. */
+void *ab_plugin_resize(void *block, size_t size);
+
+/* Sized delete and free_sized, with the program's claims. The default ignores them. */
+void ab_plugin_release_sized(void *block, size_t size, size_t alignment);
+
+/* Called on a thread when it takes a state (see ab_threads_enable), and when it starts to exit.
+ * Late destructors may still use the state after that. */
+typedef struct ab_thread ab_thread;
+void ab_plugin_thread_start(ab_thread *thread);
+void ab_plugin_thread_exit(ab_thread *thread);
+
+/* All three run while the forking thread holds every ab_lock. The child's runs after reseeding. */
+void ab_plugin_fork_prepare(void);
+void ab_plugin_fork_parent(void);
+void ab_plugin_fork_child(void);
+
+/* Runs at normal exit, before the counters are published. Other threads may still be running. */
+void ab_plugin_exit(void);
+
+/* After ab_catch_faults: the kind of misuse that a fault at `address` shows, or NULL if the fault
+ * is not the heap's. Runs in a signal handler. */
+const char *ab_plugin_classify_fault(const void *address);
+
+/* ---- Options ----
+ * The plugin's options.def declares each one with either of
+ *     AB_OPTION(name, default, minimum, maximum, "meaning")
+ *     AB_CHOICE(name, "default", "first|second|third", "meaning")
+ * and reads it as ab_options.name. A choice holds its position in the list. */
+
+struct ab_options {
+#define AB_OPTION(name, initial, minimum, maximum, meaning) uint64_t name;
+#define AB_CHOICE(name, initial, choices, meaning) uint64_t name;
+#include "ab_all_options.def"
+#undef AB_OPTION
+#undef AB_CHOICE
+};
+extern struct ab_options ab_options;
+
+/* Whether a choice has the named value. Compares strings, so keep it off the fast path. */
+#define AB_CHOSEN(name, value) ab_option_is(&ab_options.name, value)
+bool ab_option_is(const uint64_t *option, const char *value);
+
+/* ---- Reports ---- */
+
+#define AB_DOUBLE_FREE "double free"
+#define AB_INVALID_FREE "invalid free"
+#define AB_HEAP_OVERFLOW "heap overflow"
+#define AB_WRITE_AFTER_FREE "write after free"
+
+/* Writes "allocbench: <allocator>: <kind> at <address>" and aborts. */
+_Noreturn void ab_report(const char *kind, const void *address) __attribute__((cold));
+
+/* Reports a double or an invalid free. Returns only with the free_checks option off, and the
+ * caller must then ignore the request. */
+void ab_report_bad_free(const void *address, bool already_freed) __attribute__((cold));
+
+/* Writes "allocbench: <allocator>: note: <text>" and carries on. */
+void ab_note(const char *text) __attribute__((cold));
+
+/* For a failure that is not the program's: writes one line and exits with status 71. */
+_Noreturn void ab_fail(const char *text) __attribute__((cold));
+
+/* Routes SIGSEGV and SIGBUS through ab_plugin_classify_fault. Faults that it does not claim go to
+ * the previous handler, and a handler that the program installs later replaces this one. */
+void ab_catch_faults(void);
+
+/* ---- Counters ----
+ * Published at exit and by ab_publish_counters, to the file that ALLOCBENCH_COUNTERS names. They
+ * restart from zero in the child of a fork. Updates are atomic: too slow for a fast path. */
+
+typedef struct {
+    const char *name;
+    _Atomic uint64_t value;
+} ab_counter;
+
+#define AB_COUNTER(name)                                                                           \
+    static ab_counter name __attribute__((used, section("ab_counters"), aligned(16))) = {#name, 0}
+
+static inline void ab_count(ab_counter *counter, uint64_t amount) {
+    atomic_fetch_add_explicit(&counter->value, amount, memory_order_relaxed);
+}
+
+/* Adds one point to every counter's time series. */
+void ab_publish_counters(void);
+
+/* ---- Locks ----
+ * The core holds every lock across fork. While holding one, take only locks that were initialised
+ * before it; the core's own come first. Initialise locks in ab_plugin_init. */
+
+typedef struct ab_lock {
+    pthread_mutex_t mutex;
+    struct ab_lock *earlier;
+} ab_lock;
+
+void ab_lock_init(ab_lock *lock);
+void ab_lock_acquire(ab_lock *lock);
+void ab_lock_release(ab_lock *lock);
+
+/* ---- Randomness ---- */
+
+/* Key material from getrandom, or derived from the seed option if that is set. */
+void ab_secret(void *buffer, size_t size);
+
+/* A PCG-XSH-RR generator: fast and statistically good, but not cryptographic. */
+typedef struct {
+    uint64_t state;
+    uint64_t increment;
+} ab_rng;
+
+void ab_rng_seed(ab_rng *rng);
+
+static inline uint32_t ab_random(ab_rng *rng) {
+    uint64_t state = rng->state;
+    rng->state = state * 6364136223846793005ULL + rng->increment;
+    uint32_t mixed = (uint32_t)(((state >> 18) ^ state) >> 27);
+    unsigned rotation = (unsigned)(state >> 59);
+    return (mixed >> rotation) | (mixed << (-rotation & 31));
+}
+
+/* Uniform in [0, bound), to within bound / 2^32. */
+static inline uint32_t ab_random_below(ab_rng *rng, uint32_t bound) {
+    return (uint32_t)(((uint64_t)ab_random(rng) * bound) >> 32);
+}
+
+/* ---- Pages ---- */
+
+extern size_t ab_page_size;
+
+/* `alignment` is a power of two. */
+static inline size_t ab_round_up(size_t value, size_t alignment) {
+    return (value + alignment - 1) & ~(alignment - 1);
+}
+
+/* Addresses and sizes here are whole pages. ab_map gives zeroed memory, or NULL. */
+void *ab_map(size_t size);
+void ab_unmap(void *start, size_t size);
+
+/* Hints: give back the physical pages, and fault them in with one call. Either may do nothing. */
+void ab_discard(void *start, size_t size);
+void ab_prefault(void *start, size_t size);
+
+/* Makes pages inaccessible for good. When the budget of mappings has run out it says so once,
+ * leaves the pages as they are and returns false. */
+bool ab_guard(void *start, size_t size);
+
+/* ---- Regions ----
+ * A region is a contiguous range at a random address, far from the kernel's own placements. Only
+ * the part in use is mapped, so a large capacity costs no address space. */
+
+typedef struct {
+    char *base;
+    size_t capacity;
+    _Atomic size_t mapped;
+} ab_region;
+
+/* Call from ab_plugin_init. The base is aligned to AB_REGION_ALIGNMENT. The capacity may come out
+ * below the one asked for, where addresses are short or RLIMIT_AS is set. */
+void ab_region_open(ab_region *region, size_t capacity);
+#define AB_REGION_ALIGNMENT ((size_t)1 << 22)
+
+/* Makes the first `size` bytes usable, zeroed where they are new. Thread-safe. */
+bool ab_region_grow(ab_region *region, size_t size);
+
+/* Zeroed, cache-line-aligned memory in a region of its own, never freed. NULL if there is none. */
+void *ab_metadata(size_t size);
+
+/* ---- Per-thread state (opt-in) ----
+ * A plugin's state is a struct that starts with an ab_thread, zeroed when it is created. It
+ * outlives its thread: once that has ended, the next new thread takes it over as it stands. */
+
+#define AB_MAX_THREADS 65536
+
+struct ab_thread {
+    ab_rng rng;  /* reseeded for each new owner, and after fork */
+    uint32_t id; /* below AB_MAX_THREADS, and fixed */
+    int32_t private_owner;
+    ab_thread *private_next;
+    bool private_retired;
+};
+
+/* Call from ab_plugin_init, with the size of the plugin's struct. */
+void ab_threads_enable(size_t state_size);
+ab_thread *ab_thread_by_id(uint32_t id);
+
+extern _Thread_local ab_thread *ab_current_thread __attribute__((tls_model("initial-exec")));
+ab_thread *ab_thread_attach(void);
+
+/* The calling thread's state. NULL only if it has none and none can be made. */
+static inline ab_thread *ab_this_thread(void) {
+    ab_thread *thread = ab_current_thread;
+    return AB_LIKELY(thread != NULL) ? thread : ab_thread_attach();
+}
+
+/* ---- Large objects (opt-in) ----
+ * One zeroed mapping each, unmapped on release, and recorded in a table away from the heap. */
+
+typedef enum { AB_LARGE_AT_START, AB_LARGE_AT_END } ab_large_placement;
+
+void *ab_large_allocate(size_t size, size_t alignment, ab_large_placement placement);
+/* Reports any pointer that is not a live large object. */
+void ab_large_release(void *block);
+size_t ab_large_usable_size(const void *block);
+/* Remaps a live large object without copying it. NULL leaves it alone. */
+void *ab_large_resize(void *block, size_t size);
+
+/* ---- A backing allocator (opt-in) ---- */
+
+typedef struct {
+    void *(*allocate)(size_t size);
+    void *(*allocate_zeroed)(size_t count, size_t size);
+    void *(*allocate_aligned)(size_t alignment, size_t size);
+    void (*release)(void *block);
+    size_t (*usable_size)(void *block);
+} ab_backing;
+
+/* The malloc that would serve the program without this plugin. Call from ab_plugin_init. Its
+ * functions are libc's or another library's, and so may change errno. */
+ab_backing ab_backing_open(void);
+
+#pragma GCC visibility pop
+
+#endif
