@@ -149,15 +149,15 @@ static void *by_memalign(size_t size) {
 
 size_t entry_points(const EntryPoint **found) {
     static const EntryPoint all[] = {
-        {"malloc", malloc, 1, false},
-        {"calloc", by_calloc, 1, true},
-        {"realloc", by_realloc, 1, false},
-        {"reallocarray", by_reallocarray, 1, false},
-        {"posix_memalign", by_posix_memalign, ALIGNMENT, false},
-        {"aligned_alloc", by_aligned_alloc, ALIGNMENT, false},
-        {"memalign", by_memalign, ALIGNMENT, false},
-        {"valloc", valloc, 4096, false},
-        {"pvalloc", pvalloc, 4096, false},
+        {"malloc", malloc, 1, false, false},
+        {"calloc", by_calloc, 1, true, false},
+        {"realloc", by_realloc, 1, false, false},
+        {"reallocarray", by_reallocarray, 1, false, false},
+        {"posix_memalign", by_posix_memalign, ALIGNMENT, false, false},
+        {"aligned_alloc", by_aligned_alloc, ALIGNMENT, false, false},
+        {"memalign", by_memalign, ALIGNMENT, false, true},
+        {"valloc", valloc, 4096, false, true},
+        {"pvalloc", pvalloc, 4096, false, true},
     };
     static EntryPoint defined[COUNT(all)];
     size_t count = 0;

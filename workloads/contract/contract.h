@@ -101,6 +101,7 @@ typedef struct {
     void *(*allocate)(size_t size);
     size_t alignment; /* promised by this entry point, beyond malloc's */
     bool zeroed;
+    bool obsolete; /* in no current standard */
 } EntryPoint;
 
 /* Those that the allocator itself defines: whole_family names the others. */

@@ -81,10 +81,12 @@ CASE(impossible_size) {
     ok("every request refused, and later ones served");
 }
 
-CASE(errno_on_failure) {
+static void require_enomem(bool obsolete) {
     const EntryPoint *entries;
     size_t count = entry_points(&entries);
     for (const EntryPoint *entry = entries; entry < entries + count; entry++) {
+        if (entry->obsolete != obsolete)
+            continue;
         for (size_t i = 0; i < COUNT(impossible_sizes); i++) {
             step("calling %s for %#zx bytes", entry->name, impossible_sizes[i]);
             errno = 0;
@@ -93,7 +95,15 @@ CASE(errno_on_failure) {
                     entry->name, impossible_sizes[i], block ? "a block" : "NULL", errno);
         }
     }
-    ok("ENOMEM from each of %zu entry points", count);
+    ok("ENOMEM");
+}
+
+CASE(errno_on_failure) {
+    require_enomem(false);
+}
+
+CASE(errno_from_obsolete_calls) {
+    require_enomem(true);
 }
 
 CASE(failed_realloc) {
@@ -115,12 +125,12 @@ CASE(failed_realloc) {
     ok("NULL, ENOMEM, and the old block intact");
 }
 
-/* From here on, the calls that give memory back to the kernel fail in this thread. */
-static bool make_unmapping_fail(void) {
+/* From here on, madvise and one other system call fail with ENOMEM in this thread. */
+static bool make_calls_fail(unsigned other) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_madvise, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_munmap, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, other, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOMEM),
     };
@@ -129,7 +139,7 @@ static bool make_unmapping_fail(void) {
            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
 }
 
-CASE(free_keeps_errno) {
+static void free_while_failing(unsigned call, const char *names) {
     enum { BLOCKS = 3000, ALIGNMENT = 64 };
     static void *blocks[BLOCKS];
     static size_t sizes[BLOCKS];
@@ -147,8 +157,8 @@ CASE(free_keeps_errno) {
         REQUIRE(blocks[i], "a request for %zu bytes returned NULL", sizes[i]);
         fill(blocks[i], ALIGNMENT, i);
     }
-    bool hostile = make_unmapping_fail();
-    step("freeing blocks%s", hostile ? " while madvise and munmap fail with ENOMEM" : "");
+    bool hostile = make_calls_fail(call);
+    step("freeing blocks, with ENOMEM from %s", names);
     for (size_t i = 0; i < BLOCKS; i++) {
         const char *name = "free";
         errno = SENTINEL;
@@ -163,8 +173,18 @@ CASE(free_keeps_errno) {
         }
         REQUIRE(errno == SENTINEL, "%s of %zu bytes changed errno to %d", name, sizes[i], errno);
     }
-    ok("errno kept%s",
-       hostile ? ", though madvise and munmap failed" : " (no seccomp here to make madvise fail)");
+    if (!hostile)
+        skip("errno was kept, but there is no seccomp here to make %s fail", names);
+    ok("errno kept");
+}
+
+CASE(free_keeps_errno) {
+    free_while_failing(SYS_madvise, "madvise");
+}
+
+/* munmap does fail, when splitting a mapping would pass vm.max_map_count. */
+CASE(free_when_munmap_fails) {
+    free_while_failing(SYS_munmap, "munmap and madvise");
 }
 
 CASE(free_null) {

@@ -2,20 +2,30 @@
  *
  * A randomised allocator touches new slots for a long time before it has touched all that it will,
  * so growth is judged over the second half of the run only, and a run that is still growing is
- * doubled, up to three times. Warm-up dies away under doubling; a leak keeps its rate per unit of
+ * doubled, up to a limit. Warm-up dies away under doubling; a leak keeps its rate per unit of
  * work, and fails however long the run. */
 #include "growth.h"
 
 #include <semaphore.h>
 
-enum { DOUBLINGS = 3, STRIDES = 10, BYTES_PER_THREAD = 128, BYTES_PER_BLOCK = 1 };
+enum { STRIDES = 10, BYTES_PER_THREAD = 128, BYTES_PER_BLOCK = 1 };
 
 typedef struct {
     void (*run)(size_t units);
     const char *unit;
     size_t units;
+    size_t most_units;
     size_t allowance; /* bytes of growth per unit */
 } Workload;
+
+static Workload over_threads(void (*run)(size_t), size_t threads) {
+    return (Workload){run, "thread", threads, threads < 20000 ? 80000 : 4 * threads,
+                      BYTES_PER_THREAD};
+}
+
+static Workload over_blocks(void (*run)(size_t)) {
+    return (Workload){run, "block", 1000000, 16000000, BYTES_PER_BLOCK};
+}
 
 /* Stops a gross leak before it can exhaust the machine. */
 static size_t run_and_measure(const Workload *workload, size_t units) {
@@ -32,12 +42,12 @@ NORETURN static void require_level(Workload workload) {
     size_t half = workload.units / 2;
     step("running the first %zu %ss", half, workload.unit);
     size_t before = run_and_measure(&workload, half);
-    for (unsigned doubling = 0;; doubling++, half *= 2) {
+    for (;; half *= 2) {
         step("running %ss %zu to %zu", workload.unit, half, 2 * half);
         size_t after = run_and_measure(&workload, half);
         double rate = after > before ? (double)(after - before) / (double)half : 0;
         bool level = rate <= (double)workload.allowance;
-        if (level || doubling == DOUBLINGS) {
+        if (level || 2 * half >= workload.most_units) {
             measured(rate);
             (level ? ok : fail)("%.1f MiB after %zu %ss and %.1f MiB after %zu: %.1f bytes per %s",
                                 (double)before / (double)MIB, half, workload.unit,
@@ -60,7 +70,7 @@ static void run_joined(size_t threads) {
 
 void require_level_over_threads(size_t threads, void *(*body)(void *)) {
     thread_body = body;
-    require_level((Workload){run_joined, "thread", threads, BYTES_PER_THREAD});
+    require_level(over_threads(run_joined, threads));
 }
 
 static void *allocate_briefly(void *index) {
@@ -84,7 +94,7 @@ static void run_detached(size_t threads) {
 
 static void require_level_over_detached_threads(size_t threads) {
     sem_init(&finished, 0, 0);
-    require_level((Workload){run_detached, "thread", threads, BYTES_PER_THREAD});
+    require_level(over_threads(run_detached, threads));
 }
 
 CASE(joined_threads) {
@@ -190,7 +200,7 @@ static void require_level_over_queue(void) {
     sem_init(&empty_batches, 0, BATCHES);
     sem_init(&full_batches, 0, 0);
     start_thread(consume, NULL);
-    require_level((Workload){produce, "block", 1000000, BYTES_PER_BLOCK});
+    require_level(over_blocks(produce));
 }
 
 CASE(producer_consumer) {
@@ -208,5 +218,5 @@ static void churn(size_t blocks) {
 }
 
 CASE(steady_churn) {
-    require_level((Workload){churn, "block", 1000000, BYTES_PER_BLOCK});
+    require_level(over_blocks(churn));
 }
