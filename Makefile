@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: bench test test-full lint format clean
+
+bench: .venv/.base ## Measure the quick suite; ARGS="..." passes flags to `allocbench run`
+	$(BIN)/allocbench run $(ARGS)
+
+test: .venv/.test ## The tests, with one case of each slow kind
+	$(BIN)/pytest -m "not full" $(ARGS)
+
+test-full: .venv/.test ## Every test
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.lint ## ruff, mypy, clang-format and clang-tidy
+	$(BIN)/python .ci/lint.py $(ARGS)
+
+format: .venv/.lint
+	$(BIN)/python .ci/lint.py --fix $(ARGS)
+
+clean:
+	rm -rf .venv build dist .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "allocbench needs Python 3.11 or later: make PYTHON=python3.11"; exit 2; }
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 2; }
+
+.venv/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/.test .venv/.lint: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@ .venv/.base

@@ -1,0 +1,3 @@
+from allocbench.cli import main
+
+main()

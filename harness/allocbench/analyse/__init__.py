@@ -1,0 +1,1 @@
+"""Statistics, and the neutral form that every report takes."""

@@ -1,0 +1,61 @@
+"""Ratios and their intervals."""
+
+import functools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Ratio:
+    value: float
+    low: float | None  # there is no interval from one block
+    high: float | None
+    n: int
+
+    @property
+    def within_noise(self) -> bool:
+        return self.low is not None and self.high is not None and self.low <= 1 <= self.high
+
+
+@functools.cache
+def _t_quantile(degrees_of_freedom: int) -> float:
+    from scipy.special import stdtrit  # slow to import, and needed by reports alone
+
+    return float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2))
+
+
+def typical(values: Collection[float]) -> float:
+    """The geometric mean, so that a ratio of two is the mean ratio; arithmetic if one is zero."""
+    if min(values) <= 0:
+        return math.fsum(values) / len(values)
+    return math.exp(math.fsum(map(math.log, values)) / len(values))
+
+
+def log_ratios(values: Mapping[int, float], baseline: Mapping[int, float]) -> dict[int, float]:
+    """Per block that has both. Empty if any value is not positive: no block may be picked out."""
+    blocks = values.keys() & baseline.keys()
+    if any(values[block] <= 0 or baseline[block] <= 0 for block in blocks):
+        return {}
+    return {block: math.log(values[block] / baseline[block]) for block in blocks}
+
+
+def mean_per_block(series: Sequence[Mapping[int, float]]) -> dict[int, float]:
+    """Average several benchmarks' log ratios within each block that all of them have."""
+    blocks = set(series[0]).intersection(*series[1:])
+    return {block: math.fsum(logs[block] for logs in series) / len(series) for block in blocks}
+
+
+def ratio(logs: Collection[float]) -> Ratio | None:
+    """The mean of per-block log ratios, with Student's t interval, back on the ratio scale."""
+    n = len(logs)
+    if n == 0:
+        return None
+    mean = math.fsum(logs) / n
+    if n == 1:
+        return Ratio(math.exp(mean), None, None, 1)
+    variance = math.fsum((value - mean) ** 2 for value in logs) / (n - 1)
+    margin = _t_quantile(n - 1) * math.sqrt(variance / n)
+    return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin), n)

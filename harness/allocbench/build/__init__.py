@@ -1,0 +1,1 @@
+"""Compiles allocators, workloads and the launcher into the cache."""

@@ -1,0 +1,76 @@
+"""Finds or builds the shared library of an allocator."""
+
+import os
+from pathlib import Path
+
+from allocbench import elf, host, paths
+from allocbench.build import cache, toolchain
+from allocbench.errors import UserError
+from allocbench.manifests.allocators import Allocator
+from allocbench.manifests.catalogue import PLUGINS
+
+# CMake reads these from the environment, so they are part of the recipe.
+_FLAG_VARIABLES = ("CFLAGS", "LDFLAGS")
+_NOT_SOURCES = (".so", ".o", ".a", ".md", ".log", ".pyc")
+
+
+def library_of(allocator: Allocator, arch: str) -> Path:
+    if allocator.folder:
+        return _build_plugin(allocator.name, paths.locate(allocator.folder), arch)
+    if not allocator.library:
+        return _system_libc(arch)
+    library = Path(allocator.library)
+    header = elf.inspect(library)
+    if not header:
+        raise UserError(f"{library} is missing, or is no longer a shared library")
+    if header.arch != arch:
+        raise UserError(f"{library} is built for {header.arch}; give a build for {arch}")
+    return library
+
+
+def _system_libc(arch: str) -> Path:
+    if arch == host.arch():
+        for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
+            mapped = Path(line.split(maxsplit=5)[-1])
+            if mapped.name.startswith(("libc.so.6", "libc-2.")) and mapped.exists():
+                return mapped
+    asked = [*toolchain.compiler(arch), "-print-file-name=libc.so.6"]
+    found = Path(toolchain.run(asked, "looking for glibc").strip())
+    if not found.is_absolute():
+        raise UserError(f"glibc for {arch} is not installed, and it is the baseline of every run")
+    return found.resolve()
+
+
+def _sources(folder: Path) -> list[Path]:
+    """The files of a source tree, less other plugins, build trees and result folders."""
+    found = []
+    for path in folder.iterdir():
+        if path.name.startswith(".") or path.suffix in _NOT_SOURCES:
+            continue
+        if path.is_file():
+            found.append(path)
+        elif path.is_dir() and not any(
+            (path / marker).exists()
+            for marker in ("allocator.toml", "CMakeCache.txt", "run.json", "pyvenv.cfg")
+        ):
+            found += _sources(path)
+    return found
+
+
+def _build_plugin(name: str, folder: Path, arch: str) -> Path:
+    compiler = toolchain.compiler(arch)
+    settings = ["-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_C_COMPILER={';'.join(compiler)}"]
+    if arch != host.arch():
+        settings += ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_SYSTEM_PROCESSOR={arch}"]
+
+    def make(work: Path) -> Path:
+        cmake, ninja = toolchain.find_tool("cmake"), toolchain.find_tool("ninja")
+        where = [f"-DCMAKE_MAKE_PROGRAM={ninja}", f"-DALLOCBENCH_PLUGINS={folder}"]
+        configure = [cmake, "-S", str(PLUGINS), "-B", str(work), "-G", "Ninja", *settings, *where]
+        toolchain.run(configure, f"configuring {name}")
+        toolchain.run([cmake, "--build", work, "--target", name], f"building {name}")
+        return work / f"lib{name}.so"
+
+    flags = [os.environ.get(variable, "") for variable in _FLAG_VARIABLES]
+    recipe = [arch, settings, toolchain.version(compiler), flags]
+    return cache.cached(f"lib{name}.so", _sources(PLUGINS) + _sources(folder), recipe, make)

@@ -1,0 +1,55 @@
+"""Builds C and C++ programs: workloads, probes, and the harness's own native parts."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from allocbench import host, paths
+from allocbench.build import cache, toolchain
+
+_CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
+_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".def", ".inc")
+
+
+@dataclass(frozen=True)
+class Program:
+    """How to build one program. Headers beside its sources count as sources."""
+
+    sources: list[str]  # portable paths
+    flags: list[str] = field(default_factory=list)  # placed last, so they may override and link
+
+
+def build_program(name: str, program: Program, arch: str) -> Path:
+    sources = [paths.locate(source) for source in program.sources]
+    cxx = any(source.suffix in _CXX_SUFFIXES for source in sources)
+    compiler = toolchain.compiler(arch, cxx)
+    flags = ["-std=gnu++17" if cxx else "-std=gnu11", "-D_GNU_SOURCE", "-O2", "-pthread"]
+    flags += program.flags
+    folders = {source.parent for source in sources}
+    headers = [path for f in folders for path in f.glob("*") if path.suffix in _HEADER_SUFFIXES]
+    file_name = Path(name).name
+
+    def make(work: Path) -> Path:
+        toolchain.run([*compiler, *sources, *flags, "-o", work / file_name], f"building {name}")
+        return work / file_name
+
+    recipe = [arch, compiler, toolchain.version(compiler), flags, [s.name for s in sources]]
+    return cache.cached(file_name, sources + headers, recipe, make)
+
+
+def _native(*names: str) -> list[str]:
+    return [str(paths.PACKAGE / "native" / name) for name in names]
+
+
+def build_launcher() -> Path:
+    sources = _native("launch.c", "proc.c", "memfd.c", "footprint.c", "tracer.c")
+    return build_program("allocbench-launch", Program(sources), host.arch())
+
+
+def build_witness(arch: str) -> Path:
+    flags = ["-shared", "-fPIC", "-Wl,--as-needed", "-ldl"]
+    return build_program("libwitness.so", Program(_native("witness.c"), flags), arch)
+
+
+def build_idler(arch: str) -> Path:
+    """A program that does nothing, for trying the launcher or a library."""
+    return build_program("idle", Program(_native("idle.c")), arch)

@@ -1,0 +1,81 @@
+"""Finds the compilers, build tools and emulator for a target."""
+
+import functools
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from allocbench import host
+from allocbench.errors import UserError
+
+_LOG_LINES = 25
+
+
+def find_tool(name: str) -> str:
+    """CMake or Ninja: the one installed with allocbench, whether or not it is on PATH."""
+    beside = [sysconfig.get_path("scripts"), str(Path(sys.executable).parent)]
+    user = sysconfig.get_path("scripts", "posix_user")
+    found = shutil.which(name, path=os.pathsep.join([*beside, *os.get_exec_path(), user]))
+    if not found:
+        raise UserError(f"{name} is missing; install it with `pip install {name}`")
+    return found
+
+
+def compiler(arch: str, cxx: bool = False) -> tuple[str, ...]:
+    """The compiler's command. CC and CXX choose the native one."""
+    driver, variable, fallback = ("g++", "CXX", "c++") if cxx else ("gcc", "CC", "cc")
+    if arch != host.arch():
+        choices, package = [f"{arch}-linux-gnu-{driver}"], f"{driver}-{arch}-linux-gnu"
+    elif chosen := os.environ.get(variable, "").strip():
+        choices, package = [chosen], ""
+    else:
+        choices, package = [fallback, driver, "clang++" if cxx else "clang"], driver
+    for choice in choices:
+        name, *arguments = shlex.split(choice)
+        if found := shutil.which(name):
+            return (str(Path(found).absolute()), *arguments)
+    if not package:
+        raise UserError(f"{variable} is set to '{choices[0]}', which is not installed; unset it")
+    language = "C++" if cxx else "C"
+    raise UserError(
+        f"no {language} compiler for {arch}; install the package {package.replace('_', '-')}"
+    )
+
+
+@functools.cache
+def version(command: tuple[str, ...]) -> str:
+    return run([*command, "--version"], f"running {command[0]}").partition("\n")[0]
+
+
+def emulator(arch: str) -> list[str]:
+    """The words that start a program built for `arch`; none if that is this machine's own."""
+    if arch == host.arch():
+        return []
+    found = shutil.which(f"qemu-{arch}-static") or shutil.which(f"qemu-{arch}")
+    if not found:
+        raise UserError(f"running {arch} programs here needs the package qemu-user-static")
+    return [found, "-L", os.environ.get("QEMU_LD_PREFIX", f"/usr/{arch}-linux-gnu")]
+
+
+def run(command: Sequence[str | Path], doing: str) -> str:
+    """Run a build step, and turn its failure into one message with the tool's own first words."""
+    done = subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode:
+        lines = done.stdout.strip().splitlines()
+        first = next((n for n, line in enumerate(lines) if "error:" in line.lower()), None)
+        shown = lines[-_LOG_LINES:] if first is None else lines[first : first + _LOG_LINES]
+        raise UserError(f"{doing} failed:\n" + "\n".join(shown))
+    return done.stdout

@@ -1,0 +1,25 @@
+"""Which benchmarks of each suite could run here."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from allocbench import host
+from allocbench.cli.checkups import Finding, attempt
+from allocbench.errors import UserError
+from allocbench.suites import adapters, manifest
+
+
+def _runnable(suite: manifest.Suite) -> str:
+    names, tree = list(suite.benchmarks), suite.find_tree(None)
+    request = adapters.Request(names, None, [suite.default_threads], tree, host.arch())
+    selection = adapters.find(suite.adapter).select(suite, request)
+    skipped = "; ".join(f"{name}: {reason}" for name, reason in selection.skipped.items())
+    if not selection.cases:
+        raise UserError(skipped)
+    count = len({case.benchmark for case in selection.cases})
+    return f"{count} of {len(names)} benchmarks" + (f" ({skipped})" if skipped else "")
+
+
+def findings() -> Iterator[Finding]:
+    for name, suite in manifest.shipped().items():
+        yield attempt(f"suite {name}", partial(_runnable, suite))

@@ -1,0 +1,41 @@
+"""allocbench report"""
+
+from pathlib import Path
+
+import click
+
+from allocbench.errors import UserError
+from allocbench.render import formats
+
+
+@click.command("report")
+@click.argument("dirs", metavar="DIR...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(formats.names()),
+    help="[default: by the extension of --output, or table]",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="PATH",
+    type=click.Path(path_type=Path, dir_okay=False),
+    help="Write to this file instead of stdout.",
+)
+def command(dirs: tuple[Path, ...], format_name: str | None, output: Path | None) -> None:
+    """Report on stored results."""
+    from allocbench import results
+    from allocbench.store.reading import HEADER, SAMPLES
+
+    if output and output.resolve().name in (HEADER, SAMPLES) and output.exists():
+        raise UserError(f"{output} holds results, which are never overwritten; choose another name")
+    extension = output.suffix.removeprefix(".").lower() if output else ""
+    format_name = format_name or (extension if extension in formats.names() else "table")
+    reports = [results.make_report(run) for run in results.read_runs(dirs)]
+    text = formats.find(format_name).render(reports, to_stdout=output is None)
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(text, encoding="utf-8", errors="backslashreplace")
+    else:
+        click.echo(text, nl=False)

@@ -1,0 +1,153 @@
+"""What every measuring command does with its plan: show it, or carry it out and report."""
+
+import secrets
+import shlex
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from allocbench import kinds, store
+from allocbench.analyse.report import Cell, Table
+from allocbench.cli import INTERRUPTED
+from allocbench.cli.options import NOT_PLANNING, Measuring
+from allocbench.cli.progress import Display, duration
+from allocbench.errors import UserError
+from allocbench.execute import executors
+from allocbench.manifests import allocators
+from allocbench.plan import Plan, Sample
+from allocbench.render import figures, terminal
+
+# Makes a plan from the allocators, the architecture and the seed.
+Planner = Callable[[list[allocators.Allocator], str, int], Plan]
+
+
+def drive(kind: str, flags: Measuring, planner: Planner) -> int:
+    """Returns the exit status."""
+    if flags.out and flags.resume:
+        raise UserError("--resume continues in its own folder, so leave out --out")
+    if flags.out:
+        store.check_unused(flags.out)
+
+    def make_plan() -> Plan:
+        seed = secrets.randbits(32) if flags.seed is None else flags.seed
+        return planner(allocators.select(flags.allocators), flags.arch, seed)
+
+    earlier = _earlier_run(kind, flags.resume, make_plan) if flags.resume else None
+    plan = earlier.plan if earlier else make_plan()
+    if flags.dry_run:
+        _show(plan, earlier.samples if earlier else [])
+        return 0
+    if earlier and len(earlier.samples) == len(plan.jobs):
+        return _report(earlier.folder)
+    folder = _carry_out(plan, flags, earlier)
+    return _report(folder) if folder else INTERRUPTED
+
+
+def _earlier_run(kind: str, folder: Path, make_plan: Callable[[], Plan]) -> store.Run:
+    run = store.read(folder)
+    if run.plan.kind != kind:
+        raise UserError(f"{folder} holds the results of `{run.plan.kind}`; resume it with that")
+    # People repeat their first command line with --resume added, which is fine if nothing changed.
+    context = click.get_current_context()
+    sources = [context.get_parameter_source(name) for name in context.params.keys() - NOT_PLANNING]
+    if ParameterSource.COMMANDLINE in sources and not make_plan().same_work(run.plan):
+        raise UserError(
+            f"those flags ask for other work than {folder} was started with; "
+            "give --resume alone to finish it, or start a new run"
+        )
+    return run
+
+
+def _show(plan: Plan, finished: list[Sample]) -> None:
+    blocks = plan.remaining({sample["job"] for sample in finished})
+    jobs = Counter(job.case for block in blocks for job in block.jobs)
+    rows = [
+        [Cell(a.label), Cell(a.library or a.origin), Cell(" ".join(map("=".join, a.env.items())))]
+        for a in plan.allocators
+    ]
+    tables = [
+        Table("Allocators", ["label", "source", "settings"], rows, text_columns=3),
+        Table(
+            f"{jobs.total()} jobs to run on {plan.arch}, seed {plan.seed}",
+            ["case", "jobs"],
+            [[Cell(case), Cell(str(jobs[case]))] for case in plan.cases],
+        ),
+    ]
+    click.echo(terminal.to_text(tables, coloured=True), nl=False)
+    for note in plan.notes:
+        click.echo(note)
+
+
+class _Recorder(Display):
+    """Stores each sample before showing it."""
+
+    writer: store.Writer
+
+    def finished(self, sample: Sample) -> None:
+        self.writer.append(sample)
+        super().finished(sample)
+
+
+def _carry_out(plan: Plan, flags: Measuring, earlier: store.Run | None) -> Path | None:
+    """Returns the folder of results, or None if the run was interrupted."""
+    started, folder = time.monotonic(), None
+    finished = earlier.samples if earlier else []
+    recorder = _Recorder(plan, finished)
+    for note in plan.notes:
+        recorder.say(note)
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(recorder)
+            if earlier:
+                recorder.writer = stack.enter_context(store.Writer(earlier.folder))
+                finished = _read_quietly(earlier.folder).samples  # now that no one else can add
+            connect = executors.find(flags.executor).connect
+            session = stack.enter_context(connect(plan, kinds.find(plan.kind).perform, recorder))
+            if earlier:
+                store.check_resumable(earlier, session.provenance())
+                folder = earlier.folder
+            else:
+                provenance = session.provenance()
+                new = flags.out or store.fresh_folder(plan.kind)
+                store.create(new, plan, provenance)
+                recorder.writer, folder = stack.enter_context(store.Writer(new)), new
+                if dropped := provenance["dropped_variables"]:
+                    recorder.say(f"Ignoring {', '.join(dropped)}: settings come from -a alone.")
+            recorder.say(f"Running {len(plan.jobs) - len(finished)} jobs into {folder}")
+            session.execute(plan.remaining({sample["job"] for sample in finished}))
+    except KeyboardInterrupt:
+        if folder:
+            command = click.get_current_context().command_path
+            recorder.say(
+                "Interrupted, with every finished sample kept. Continue with: "
+                f"{command} --resume {shlex.quote(str(folder))}"
+            )
+        return None
+    recorder.say(f"Finished in {duration(time.monotonic() - started)}")
+    return folder
+
+
+def _read_quietly(folder: Path) -> store.Run:
+    with warnings.catch_warnings(action="ignore", category=store.StoreWarning):
+        return store.read(folder)
+
+
+def _report(folder: Path) -> int:
+    # Not before now: pandas starts threads, and has no business running beside a measurement.
+    from allocbench import results
+
+    report = results.make_report(_read_quietly(folder))
+    click.echo(terminal.to_text([report], coloured=True), nl=False)
+    saved = [folder / f"{figure.name}.png" for figure in report.figures]
+    for figure, path in zip(report.figures, saved, strict=True):
+        figures.save(figure, path)
+    click.echo(f"\nResults: {folder}", err=True)
+    for path in saved:
+        click.echo(f"Chart:   {path}", err=True)
+    return 1 if report.failed else 0

@@ -1,0 +1,40 @@
+"""allocbench list allocators"""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from allocbench.analyse.report import Cell, Table
+from allocbench.manifests import catalogue, options
+
+
+def items() -> list[dict[str, Any]]:
+    return [
+        {
+            "name": entry.name,
+            "description": entry.description,
+            "origin": entry.origin,
+            "paper": entry.paper,
+            "limits": entry.limits,
+            "options": [asdict(option) for option in entry.declared.values()],
+        }
+        for entry in catalogue.entries().values()
+    ]
+
+
+def _options_table(title: str, declared: Iterable[options.Option]) -> Table:
+    rows = [[Cell(o.name), Cell(o.default), Cell(o.range), Cell(o.meaning)] for o in declared]
+    return Table(title, ["option", "default", "range", "meaning"], rows, text_columns=4)
+
+
+def tables(in_detail: bool) -> list[Table]:
+    entries = catalogue.entries().values()
+    rows = [[Cell(e.name), Cell(e.origin), Cell(e.description)] for e in entries]
+    found = [Table("Allocators", ["name", "origin", "description"], rows, text_columns=3)]
+    if in_detail:
+        shared = catalogue.core_options()
+        for entry in entries:
+            if own := [o for o in entry.declared.values() if o.name not in shared]:
+                found.append(_options_table(f"Options of {entry.name}", own))
+        found.append(_options_table("Options of every plugin", shared.values()))
+    return found

@@ -1,0 +1,19 @@
+"""Finds modules by name, so that adding a command, kind, executor or format edits no list."""
+
+import importlib
+import pkgutil
+from types import ModuleType
+
+from allocbench.errors import unknown
+
+
+def names(package: str) -> list[str]:
+    """The public modules of a package, without importing them."""
+    found = pkgutil.iter_modules(importlib.import_module(package).__path__)
+    return sorted(m.name.replace("_", "-") for m in found if not m.name.startswith("_"))
+
+
+def module(package: str, name: str, what: str) -> ModuleType:
+    if name not in names(package):
+        raise unknown(what, name, names(package))
+    return importlib.import_module(f"{package}.{name.replace('-', '_')}")

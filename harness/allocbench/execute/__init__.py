@@ -1,0 +1,1 @@
+"""Starts workloads under an allocator, and carries plans out."""

@@ -1,0 +1,186 @@
+"""The Python side of native/launch.c: one process tree, started, accounted for and ended."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from allocbench.errors import UserError
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)  # added for the workload alone
+    cwd: Path | None = None
+    stdin: Path | None = None
+    timeout: float | None = None
+    limits: Mapping[int, int] = field(default_factory=dict)  # by resource.RLIMIT_*; -1 is none
+    cpus: Sequence[int] = ()
+
+
+@dataclass
+class Usage:
+    """What the kernel says of one finished tree."""
+
+    exit_status: int | None = None
+    signal: int | None = None
+    timed_out: bool = False
+    start_error: str = ""
+    left_processes: bool = False  # some outlived the workload and had to be killed
+    start_ns: int = 0  # on CLOCK_MONOTONIC
+    seconds: float = 0.0
+    user_seconds: float = 0.0
+    system_seconds: float = 0.0
+    max_rss_mib: float = 0.0
+    footprint_mib: float | None = None
+    lazy_free_mib: float = 0.0
+    timeline: list[tuple[float, float]] = field(default_factory=list)  # seconds, MiB
+    programs: list[tuple[int, str]] = field(default_factory=list)  # each exec; traced runs only
+    killed: set[int] = field(default_factory=set)  # died of a signal; traced runs only
+
+    @property
+    def ending(self) -> str:
+        """How it ended, in words."""
+        if self.start_error:
+            return f"could not be started: {self.start_error}"
+        if self.timed_out:
+            return f"timed out after {self.seconds:.3g} s"
+        if self.signal is None:
+            return f"exited with status {self.exit_status}"
+        with suppress(ValueError):
+            return f"killed by {signal.Signals(self.signal).name}"
+        return f"killed by signal {self.signal}"
+
+
+def _read_usage(report: str) -> Usage | None:
+    usage, values = Usage(), {}
+    for line in report.split("\n"):
+        key, _, value = line.partition(" ")
+        first, _, rest = value.partition(" ")
+        if key == "exec":
+            usage.programs.append((int(first), rest))
+        elif key == "killed":
+            usage.killed.add(int(first))
+        elif key == "point":
+            usage.timeline.append((round(int(first) / 1e9, 4), round(int(rest) / 1024, 2)))
+        else:
+            values[key] = value
+    if "done" not in values:
+        return None
+    code = os.waitstatus_to_exitcode(int(values["status"]))
+    usage.exit_status, usage.signal = (code, None) if code >= 0 else (None, -code)
+    usage.timed_out = values["ending"] == "timeout"
+    usage.left_processes = values["ending"] == "leftovers"
+    usage.start_error = os.strerror(int(values["errno"])) if int(values["errno"]) else ""
+    usage.start_ns = int(values["start_ns"])
+    usage.seconds = (int(values["end_ns"]) - usage.start_ns) / 1e9
+    usage.user_seconds = int(values["user_us"]) / 1e6
+    usage.system_seconds = int(values["system_us"]) / 1e6
+    usage.max_rss_mib = int(values["max_rss_kib"]) / 1024
+    if "footprint_kib" in values:
+        usage.footprint_mib = int(values["footprint_kib"]) / 1024
+        usage.lazy_free_mib = int(values["lazy_free_kib"]) / 1024
+    return usage
+
+
+class LauncherError(UserError):
+    """The launcher itself failed or was killed, so there is no result, good or bad."""
+
+
+class Tree:
+    """A running workload. Leaving the `with` block kills whatever remains of it.
+
+    Its output goes to the files `stdout` and `stderr` in `folder`: a pipe would make the workload
+    wait for us, and would wake us while it is being timed.
+    """
+
+    def __init__(
+        self,
+        launcher: Path,
+        command: Command,
+        folder: Path,
+        base_env: Mapping[str, str],
+        memory_method: str | None = None,
+    ) -> None:
+        self.folder = folder
+        self._lock = threading.Lock()
+        theirs, ours = os.pipe()
+        self._lifeline: int | None = ours
+        argv = [str(launcher), "-r", str(folder / "report"), "-l", str(theirs)]
+        if command.timeout:
+            argv += ["-t", repr(command.timeout)]
+        if memory_method:
+            argv += ["-m", memory_method]
+        argv += [f"-e{name}={value}" for name, value in command.env.items()]
+        argv += [f"-L{resource}={limit}" for resource, limit in command.limits.items()]
+        argv += [f"-c{cpu}" for cpu in command.cpus]
+        try:
+            with ExitStack() as files:
+                # In a session of its own, it survives a signal to our process group and cleans up.
+                self._process = subprocess.Popen(
+                    [*argv, "--", *command.argv],
+                    stdin=files.enter_context((command.stdin or Path(os.devnull)).open("rb")),
+                    stdout=files.enter_context((folder / "stdout").open("wb")),
+                    stderr=files.enter_context((folder / "stderr").open("wb")),
+                    cwd=command.cwd,
+                    env=base_env,
+                    pass_fds=[theirs],
+                    start_new_session=True,
+                )
+        except BaseException:
+            self.kill()
+            raise
+        finally:
+            os.close(theirs)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self._process.wait()
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def send_signal(self, number: int = signal.SIGTERM) -> None:
+        """Pass SIGTERM, SIGINT or SIGQUIT to the workload's first process."""
+        self._process.send_signal(number)
+
+    def kill(self) -> None:
+        """Have the launcher kill the whole tree. Safe from any thread."""
+        with self._lock:
+            if self._lifeline is not None:
+                os.close(self._lifeline)
+                self._lifeline = None
+
+    def wait(self) -> Usage:
+        code = self._process.wait()
+        usage = None
+        if code == 0:
+            with suppress(FileNotFoundError):
+                usage = _read_usage(os.fsdecode((self.folder / "report").read_bytes()))
+        if usage is None:
+            said = tail(self.folder / "stderr", 200).strip().rpartition("\n")[2]
+            reason = f"was killed by signal {-code}" if code < 0 else f"failed ({said})"
+            raise LauncherError(f"the launcher {reason}, so its sample was not taken")
+        return usage
+
+
+def tail(path: Path, size: int) -> str:
+    """The last bytes of a file as text; empty if the file is gone."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read(size).decode(errors="replace")
+    except FileNotFoundError:
+        return ""

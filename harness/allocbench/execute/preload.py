@@ -1,0 +1,33 @@
+"""Puts libraries into LD_PRELOAD, wherever they are kept."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from allocbench import paths
+from allocbench.manifests.allocators import Allocator
+
+
+def is_libc(allocator: Allocator) -> bool:
+    return not allocator.folder and not allocator.library
+
+
+def loadable(library: Path) -> str:
+    """A path to the library that LD_PRELOAD can hold, through a link if need be."""
+    if not paths.UNSAFE_IN_PRELOAD.search(str(library)):
+        return str(library)
+    # Linking the folder keeps $ORIGIN right for a library with dependencies beside it.
+    target = library if paths.UNSAFE_IN_PRELOAD.search(library.name) else library.parent
+    link = paths.temporary() / f"link-{hashlib.sha256(os.fsencode(target)).hexdigest()[:16]}"
+    with suppress(FileExistsError):
+        link.symlink_to(target)
+    return str(link / library.relative_to(target))
+
+
+def entry(allocator: Allocator, library: Path) -> str:
+    """The baseline is preloaded too: a program linked to jemalloc would otherwise keep it.
+
+    It goes by its soname, so that each program finds the libc that its own loader belongs to.
+    """
+    return "libc.so.6" if is_libc(allocator) else loadable(library)

@@ -1,0 +1,219 @@
+"""Everything that a plan needs on the machine that performs it, built and ready to launch."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from allocbench import __version__, host, paths
+from allocbench.build import cache, toolchain
+from allocbench.build.libraries import library_of
+from allocbench.build.programs import build_idler, build_launcher, build_program, build_witness
+from allocbench.errors import UserError, suggest
+from allocbench.execute import messages, preload, proof
+from allocbench.execute.launcher import Command, LauncherError, Tree, Usage, tail
+from allocbench.manifests.allocators import without_tuning
+from allocbench.plan import Plan
+
+MEMORY_METHODS = ("traced", "polled")
+_LOG_BYTES = 16 * 1024
+
+
+class Cancelled(Exception):
+    """The run is being stopped, and the job under way has no result."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One finished command. Its files last as long as the folder that it was started in."""
+
+    usage: Usage
+    proof: proof.Proof
+    folder: Path
+
+    @property
+    def stdout(self) -> Path:
+        return self.folder / "stdout"
+
+    @property
+    def stderr(self) -> Path:
+        return self.folder / "stderr"
+
+    def counters(self) -> messages.Counters:
+        return messages.counters(self.folder / "counters", self.usage.start_ns)
+
+    def log(self) -> str:
+        streams = ((path.name, tail(path, _LOG_BYTES)) for path in (self.stdout, self.stderr))
+        return "".join(f"--- {name} ---\n{text.rstrip()}\n" for name, text in streams if text)
+
+    def failure(self, expected_status: int = 0) -> proof.Failure | None:
+        """Why this was not a clean run under the named allocator, if it was not."""
+        usage = self.usage
+        if usage.start_error:
+            return proof.Failure("not-started", usage.ending)
+        if usage.timed_out:
+            return proof.Failure("timeout", usage.ending)
+        if usage.exit_status == expected_status:
+            return self.proof.failure
+        stderr = tail(self.stderr, _LOG_BYTES)
+        said = messages.misuse(stderr) or stderr.strip().rpartition("\n")[2][:200]
+        status = "exit" if usage.signal is None else "signal"
+        return proof.Failure(status, f"{usage.ending}: {said}" if said else usage.ending)
+
+
+@dataclass(frozen=True)
+class Running:
+    """A command under way; `wait` gives its result."""
+
+    tree: Tree
+    wait: Callable[[], Result]
+
+
+class Workbench:
+    """Kinds start every process through this. Its methods may be called from several threads."""
+
+    def __init__(
+        self, plan: Plan, scratch: Path, announce: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self.plan = plan
+        self.allocators = {allocator.label: allocator for allocator in plan.allocators}
+        self.env = without_tuning(os.environ, plan.allocators)
+        self._scratch = scratch
+        self._emulator = toolchain.emulator(plan.arch)
+        self._trees: set[Tree] = set()
+        self._cancelled = threading.Event()
+        announce("the launcher")
+        self._launcher = build_launcher()
+        witness = preload.loadable(build_witness(plan.arch))
+        self.libraries: dict[str, Path] = {}
+        self._preloads: dict[str, str] = {}
+        for label, allocator in self.allocators.items():
+            announce(label)
+            self.libraries[label] = library_of(allocator, plan.arch)
+            self._preloads[label] = f"{witness}:{preload.entry(allocator, self.libraries[label])}"
+        self.programs: dict[str, Path] = {}
+        for name, program in plan.programs.items():
+            announce(name)
+            self.programs[name] = build_program(name, program, plan.arch)
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        """An empty folder that is removed afterwards."""
+        path = Path(tempfile.mkdtemp(dir=self._scratch))
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+
+    @contextmanager
+    def start(
+        self,
+        command: Command,
+        allocator: str | None,
+        folder: Path,
+        *,
+        footprint: bool = False,
+        exempt: Collection[str] = (),
+    ) -> Iterator[Running]:
+        """Start a command under the allocator with this label, keeping its files within `folder`.
+
+        With no allocator the command is a tool of this machine: not preloaded, proved or emulated.
+        `footprint` follows the tree's memory and counters, which disturbs its timing.
+        """
+        files = Path(tempfile.mkdtemp(dir=folder))
+        if allocator:
+            command = self._under(command, allocator, files, footprint)
+        method = self.memory_method if footprint else None
+
+        def wait() -> Result:
+            usage = tree.wait()
+            if self._cancelled.is_set():
+                raise Cancelled
+            if not allocator:
+                return Result(usage, proof.Proof(), files)
+            library, libc = self.libraries[allocator], preload.is_libc(self.allocators[allocator])
+            verdict = proof.examine(files / "witness", usage, library, libc, exempt)
+            return Result(usage, verdict, files)
+
+        with Tree(self._launcher, command, files, self.env, method) as tree:
+            self._trees.add(tree)
+            try:
+                if self._cancelled.is_set():
+                    raise Cancelled
+                yield Running(tree, wait)
+            finally:
+                self._trees.discard(tree)
+
+    def run(
+        self,
+        command: Command,
+        allocator: str | None,
+        folder: Path,
+        *,
+        footprint: bool = False,
+        exempt: Collection[str] = (),
+    ) -> Result:
+        """`start`, and wait for the end."""
+        with self.start(command, allocator, folder, footprint=footprint, exempt=exempt) as running:
+            return running.wait()
+
+    def cancel(self) -> None:
+        """Kill every running tree, and make the threads that wait for them raise `Cancelled`."""
+        self._cancelled.set()
+        for tree in self._trees.copy():
+            tree.kill()
+
+    def _under(self, command: Command, label: str, files: Path, counters: bool) -> Command:
+        (files / "witness").touch()
+        loader = {"LD_PRELOAD": self._preloads[label]}
+        env = {**command.env, **self.allocators[label].env}
+        env["ALLOCBENCH_WITNESS"] = str(files / "witness")
+        if counters:
+            env["ALLOCBENCH_COUNTERS"] = str(files / "counters")
+        if not self._emulator:
+            return replace(command, env=env | loader)
+        # Only the guest's loader may see the preload.
+        guest = ["-E", f"LD_PRELOAD={loader['LD_PRELOAD']}"]
+        return replace(command, argv=[*self._emulator, *guest, *command.argv], env=env)
+
+    @cached_property
+    def memory_method(self) -> str:
+        """`traced` where the kernel allows it, else `polled`."""
+        chosen = os.environ.get("ALLOCBENCH_MEMORY_METHOD")
+        if chosen and chosen not in MEMORY_METHODS:
+            raise UserError(
+                f"ALLOCBENCH_MEMORY_METHOD cannot be '{chosen}'; {suggest(chosen, MEMORY_METHODS)}"
+            )
+        if chosen:
+            return chosen
+        idle = Command([str(build_idler(host.arch()))], timeout=30)
+        with self.folder() as files, Tree(self._launcher, idle, files, self.env, "traced") as tree:
+            try:
+                return "traced" if tree.wait().footprint_mib else "polled"
+            except LauncherError:
+                return "polled"
+
+    def provenance(self) -> dict[str, Any]:
+        """What the samples taken here depend on."""
+        files = self.programs | {name: paths.locate(name) for name in self.plan.files}
+        return {
+            "allocbench": __version__,
+            "host": host.describe(),
+            "emulated": bool(self._emulator),
+            "compiler": toolchain.version(toolchain.compiler(self.plan.arch)),
+            "memory_method": self.memory_method,
+            "libraries": {
+                label: {"path": str(path), "sha256": cache.sha256(path)}
+                for label, path in self.libraries.items()
+            },
+            "programs": {name: cache.sha256(path) for name, path in files.items()},
+            "dropped_variables": sorted(os.environ.keys() - self.env.keys()),
+        }

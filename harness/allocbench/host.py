@@ -1,0 +1,45 @@
+"""Facts about this machine that bear on a measurement."""
+
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+ARCHITECTURES = ("x86_64", "aarch64")
+# Samples taken under different values of these must not meet in one run.
+IDENTITY = ("name", "arch", "cpu", "cpus", "kernel", "libc", "page_size", "huge_pages")
+
+
+def arch() -> str:
+    return platform.machine()
+
+
+def cpus() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def _first(pattern: str, path: str) -> str:
+    try:
+        found = re.search(pattern, Path(path).read_text(errors="replace"), re.MULTILINE)
+    except OSError:
+        return ""
+    return found[1].strip() if found else ""
+
+
+def describe() -> dict[str, Any]:
+    return {
+        "name": platform.node(),
+        "arch": arch(),
+        "cpu": _first(r"^(?:model name|CPU part)\s*:(.*)", "/proc/cpuinfo"),
+        "cpus": cpus(),
+        "memory_mib": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
+        "kernel": platform.release(),
+        "system": _first(r'^PRETTY_NAME="?([^"\n]*)', "/etc/os-release"),
+        "libc": " ".join(platform.libc_ver()),
+        "page_size": os.sysconf("SC_PAGE_SIZE"),
+        "huge_pages": _first(r"\[(\w+)\]", "/sys/kernel/mm/transparent_hugepage/enabled"),
+        "governor": _first(r"(.+)", "/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        "max_map_count": _first(r"(\d+)", "/proc/sys/vm/max_map_count"),
+        "load": round(os.getloadavg()[0], 2),
+    }

@@ -1,0 +1,89 @@
+"""What a reader must know before trusting a run's tables."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from allocbench.kinds.run import judging, passes, tables
+from allocbench.kinds.run.summary import Summary
+from allocbench.manifests.catalogue import BASELINE
+from allocbench.plan import Sample
+
+_METHODS = {
+    "traced": "traced at every large release",
+    "polled": "polled, so a spike of under a few milliseconds can be missed",
+}
+
+
+def _failures(summary: Summary, names: dict[str, str]) -> Iterator[str]:
+    alike: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+    for label in summary.labels:
+        for key in names:
+            if failed := summary.failures.get((key, label)):
+                alike[label, failed[0]["status"]].append(failed[0])
+    for (label, status), samples in alike.items():
+        first = samples[0]
+        cases = ", ".join(names[sample["case"]] for sample in samples)
+        differ = len({sample.get("detail") for sample in samples}) > 1
+        which = f". On {names[first['case']]}" if differ else ""
+        where = f" See {summary.run.folder / first['log']}" if "log" in first else ""
+        detail = first.get("detail", "").rstrip(".")
+        yield f"{label} failed on {cases} ({status}){which}: {detail}.{where}"
+    broken = [key for key in names if (key, BASELINE) in summary.failures]
+    if broken and len(summary.labels) > 1:
+        yield (
+            f"No ratios for {', '.join(names[key] for key in broken)}: {BASELINE} itself failed, "
+            "so the allocators are not to blame."
+        )
+    for key in broken:
+        failed = summary.failures[key, BASELINE]
+        if all(s["pass"] == passes.MEMORY and s["status"] in ("exit", "signal") for s in failed):
+            yield (
+                f"{names[key]} failed only while its memory was watched. If it uses ptrace itself, "
+                "set ALLOCBENCH_MEMORY_METHOD=polled."
+            )
+
+
+def _caveats(summary: Summary, names: dict[str, str]) -> Iterator[str]:
+    dropped = {key for mean in summary.means if mean.cases for key in mean.dropped}
+    if dropped:
+        listed = ", ".join(names[key] for key in names if key in dropped)
+        yield f"Dropped from the geometric means, as not every allocator finished: {listed}."
+    digests = judging.baseline_outputs(summary.run)
+    if varying := [names[key] for key in names if len(digests.get(key, ())) > 1]:
+        yield f"Output not compared, as it varies under {BASELINE} too: {', '.join(varying)}."
+    said: dict[str, dict[str, None]] = defaultdict(dict)
+    leaky = set()
+    for sample in summary.samples:
+        said[sample["allocator"]].update(dict.fromkeys(sample.get("notes", ())))
+        if sample.get("left_processes"):
+            leaky.add(names[sample["case"]])
+    for label, messages in said.items():
+        yield from (f"{label} noted: {message}" for message in list(messages)[:3])
+    if leaky:
+        yield f"Left processes running, which were counted and killed: {', '.join(sorted(leaky))}."
+    if exempt := sorted({name for case in summary.cases.values() for name in case.exempt}):
+        yield f"Counted, though the allocator may not serve them: {', '.join(exempt)}."
+    host = summary.run.provenance["host"]
+    if host.get("load", 0) > host["cpus"] / 2:
+        yield f"The machine was busy at the start: load {host['load']} on {host['cpus']} CPUs."
+
+
+def _legend(summary: Summary) -> Iterator[str]:
+    if summary.run.emulated:
+        yield "Emulated: these figures are mostly the emulator's, so no ratios are given."
+    elif len(summary.labels) > 1:
+        yield f"Above 1× is worse. {tables.NOISE_MARK} marks a difference inside the noise."
+    small = [
+        f"{limit} {passes.METRICS[metric].unit}"
+        for metric, limit in tables.START_UP_BELOW.items()
+        if any(tables.is_start_up(summary, key, metric) for key in summary.cases)
+    ]
+    if small:
+        yield f"{tables.START_UP_MARK} is under {' or '.join(small)}, so mostly start-up cost."
+    method = summary.run.provenance["memory_method"]
+    yield f"Memory is PSS plus page tables over all processes, {_METHODS.get(method, method)}."
+
+
+def notes(summary: Summary) -> list[str]:
+    names = tables.row_names(summary)
+    return [*_failures(summary, names), *_caveats(summary, names), *_legend(summary)]

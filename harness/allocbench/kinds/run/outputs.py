@@ -1,0 +1,89 @@
+"""Reads a benchmark's output: a digest to compare with the baseline's, and figures."""
+
+import hashlib
+import math
+import mmap
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from allocbench.execute import messages
+from allocbench.execute.launcher import tail
+from allocbench.execute.proof import Failure
+from allocbench.execute.workbench import Result
+from allocbench.suites.model import SCORE, Metric, Output
+
+_STREAMS = ("stdout", "stderr")
+_SEARCHED_BYTES = 1 << 20
+
+
+class Missing(Exception):
+    """The benchmark exited as if all was well, but without its result."""
+
+    def __init__(self, status: str, detail: str) -> None:
+        self.failure = Failure(status, detail)
+
+
+def _content(path: Path, output: Output) -> Iterator[bytes]:
+    """The parts of a file that count. It is mapped, since a result can be gigabytes long."""
+    if path.stat().st_size == 0:
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        end = data.rfind(output.before.encode()) if output.before else -1
+        end = len(data) if end < 0 else end
+        noted = output.source in _STREAMS and data.find(b"allocbench: ") >= 0
+        if not (noted or output.keep or output.drop or output.sort):
+            yield from (data[n : min(n + (1 << 20), end)] for n in range(0, end, 1 << 20))
+            return
+        text = data[:end]
+    lines: Iterable[bytes] = (messages.NOTE.sub(b"", text) if noted else text).splitlines(True)
+    if output.keep:
+        lines = filter(re.compile(output.keep.encode()).search, lines)
+    if output.drop:
+        unwanted = re.compile(output.drop.encode())
+        lines = (line for line in lines if not unwanted.search(line))
+    yield from sorted(lines) if output.sort else lines
+
+
+def digest(outputs: list[Output], results: list[Result], cwd: Path) -> str | None:
+    """One hash over the compared outputs, or None if none is compared."""
+    hashed = hashlib.sha256()
+    for output in outputs:
+        stream = output.source in _STREAMS
+        if stream:
+            files = [result.folder / output.source for result in results]
+        else:
+            files = sorted(path for path in cwd.glob(output.source) if path.is_file())
+        empty = True
+        for part in (part for path in files for part in _content(path, output)):
+            empty = False
+            if not output.compare:
+                break
+            hashed.update(part)
+        if empty and output.keep:
+            raise Missing("no-output", f"no line of {output.source} matches '{output.keep}'")
+        if empty and not stream:
+            raise Missing("no-output", f"{output.source} is missing or empty")
+        hashed.update(b"\0")
+    return hashed.hexdigest()[:16] if any(output.compare for output in outputs) else None
+
+
+def figures(metrics: dict[str, Metric], results: list[Result]) -> dict[str, float]:
+    """Each metric's last match in the output: the pattern's first group, or else all of it."""
+    wanted = {name: metric for name, metric in metrics.items() if metric.pattern}
+    if not wanted:
+        return {}
+    text = "\n".join(tail(path, _SEARCHED_BYTES) for r in results for path in (r.stderr, r.stdout))
+    found = {}
+    for name, metric in wanted.items():
+        matches = list(re.finditer(metric.pattern, text.replace("\r", "\n"), re.MULTILINE))
+        if not matches:
+            raise Missing("no-score", f"nothing in the output matches '{metric.pattern}'")
+        figure = matches[-1][1 if matches[-1].re.groups else 0] or ""
+        try:
+            found[name] = float(re.sub(r",(?=\d{3}(?!\d))", "", figure))
+        except ValueError:
+            found[name] = math.nan
+        if not math.isfinite(found[name]) or (name == SCORE and found[name] <= 0):
+            raise Missing("no-score", f"'{figure[:40]}' cannot be the {name}")
+    return found

@@ -1,0 +1,120 @@
+"""The overhead tables of a run."""
+
+import math
+from collections import Counter, defaultdict
+
+from allocbench.analyse.report import Cell, Table, Tone
+from allocbench.kinds.run import passes
+from allocbench.kinds.run.summary import PENDING, Estimate, Mean, Summary
+from allocbench.manifests.catalogue import BASELINE
+
+START_UP_BELOW = {"time": 0.1, "memory": 1}
+START_UP_MARK, NOISE_MARK = "*", "~"
+
+
+def number(value: float) -> str:
+    """Three significant digits or all the whole ones, and never an exponent."""
+    value = value if abs(value) >= 1000 else float(f"{value:.3g}")
+    digits = 2 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:,.{max(digits, 0)}f}"
+
+
+def _factor(value: float) -> str:
+    return f"{value:.2f}" if value < 10 else number(value)
+
+
+def row_names(summary: Summary) -> dict[str, str]:
+    """Each case's benchmark, with only what is needed to tell it from the others."""
+    cases = summary.cases
+    several_suites = len({case.suite for case in cases.values()}) > 1
+    several_sizes = len({case.size for case in cases.values()}) > 1
+    several_threads = len({case.threads for case in cases.values() if case.threaded}) > 1
+    names = {}
+    for key, case in cases.items():
+        parts = [
+            f"{case.suite}/{case.benchmark}" if several_suites else case.benchmark,
+            case.size if several_sizes else "",
+            f"{case.threads}t" if several_threads and case.threaded else "",
+            case.params_text,
+        ]
+        names[key] = " ".join(part for part in parts if part)
+    return names
+
+
+def mean_name(summary: Summary, mean: Mean) -> str:
+    several_suites = len({case.suite for case in summary.cases.values()}) > 1
+    siblings = Counter(other.suite for other in summary.means if other.metric == mean.metric)
+    name = f"{mean.suite} geomean" if several_suites else "geomean"
+    return f"{name} {mean.threads}t" if siblings[mean.suite] > 1 else name
+
+
+def is_start_up(summary: Summary, key: str, metric: str) -> bool:
+    value = summary.estimates[key, BASELINE, metric].value
+    return metric in START_UP_BELOW and value is not None and value < START_UP_BELOW[metric]
+
+
+def _absolute(estimate: Estimate, unit: str) -> Cell:
+    if estimate.status in (PENDING, "unavailable"):
+        return Cell(estimate.status, tone="muted")
+    if estimate.status != "ok":
+        return Cell(estimate.status, tone="failed")
+    return Cell("" if estimate.value is None else f"{number(estimate.value)} {unit}".strip())
+
+
+def _relative(estimate: Estimate, unit: str) -> Cell:
+    ratio = estimate.ratio
+    if ratio is None:
+        return _absolute(estimate, unit)
+    text = f"{_factor(ratio.value)}×"
+    if ratio.low is None or ratio.high is None:
+        return Cell(text)
+    interval = f"{_factor(ratio.low)}–{_factor(ratio.high)}"
+    if ratio.within_noise:
+        return Cell(NOISE_MARK + text, interval)
+    tone: Tone = "bad" if ratio.value > 1 else "good"
+    return Cell(text, interval, tone)
+
+
+def _table(summary: Summary, title: str, metric: str, keys: list[str]) -> Table:
+    names, others = row_names(summary), summary.labels[1:]
+    table = Table(title, ["benchmark", *summary.labels], [])
+    for key in keys:
+        unit = summary.metrics[key][summary.headline(key, metric)].unit
+        mark = START_UP_MARK if is_start_up(summary, key, metric) else ""
+        table.rows.append(
+            [
+                Cell(names[key] + mark),
+                _absolute(summary.shown(key, BASELINE, metric), unit),
+                *(_relative(summary.shown(key, label, metric), unit) for label in others),
+            ]
+        )
+    for mean in summary.means:
+        if mean.metric == metric and mean.cases and others:
+            cells = [_relative(mean.estimates[label], "") for label in others]
+            table.footer.append([Cell(mean_name(summary, mean)), Cell(""), *cells])
+    return table
+
+
+def _blocks(summary: Summary, pass_name: str) -> str:
+    count = summary.run.plan.settings["rounds"][pass_name]
+    if summary.run.emulated:
+        return "emulated, so not a measure of cost"
+    if count == 1:
+        return f"ratio to {BASELINE}; 1 block, so no interval"
+    return f"ratio to {BASELINE} and its 95% interval, {count} blocks"
+
+
+def tables(summary: Summary) -> list[Table]:
+    keys = list(summary.cases)
+    timed, watched = _blocks(summary, passes.TIME), _blocks(summary, passes.MEMORY)
+    scored = any(summary.headline(key, "time") != "time" for key in keys)
+    found = [
+        _table(summary, f"{'Time or score' if scored else 'Time'}: {timed}", "time", keys),
+        _table(summary, f"Peak memory: {watched}", "memory", keys),
+    ]
+    further = defaultdict(list)
+    for key, case in summary.cases.items():
+        for metric, declared in case.metrics.items():
+            if declared.better and metric != summary.headline(key, "time"):
+                further[metric].append(key)
+    return found + [_table(summary, f"{m}: {timed}", m, some) for m, some in further.items()]

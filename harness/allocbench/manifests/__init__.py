@@ -1,0 +1,1 @@
+"""What is declared: allocators, their options, and the TOML that describes them."""

@@ -1,0 +1,119 @@
+"""Turns the text given to -a into an allocator with checked settings."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from allocbench import elf, paths
+from allocbench.errors import UserError, unknown
+from allocbench.manifests import catalogue
+from allocbench.manifests.catalogue import BASELINE, Entry
+
+DEFAULT = ("freeguard", "guarder", "s2malloc")
+
+# Paths may hold colons and values may hold commas, so each splits only before a "name=".
+_KEY = r"(?:env\.)?\w+="
+_SPEC = re.compile(rf"(?:([^=/:]+)=)?(.+?)(?::({_KEY}.*))?", re.DOTALL)
+_TUNING = re.compile(
+    r"LD_PRELOAD$|LD_AUDIT$|GLIBC_TUNABLES$|ALLOCBENCH_(COUNTERS|WITNESS)$"
+    r"|(JE_|_RJEM_)?MALLOC_|MIMALLOC_|TCMALLOC_|SCUDO_|SNMALLOC_"
+)
+
+
+@dataclass(frozen=True)
+class Allocator:
+    """One column of a report. Plain data, so that another machine can build it."""
+
+    label: str
+    name: str
+    origin: str
+    folder: str = ""  # a plugin's sources, as a portable path
+    library: str = ""  # a library built elsewhere; with neither, this is glibc
+    options: dict[str, str] = field(default_factory=dict)  # effective, so defaults too
+    env: dict[str, str] = field(default_factory=dict)
+    limits: list[str] = field(default_factory=list)
+
+
+def _find(target: str) -> Entry:
+    known, path = catalogue.entries(), Path(target).expanduser()
+    if target in known:
+        return known[target]
+    if (name := target.partition(":")[0]) in known:
+        raise UserError(f"cannot read '{target}'; options are written {name}:option=value,...")
+    if os.path.isfile(path / "allocator.toml"):  # noqa: PTH113 (never raises on a bad name)
+        return catalogue.read_plugin(path.resolve())
+    if "/" not in target and ".so" not in target:
+        raise unknown("allocator", target, known)
+    if path.is_dir():
+        raise UserError(f"{path} has no allocator.toml; give a plugin's folder or a .so file")
+    if not path.is_file():
+        raise UserError(f"{path} does not exist; give a plugin's folder or a .so file")
+    header = elf.inspect(path)
+    if not header or not header.shared:
+        raise UserError(f"{path} is not a 64-bit shared library, so it cannot be preloaded")
+    name = path.name.partition(".so")[0].removeprefix("lib") or path.name
+    return Entry(name, "", "foreign", library=path.absolute())
+
+
+def parse(text: str) -> Allocator:
+    """Read `[label=]name|folder|library[:option=value,env.NAME=value,...]`."""
+    parts = _SPEC.fullmatch(text)
+    if not parts:
+        raise UserError("-a needs an allocator; `allocbench list allocators` names them")
+    label, target, settings = parts.groups()
+    entry = _find(target)
+    options = {name: option.default for name, option in entry.declared.items()}
+    variables = {f"{entry.name}_{name}".upper(): name for name in entry.declared}
+    env = {}
+    for setting in re.split(rf",(?={_KEY})", settings) if settings else ():
+        key, _, value = setting.partition("=")
+        variable = key.removeprefix("env.")
+        if key.startswith("env.") and variable not in variables:
+            if variable == "LD_PRELOAD":
+                raise UserError("env.LD_PRELOAD would replace the allocator; use label=/path.so")
+            env[variable] = value
+            continue
+        key = variables[variable] if key.startswith("env.") else key
+        if not entry.declared:
+            raise UserError(f"{entry.name} has no options; to set a variable, use env.{setting}")
+        if key not in entry.declared:
+            raise unknown(f"{entry.name} option", key, entry.declared)
+        options[key] = entry.declared[key].validate(entry.name, value)
+        env[f"{entry.name}_{key}".upper()] = options[key]
+    label = label or (f"{entry.name}:{settings}" if settings else entry.name)
+    if label == BASELINE and (entry.origin != "system" or env):
+        raise UserError(f"the label '{BASELINE}' is the baseline's; choose another for '{text}'")
+    return Allocator(
+        label=label,
+        name=entry.name,
+        origin=entry.origin,
+        folder=paths.portable(entry.folder) if entry.folder else "",
+        library=str(entry.library or ""),
+        options=options,
+        env=env,
+        limits=list(entry.limits),
+    )
+
+
+def select(texts: Iterable[str]) -> list[Allocator]:
+    """The allocators of a plan: the baseline, then those asked for or else the default ones."""
+    chosen = {BASELINE: parse(BASELINE)}
+    everything = [e.name for e in catalogue.entries().values() if e.origin != "example"]
+    for text in list(texts) or DEFAULT:
+        for allocator in map(parse, everything if text == "all" else [text]):
+            if chosen.setdefault(allocator.label, allocator) != allocator:
+                raise UserError(
+                    f"two allocators are labelled '{allocator.label}'; "
+                    "tell them apart with -a LABEL=..."
+                )
+    return list(chosen.values())
+
+
+def without_tuning(env: Mapping[str, str], allocators: Iterable[Allocator]) -> dict[str, str]:
+    """The environment less every variable that would pick or tune an allocator unrecorded."""
+    plugins = {a.name for a in allocators if a.folder}
+    plugins |= {entry.name for entry in catalogue.entries().values() if entry.folder}
+    prefixes = tuple(f"{name.upper()}_" for name in plugins)
+    return {k: v for k, v in env.items() if not _TUNING.match(k) and not k.startswith(prefixes)}

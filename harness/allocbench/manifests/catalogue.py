@@ -1,0 +1,52 @@
+"""The allocators known by name: the baseline and the plugins that we ship."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from allocbench import paths
+from allocbench.manifests import options, toml
+
+BASELINE = "glibc"
+PLUGINS = paths.DATA / "allocators"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    description: str
+    origin: str  # system, reimplementation, original, example or foreign
+    folder: Path | None = None  # a plugin's sources
+    library: Path | None = None  # a library that someone else built
+    paper: str = ""
+    limits: tuple[str, ...] = ()
+    declared: dict[str, options.Option] = field(default_factory=dict)
+
+
+def core_options() -> dict[str, options.Option]:
+    return options.read(PLUGINS / "core" / "options.def")
+
+
+def read_plugin(folder: Path) -> Entry:
+    table = toml.read(folder / "allocator.toml")
+    table.allow("name", "description", "origin", "paper", "limits")
+    name = table.get("name", str)
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or name in (BASELINE, "all"):
+        raise table.error(
+            "name", "use lower-case letters, digits and _, and neither 'glibc' nor 'all'"
+        )
+    return Entry(
+        name=name,
+        description=table.get("description", str),
+        origin=table.choice("origin", ("reimplementation", "original", "example")),
+        folder=folder,
+        paper=table.get("paper", str, ""),
+        limits=tuple(table.items("limits", str)),
+        declared=options.read(folder / "options.def") | core_options(),
+    )
+
+
+def entries() -> dict[str, Entry]:
+    found = [Entry(BASELINE, "The system's malloc, and the baseline of every ratio", "system")]
+    found += [read_plugin(path.parent) for path in sorted(PLUGINS.glob("*/allocator.toml"))]
+    return {entry.name: entry for entry in found}

@@ -1,0 +1,124 @@
+"""The one TOML reader. Every error names the file and the key."""
+
+from __future__ import annotations
+
+import math
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from allocbench.errors import UserError, suggest
+
+T = TypeVar("T")
+_LARGEST_FILE = 1 << 20
+_TYPE_NAMES = {
+    str: "a string",
+    int: "a whole number",
+    bool: "true or false",
+    list: "a list",
+    dict: "a table",
+}
+
+
+def read_text(path: Path) -> str:
+    """A small text file as people save it: with or without a BOM, with LF or CRLF."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
+            raise UserError(f"{path}: larger than 1 MiB, so it cannot be a manifest")
+        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        return data.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n")
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def read(path: Path) -> Table:
+    try:
+        return Table(path, "", tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path}: not valid TOML: {error}") from None
+
+
+@dataclass(frozen=True)
+class Table:
+    """A TOML table that knows where it came from. Call `allow` first, to catch misspelt keys."""
+
+    path: Path
+    prefix: str
+    data: dict[str, Any]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.data
+
+    def error(self, key: str, problem: str) -> UserError:
+        return UserError(f"{self.path}: {self.prefix}{key}: {problem}")
+
+    def allow(self, *keys: str) -> Table:
+        for key in self.data:
+            if key not in keys:
+                raise self.error(key, f"unknown key; {suggest(key, keys)}")
+        return self
+
+    def get(self, key: str, kind: type[T], default: T | None = None) -> T:
+        """The value of `key`, which is required unless there is a default."""
+        value = self.data.get(key, default)
+        if value is None:
+            raise self.error(key, f"missing; it must be {_TYPE_NAMES[kind]}")
+        if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
+            raise self.error(key, f"must be {_TYPE_NAMES[kind]}, not {value!r}")
+        return value
+
+    def positive(self, key: str, default: float) -> float:
+        value = self.data.get(key, default)
+        if type(value) not in (int, float) or not 0 < value < math.inf:
+            raise self.error(key, f"must be a number above 0, not {value!r}")
+        return float(value)
+
+    def count(self, key: str, default: int) -> int:
+        value = self.get(key, int, default)
+        if value < 1:
+            raise self.error(key, f"must be at least 1, not {value}")
+        return value
+
+    def choice(self, key: str, choices: Iterable[str], default: str | None = None) -> str:
+        value, known = self.get(key, str, default), list(choices)
+        if value not in known:
+            raise self.error(key, f"unknown value '{value}'; {suggest(value, known)}")
+        return value
+
+    def pattern(self, key: str, default: str | None = None) -> str:
+        value = self.get(key, str, default)
+        try:
+            re.compile(value)
+        except re.error as error:
+            raise self.error(key, f"not a regular expression: {error}") from None
+        return value
+
+    def items(self, key: str, kind: type[T]) -> list[T]:
+        """A list whose items are all of one type; empty if the key is absent."""
+        values: list[Any] = self.get(key, list, [])
+        for value in values:
+            if type(value) is not kind:
+                raise self.error(key, f"each item must be {_TYPE_NAMES[kind]}, not {value!r}")
+        return values
+
+    def table(self, key: str) -> Table:
+        return Table(self.path, f"{self.prefix}{key}.", self.get(key, dict, {}))
+
+    def tables(self, key: str) -> dict[str, Table]:
+        parent = self.table(key)
+        return {name: parent.table(name) for name in parent.data}
+
+    def scalars(self, key: str) -> dict[str, str]:
+        """A table of strings and numbers, as text."""
+        table = self.table(key)
+        for name, value in table.data.items():
+            if type(value) not in (str, int, float):
+                raise table.error(name, f"must be a string or a number, not {value!r}")
+        return {name: str(value) for name, value in table.data.items()}

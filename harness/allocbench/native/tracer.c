@@ -1,0 +1,162 @@
+/* A footprint peaks just before something releases memory, and only a few system calls do that.
+ * A seccomp filter stops the workload at those calls and lets all others run untouched. Tracing
+ * also names every process and every program of the tree, however briefly it lives. */
+#include "launch.h"
+
+#include <limits.h>
+#include <linux/audit.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <stddef.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#if defined(__x86_64__)
+#define NATIVE_ARCH AUDIT_ARCH_X86_64
+#elif defined(__aarch64__)
+#define NATIVE_ARCH AUDIT_ARCH_AARCH64
+#else
+#error "allocbench supports x86-64 and AArch64"
+#endif
+
+enum reason { RELEASE, EXIT, EXEC, MEMFD };
+
+/* Smaller releases are left to the timer: an allocator may make one for every object. */
+enum { LARGE_RELEASE = 128 * 1024 };
+
+#define LOAD(member) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, member))
+#define LOAD_HIGH_HALF(member)                                                                     \
+    BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, member) + 4)
+#define SKIP(test, value, if_true, if_false)                                                       \
+    BPF_JUMP(BPF_JMP | (test) | BPF_K, value, if_true, if_false)
+#define ALLOW BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
+#define STOP(reason) BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE | (reason))
+#define STOP_AT(call, reason) SKIP(BPF_JEQ, call, 0, 1), STOP(reason)
+
+bool tracer_install_filter(void) {
+    struct sock_filter code[] = {
+        LOAD(arch),
+        SKIP(BPF_JEQ, NATIVE_ARCH, 1, 0),
+        ALLOW,
+        LOAD(nr),
+        STOP_AT(SYS_exit_group, EXIT),
+        STOP_AT(SYS_execve, EXEC),
+        STOP_AT(SYS_execveat, EXEC),
+        STOP_AT(SYS_memfd_create, MEMFD),
+        STOP_AT(SYS_brk, RELEASE),
+        STOP_AT(SYS_shmdt, RELEASE),
+        STOP_AT(SYS_ftruncate, RELEASE),
+        STOP_AT(SYS_fallocate, RELEASE),
+        /* These, and mmap over an existing range, go on to the test of their length. */
+        SKIP(BPF_JEQ, SYS_munmap, 6, 0),
+        SKIP(BPF_JEQ, SYS_madvise, 5, 0),
+        SKIP(BPF_JEQ, SYS_mremap, 4, 0),
+        SKIP(BPF_JEQ, SYS_mmap, 0, 2),
+        LOAD(args[3]),
+        SKIP(BPF_JSET, MAP_FIXED, 1, 0),
+        ALLOW,
+        LOAD_HIGH_HALF(args[1]),
+        SKIP(BPF_JEQ, 0, 0, 2),
+        LOAD(args[1]),
+        SKIP(BPF_JGE, LARGE_RELEASE, 0, 1),
+        STOP(RELEASE),
+        ALLOW,
+    };
+    struct sock_fprog program = {sizeof code / sizeof *code, code};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+bool tracer_attach(pid_t child) {
+    long options = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK |
+                   PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | PTRACE_O_TRACESYSGOOD |
+                   PTRACE_O_EXITKILL;
+    return ptrace(PTRACE_SEIZE, child, 0, options) == 0;
+}
+
+static unsigned long event_message(pid_t task) {
+    unsigned long message = 0;
+    ptrace(PTRACE_GETEVENTMSG, task, 0, &message);
+    return message;
+}
+
+/* Threads, and processes inside their parent's address space, are already counted. */
+static void add_if_separate(pid_t task, pid_t creator) {
+    struct task_status status;
+    if (read_status(task, &status) && status.process == task && !share_memory(task, creator))
+        footprint_add(task);
+}
+
+static void report_exec(pid_t process, FILE *report) {
+    char link[64], program[PATH_MAX];
+    snprintf(link, sizeof link, "/proc/%d/exe", process);
+    ssize_t length = readlink(link, program, sizeof program - 1);
+    program[length > 0 ? length : 0] = '\0';
+    program[strcspn(program, "\n")] = '\0';
+    fprintf(report, "exec %d %s\n", process, program);
+}
+
+/* A process leaves the set before its address space is torn down. Otherwise one walk could count
+ * its share of a page and then the whole page again in the process that remains. */
+static enum __ptrace_request before_call(pid_t task, enum reason reason) {
+    struct task_status status;
+    switch (reason) {
+    case RELEASE:
+        footprint_before_release(task);
+        return PTRACE_CONT;
+    case MEMFD:
+        return PTRACE_SYSCALL;
+    default:
+        footprint_measure();
+        if (read_status(task, &status))
+            footprint_remove(status.process);
+        return reason == EXEC ? PTRACE_SYSCALL : PTRACE_CONT;
+    }
+}
+
+/* Reached after memfd_create, and after an exec that failed. A vfork child that searches PATH
+ * comes here while it still borrows its parent's memory. */
+static void after_call(pid_t task) {
+    struct task_status status;
+    if (read_status(task, &status) && !share_memory(task, status.parent))
+        footprint_add(status.process);
+    memfd_discover(task);
+}
+
+void tracer_handle_stop(pid_t task, int status, FILE *report) {
+    enum __ptrace_request resume = PTRACE_CONT;
+    long deliver = 0;
+    switch (status >> 16) {
+    case PTRACE_EVENT_SECCOMP:
+        resume = before_call(task, (enum reason)event_message(task));
+        break;
+    case PTRACE_EVENT_FORK:
+    case PTRACE_EVENT_CLONE:
+        add_if_separate((pid_t)event_message(task), task);
+        break;
+    case PTRACE_EVENT_VFORK: /* counted once it has a program of its own */
+        break;
+    case PTRACE_EVENT_EXEC:
+        footprint_add(task);
+        report_exec(task, report);
+        break;
+    case PTRACE_EVENT_STOP:
+        if (WSTOPSIG(status) != SIGTRAP)
+            resume = PTRACE_LISTEN; /* stopped by job control, and must stay so */
+        break;
+    default:
+        if (WSTOPSIG(status) == (SIGTRAP | 0x80)) {
+            after_call(task);
+        } else {
+            deliver = WSTOPSIG(status);
+            footprint_before_release(task); /* the signal may be fatal */
+        }
+    }
+    ptrace(resume, task, 0, deliver);
+}

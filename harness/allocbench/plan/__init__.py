@@ -1,0 +1,76 @@
+"""A plan: everything that a measuring command will do, as plain JSON-serialisable data.
+
+It names allocators and programs rather than pointing into the cache, so any machine with
+allocbench can build what it needs and perform any block of it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from allocbench.build.programs import Program
+from allocbench.manifests.allocators import Allocator
+
+# What performing a job gives: JSON-serialisable, and described in docs/result-format.md.
+Sample = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """The unit of work and of resumption: one job gives exactly one sample."""
+
+    id: str  # unique in the plan, and the same whatever the seed
+    allocator: str  # a label
+    case: str  # a key of Plan.cases
+    spec: dict[str, Any] = field(default_factory=dict)  # the kind's own
+
+
+@dataclass(frozen=True)
+class Block:
+    """Jobs that are compared with each other, and so run on one machine, in this order."""
+
+    id: str
+    jobs: list[Job]
+
+
+@dataclass(frozen=True)
+class Plan:
+    kind: str
+    arch: str
+    seed: int
+    allocators: list[Allocator]
+    cases: dict[str, Any]  # the kind's description of each thing measured
+    blocks: list[Block]
+    programs: dict[str, Program] = field(default_factory=dict)  # to build, by name
+    files: list[str] = field(default_factory=list)  # portable paths; must not change mid-run
+    settings: dict[str, Any] = field(default_factory=dict)  # the kind's own
+    notes: list[str] = field(default_factory=list)  # shown before the run and in its reports
+    parallel: bool = False  # whether jobs may run at the same time
+
+    @cached_property
+    def jobs(self) -> dict[str, Job]:
+        return {job.id: job for block in self.blocks for job in block.jobs}
+
+    def remaining(self, finished: set[str]) -> list[Block]:
+        blocks = (Block(b.id, [j for j in b.jobs if j.id not in finished]) for b in self.blocks)
+        return [block for block in blocks if block.jobs]
+
+    def same_work(self, other: Plan) -> bool:
+        """Whether the two differ in nothing but their seed and order."""
+        fields = ("kind", "arch", "allocators", "cases", "programs", "settings")
+        same_fields = all(getattr(self, name) == getattr(other, name) for name in fields)
+        return same_fields and self.jobs.keys() == other.jobs.keys()
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> Plan:
+        nested = {
+            "allocators": [Allocator(**allocator) for allocator in data["allocators"]],
+            "programs": {name: Program(**p) for name, p in data["programs"].items()},
+            "blocks": [Block(b["id"], [Job(**job) for job in b["jobs"]]) for b in data["blocks"]],
+        }
+        return Plan(**data | nested)

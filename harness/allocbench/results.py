@@ -1,0 +1,51 @@
+"""From result folders to samples and reports, whatever their kind."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from allocbench import kinds, store
+from allocbench.analyse.report import Report
+from allocbench.errors import UserError
+
+
+def read_runs(dirs: Iterable[str | PathLike[str]]) -> list[store.Run]:
+    folders = {Path(folder).resolve(): Path(folder) for folder in dirs}
+    if not folders:
+        raise UserError("name at least one result folder")
+    return [store.read(folder) for folder in folders.values()]
+
+
+def make_report(run: store.Run) -> Report:
+    """The kind's report, with what holds for every kind added: provenance and completeness."""
+    report = kinds.find(run.plan.kind).report(run)
+    report.frame = report.frame.assign(**run.columns)
+    host = run.provenance["host"]
+    target = f"{run.plan.arch}, emulated" if run.emulated else run.plan.arch
+    report.subtitle = (
+        f"{host['name']}: {host['cpu']} ({target}), {host['cpus']} CPUs, "
+        f"Linux {host['kernel']}, {host['libc']}"
+    )
+    if missing := len(run.plan.jobs) - len(run.samples):
+        report.notes.insert(
+            0,
+            f"Incomplete: {missing} of {len(run.plan.jobs)} jobs have not run. "
+            f"Finish them with --resume {run.folder}",
+        )
+    report.notes += run.plan.notes
+    if ours := [a.label for a in run.plan.allocators if a.origin == "reimplementation"]:
+        report.notes.append(
+            f"Re-implementations from the papers, not their authors' code: {', '.join(ours)}."
+        )
+    return report
+
+
+def load_samples(dirs: Iterable[str | PathLike[str]]) -> pd.DataFrame:
+    frames = []
+    for run in read_runs(dirs):
+        rows = [{**sample, **sample.get("metrics", {})} for sample in run.samples]
+        frame = pd.DataFrame(rows).drop(columns="metrics", errors="ignore")
+        frames.append(frame.assign(**run.columns))
+    return pd.concat(frames, ignore_index=True)

@@ -1,0 +1,131 @@
+"""Writes a result folder so that a kill at any moment loses no finished sample."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+from allocbench import host
+from allocbench.errors import UserError
+from allocbench.plan import Plan, Sample
+from allocbench.store.reading import FORMAT, HEADER, SAMPLES, Run
+
+
+def fresh_folder(kind: str) -> Path:
+    """Claim a new folder under results/, named by the kind of run and the time."""
+    stem = f"{kind}-{datetime.now():%Y%m%d-%H%M%S}"
+    names = (stem if attempt == 1 else f"{stem}-{attempt}" for attempt in count(1))
+    while True:
+        folder = Path("results", next(names))
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        return folder
+
+
+def check_unused(folder: Path) -> None:
+    if (folder / HEADER).exists():
+        raise UserError(
+            f"{folder} already holds a run, and results are never overwritten; "
+            f"choose another --out, or continue it with --resume {folder}"
+        )
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} exists and is not an empty folder; choose another --out")
+
+
+def create(folder: Path, plan: Plan, provenance: dict[str, Any]) -> None:
+    header = {
+        "format": FORMAT,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "provenance": provenance,
+        "plan": plan.to_json(),
+    }
+    text = json.dumps(header, indent=1)
+    folder.mkdir(parents=True, exist_ok=True)
+    check_unused(folder)
+    (folder / SAMPLES).touch(exist_ok=False)  # of two runs that race for the folder, one fails here
+    staged = folder / f".{HEADER}"
+    with staged.open("w") as file:
+        print(text, file=file, flush=True)
+        os.fsync(file.fileno())
+    staged.rename(folder / HEADER)
+
+
+def check_resumable(run: Run, now: dict[str, Any]) -> None:
+    """Refuse to add samples that would not be comparable with those already stored."""
+    then = run.provenance
+    changes = [
+        f"the host's {key} was {then['host'].get(key)} and is now {now['host'][key]}"
+        for key in host.IDENTITY
+        if then["host"].get(key) != now["host"][key]
+    ]
+    changes += [
+        f"the library of {label} has changed"
+        for label, library in now["libraries"].items()
+        if then["libraries"].get(label, {}).get("sha256") != library["sha256"]
+    ]
+    changes += [
+        f"the program {name} has changed"
+        for name, digest in now["programs"].items()
+        if then["programs"].get(name) != digest
+    ]
+    if then["memory_method"] != now["memory_method"]:
+        changes.append(f"memory was {then['memory_method']} and would be {now['memory_method']}")
+    if changes:
+        raise UserError(
+            f"cannot resume {run.folder}: {'; '.join(changes)}. Old and new samples would not be "
+            "comparable, so restore that or start a new run"
+        )
+
+
+class Writer:
+    """Appends samples. Holding one keeps every other allocbench from writing to the folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._file = (folder / SAMPLES).open("a+b")
+        self._mended = False
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._file.close()
+            raise UserError(f"another allocbench is writing to {folder}; let it finish") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._file:
+            os.fsync(self._file.fileno())
+
+    def _mend_last_line(self) -> None:
+        """Make sure that the next sample starts a line, keeping whatever `read` would keep."""
+        self._file.seek(0)
+        data = self._file.read()
+        last = data[data.rfind(b"\n") + 1 :]
+        try:
+            json.loads(last)
+            self._file.write(b"\n")
+        except ValueError:
+            self._file.truncate(len(data) - len(last))
+        self._mended = True
+
+    def append(self, sample: Sample) -> None:
+        """Store a sample. Its `log` text, if any, moves to a file whose name takes its place."""
+        if not self._mended:
+            self._mend_last_line()
+        if log := sample.pop("log", None):
+            readable = re.sub(r"[^A-Za-z0-9.=]+", "-", sample["job"]).strip("-.")[:100]
+            unique = hashlib.sha256(os.fsencode(sample["job"])).hexdigest()[:6]
+            sample["log"] = f"logs/{readable}-{unique}.log"
+            (self._folder / "logs").mkdir(exist_ok=True)
+            (self._folder / sample["log"]).write_text(log, encoding="utf-8", errors="replace")
+        line = json.dumps(sample, separators=(",", ":"), allow_nan=False)
+        self._file.write(line.encode() + b"\n")
+        self._file.flush()
