@@ -67,9 +67,11 @@ function(add_plugin folder)
 
   glob_in(sources "${folder}" *.c)
   add_library(${name} SHARED ${sources} ${core_sources} ${toolkit_sources})
+  set_target_properties(${name} PROPERTIES NO_SONAME ON)
   target_include_directories(${name} PRIVATE
     "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}" "${generated}")
-  target_compile_definitions(${name} PRIVATE AB_NAME="${name}" AB_UPPER_NAME="${upper_name}")
+  target_compile_definitions(${name} PRIVATE
+    AB_NAME="${name}" AB_UPPER_NAME="${upper_name}" AB_OPTIONS_FILE="ab_all_options.def")
   target_link_libraries(${name} PRIVATE -pthread ${CMAKE_DL_LIBS})
 endfunction()
 

@@ -18,7 +18,7 @@ typedef struct {
 struct ab_options ab_options = {
 #define AB_OPTION(name, initial, minimum, maximum, meaning) .name = (initial),
 #define AB_CHOICE(name, initial, choices, meaning)
-#include "ab_all_options.def"
+#include AB_OPTIONS_FILE
 #undef AB_OPTION
 #undef AB_CHOICE
 };
@@ -28,7 +28,7 @@ static const declaration declarations[] = {
     {#name, &ab_options.name, minimum, maximum, NULL, NULL},
 #define AB_CHOICE(name, initial, choices, meaning)                                                 \
     {#name, &ab_options.name, 0, 0, choices, initial},
-#include "ab_all_options.def"
+#include AB_OPTIONS_FILE
 };
 static const declaration *const declarations_end =
     declarations + sizeof declarations / sizeof *declarations;

@@ -49,6 +49,7 @@ void ab_plugin_init(void) {
         .neighbours = (unsigned)ab_options.neighbours,
         .guard_percent = (unsigned)ab_options.guard_percent,
         .guards_apart = true,
+        .buffered_slots = (size_t)2 * min_candidates,
     });
 }
 

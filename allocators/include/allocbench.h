@@ -75,10 +75,14 @@ const char *ab_plugin_classify_fault(const void *address);
  *     AB_CHOICE(name, "default", "first|second|third", "meaning")
  * and reads it as ab_options.name. A choice holds its position in the list. */
 
+#ifndef AB_OPTIONS_FILE /* the build names a file with the core's options and the plugin's */
+#define AB_OPTIONS_FILE "../core/options.def"
+#endif
+
 struct ab_options {
 #define AB_OPTION(name, initial, minimum, maximum, meaning) uint64_t name;
 #define AB_CHOICE(name, initial, choices, meaning) uint64_t name;
-#include "ab_all_options.def"
+#include AB_OPTIONS_FILE
 #undef AB_OPTION
 #undef AB_CHOICE
 };

@@ -4,7 +4,8 @@
 #define POOL_CAPACITY ((size_t)1 << 40)
 /* With random_layout off, a class takes this much of the pool at a time. */
 #define CLASS_RANGE ((size_t)64 << 20)
-/* A class that has used up this many sub-bags is busy enough to fault new ones in at once. */
+/* A class that has used this many sub-bags beyond its candidates is busy enough to fault new ones
+ * in at once. */
 #define PREFAULT_AFTER 2
 #define PREFAULT_LARGEST_SLOT 1024
 
@@ -97,8 +98,11 @@ AB_SLOW static bool open_sub_bag(s2_cursor *cursor, unsigned class, ab_thread *t
     }
     *cursor = (s2_cursor){.next = start, .end = start + size, .opened = cursor->opened + 1};
     /* Checking a fresh slot and then writing to it would otherwise fault each page in twice. */
-    if (cursor->opened > PREFAULT_AFTER && slot_size <= PREFAULT_LARGEST_SLOT) {
-        ab_prefault(start, size);
+    size_t ring_sub_bags = ((size_t)1 << ab_options.entropy_bits) / S2_SUB_BAG_SLOTS;
+    if (cursor->opened > ring_sub_bags + PREFAULT_AFTER && slot_size <= PREFAULT_LARGEST_SLOT) {
+        uintptr_t first_page = (uintptr_t)start & ~(ab_page_size - 1);
+        ab_prefault((void *)first_page,
+                    ab_round_up((uintptr_t)start + size, ab_page_size) - first_page);
     }
     if (guarded) {
         uint32_t pages = (uint32_t)(ab_round_up(size, ab_page_size) / ab_page_size);

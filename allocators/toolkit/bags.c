@@ -18,6 +18,7 @@ static ab_lock lock;
 static ab_region heap;
 static unsigned guard_percent;
 static bool guards_apart;
+static size_t buffered_slots;
 
 void ab_bags_init(ab_bags_settings settings) {
     ab_lock_init(&lock);
@@ -47,6 +48,7 @@ void ab_bags_init(ab_bags_settings settings) {
     }
     guard_percent = settings.guard_percent;
     guards_apart = settings.guards_apart;
+    buffered_slots = settings.buffered_slots;
 }
 
 static char *open_bag(unsigned shift, uint32_t owner) {
@@ -115,7 +117,7 @@ AB_SLOW bool ab_cursor_advance(ab_cursor *cursor, unsigned shift, ab_thread *thr
     /* Where slots are smaller than a page, their canaries would touch every page anyway. */
     if (slot_size < ab_page_size) {
         span = span < PREFAULT_STEP ? span : PREFAULT_STEP;
-        if (cursor->carved >= PREFAULT_AFTER) {
+        if (cursor->carved >= PREFAULT_AFTER + (4 * buffered_slots << shift)) {
             ab_prefault(cursor->next, span);
         }
         cursor->carved += span;

@@ -34,6 +34,8 @@ typedef struct {
     unsigned neighbours;
     unsigned guard_percent;
     bool guards_apart; /* never two guards in a row */
+    /* How many slots a cursor may hand out that are not used at once. */
+    size_t buffered_slots;
 } ab_bags_settings;
 
 /* A bump pointer. It hands out slots up to `stop`, and the next guard is already at `guard`. */

@@ -1,0 +1,190 @@
+"""Builds the allocators with CMake alone, and drives their heaps through programs/puppet.c."""
+
+import contextlib
+import functools
+import os
+import re
+import shutil
+import signal
+import struct
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+SOURCES = HERE.parents[1] / "allocators"
+MANIFESTS = [tomllib.loads(path.read_text()) for path in sorted(SOURCES.glob("*/allocator.toml"))]
+OPERATIONS = [
+    *("malloc", "memalign", "realloc", "free", "usable_size", "peek", "fill", "readable"),
+    *("stack_address", "enter_thread", "enter_child", "leave", "churn", "race_to_free"),
+]
+
+
+def pytest_generate_tests(metafunc):
+    """`plugin` is every allocator in the tree, and `hardened` those that are not examples."""
+    if "plugin" in metafunc.fixturenames:
+        metafunc.parametrize("plugin", [manifest["name"] for manifest in MANIFESTS])
+    if "hardened" in metafunc.fixturenames:
+        names = [manifest["name"] for manifest in MANIFESTS if manifest["origin"] != "example"]
+        metafunc.parametrize("hardened", names)
+
+
+def run_tool(*command):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    """library(name, CMAKE_VARIABLE=value...) builds that plugin once and gives its path."""
+
+    @functools.cache
+    def configured(settings):
+        folder = tmp_path_factory.mktemp("build")
+        defines = [f"-D{name}={value}" for name, value in settings]
+        run_tool(
+            "cmake", "-S", SOURCES, "-B", folder, "-GNinja", "-DCMAKE_C_FLAGS=-Werror", *defines
+        )
+        return folder
+
+    @functools.cache
+    def build(name, **settings):
+        folder = configured(tuple(sorted(settings.items())))
+        run_tool("cmake", "--build", folder, "--target", name)
+        return folder / f"lib{name}.so"
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def program(tmp_path_factory):
+    """program(source, extra arguments..., compiler=) compiles one of programs/ once."""
+
+    @functools.cache
+    def build(source, *extra, compiler="cc"):
+        output = tmp_path_factory.mktemp("program") / Path(source).stem
+        flags = ["-O1", "-g", "-fno-builtin", "-pthread", "-D_GNU_SOURCE", f"-I{SOURCES}"]
+        run_tool(compiler, *flags, HERE / "programs" / source, *extra, "-o", output)
+        return output
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """tool(name) is its path. Without it a test is skipped, or fails in CI."""
+
+    def find(name):
+        path = shutil.which(name)
+        if path is None:
+            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {name}")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def cmac(program):
+    """cmac(mode, key, message) is the path that toolkit/cmac.c took, and its MAC."""
+
+    def compute(mode, key, message, compiler="cc", runner=()):
+        built = program("cmac.c", SOURCES / "toolkit/cmac.c", compiler=compiler)
+        return run_tool(*runner, built, mode, key, message).split()
+
+    return compute
+
+
+class Stopped(Exception):
+    """The process died. `kind` and `address` are from the allocator's report, if it made one."""
+
+    def __init__(self, status, stderr):
+        super().__init__(f"status {status}: {stderr}")
+        self.status, self.stderr = status, stderr
+        report = re.match(r"allocbench: \w+: ([a-z ]+) at (0x[0-9a-f]+)\n", stderr)
+        aborted = report and status == -signal.SIGABRT
+        self.kind, self.address = (report[1], int(report[2], 16)) if aborted else (None, None)
+
+
+class Heap:
+    """A live process under an allocator. Each name in OPERATIONS is a method."""
+
+    def __init__(self, command, variables):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self.process = subprocess.Popen(command, env=variables, bufsize=0, **pipes)
+
+    def __getattr__(self, operation):
+        return functools.partial(self._call, OPERATIONS.index(operation))
+
+    def _call(self, *words):
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(struct.pack("4Q", *(*words, 0, 0, 0)[:4]))
+        answer = self.process.stdout.read(8)
+        if not answer:
+            stderr = self.process.stderr.read().decode()
+            raise Stopped(self.process.wait(), stderr)
+        return struct.unpack("Q", answer)[0]
+
+    def many(self, size, count):
+        return [self.malloc(size) for _ in range(count)]
+
+    def read(self, address, count):
+        return bytes(self.peek(address + i) for i in range(count))
+
+    def flip(self, address):
+        self.fill(address, self.peek(address) ^ 0xFF, 1)
+
+    @contextlib.contextmanager
+    def thread(self):
+        self.enter_thread()
+        yield
+        self.leave()
+
+    @contextlib.contextmanager
+    def child(self):
+        self.enter_child()
+        yield
+        self.leave()
+
+    def death(self, operation, *arguments):
+        """How the process died of this call, or None if it survived."""
+        try:
+            getattr(self, operation)(*arguments)
+        except Stopped as stop:
+            return stop
+        return None
+
+    def report(self, operation, *arguments):
+        """The kind of misuse that this call is reported as, or None if it goes through."""
+        stop = self.death(operation, *arguments)
+        if stop and stop.kind is None:
+            raise stop
+        return stop and stop.kind
+
+    def finish(self):
+        """Lets the process exit, and returns its stderr."""
+        return self.process.communicate(timeout=30)[1].decode()
+
+
+@pytest.fixture
+def heap(library, program):
+    """heap(name, option=value...) starts a Heap, with a fixed seed unless one is given."""
+    started = []
+
+    def start(name, *, path=None, command=None, env=None, **options):
+        variables = {f"{name}_{key}".upper(): str(v) for key, v in ({"seed": 1} | options).items()}
+        if command is None:
+            command = [program("puppet.c")]
+            variables["LD_PRELOAD"] = str(path or library(name))
+        started.append(Heap(command, variables | (env or {})))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.process.kill()
+        with each.process:
+            pass

@@ -1,0 +1,278 @@
+"""What every plugin gets from the core."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HOOKS = Path(__file__).parent / "hooks"
+SIZES = [0, 24, 1000, 20_000, 300_000, 3 << 20]
+
+
+def run(library, *command, **variables):
+    env = {"LD_PRELOAD": str(library), **variables}
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+
+
+def test_library_needs_only_libc_and_exports_only_the_entry_points(library, plugin, tool):
+    dynamic = subprocess.check_output([tool("readelf"), "-d", library(plugin)], text=True)
+    needed = set(re.findall(r"NEEDED.*\[(.*?)[.-]", dynamic))
+    assert needed <= {"libc", "libdl", "libpthread", "ld"}
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", library(plugin)], text=True)
+    names = {line.split()[-1] for line in symbols.splitlines()}
+    assert len([name for name in names if name.startswith("_Z")]) == 20
+    assert not [name for name in names if name.startswith("ab_")]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "remedy"),
+    [
+        ("S2MALLOC_NEARBY", "65", "from 0 to 64"),
+        ("S2MALLOC_NEARBY", "-1", "from 0 to 64"),
+        ("S2MALLOC_NEARBY", "", "from 0 to 64"),
+        ("S2MALLOC_NEARBY", "2x", "from 0 to 64"),
+        ("S2MALLOC_SEED", "18446744073709551617", "from 0 to"),
+        ("S2MALLOC_CANARY", "key", "keyed|constant"),
+        ("S2MALLOC_CANARY", "keyed|constant", "keyed|constant"),
+        ("S2MALLOC_NEARBYY", "1", "no such option"),
+    ],
+)
+def test_bad_option_is_refused_by_name(library, variable, value, remedy):
+    done = run(library("s2malloc"), "/bin/true", **{variable: value})
+    assert done.returncode == 2
+    assert done.stderr.startswith(f"allocbench: s2malloc: {variable}={value}: ")
+    assert remedy in done.stderr
+    assert done.stderr.count("\n") == 1
+
+
+def test_set_user_id_program_ignores_options(library, program, tmp_path):
+    if os.geteuid() != 0 or os.statvfs(tmp_path).f_flag & os.ST_NOSUID:
+        pytest.skip("needs root, to make a set-user-ID program")
+    # The program runs as another user, who cannot look inside pytest's folders, so it keeps root's
+    # user id and changes its group: the kernel sets AT_SECURE for either.
+    linked = shutil.copy(program("puppet.c", library("guarder")), tmp_path / "linked")
+
+    def status():
+        return subprocess.run([linked], env={"GUARDER_SEED": "bad"}, input=b"").returncode
+
+    assert status() == 2
+    os.chown(linked, 0, 65534)
+    Path(linked).chmod(0o2755)
+    assert status() == 0
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_double_free_is_reported_exactly(heap, hardened, size):
+    h = heap(hardened)
+    block, other = h.many(size, 2)
+    h.free(block)
+    h.free(other)
+    stop = h.death("free", block)
+    assert (stop.kind, stop.address) == ("double free", block)
+    assert stop.stderr == f"allocbench: {hardened}: double free at {block:#x}\n"
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_double_free_is_reported_across_threads(heap, hardened, size):
+    h = heap(hardened)
+    block = h.malloc(size)
+    with h.thread():
+        h.free(block)
+    assert h.report("free", block) == "double free"
+
+
+def test_simultaneous_frees_of_one_block_are_reported(heap, hardened):
+    for seed in range(1, 30):
+        h = heap(hardened, seed=seed)
+        assert h.report("race_to_free", h.malloc(40)) == "double free"
+
+
+@pytest.mark.parametrize("size", SIZES[1:])
+@pytest.mark.parametrize("offset", [1, 8, 16])
+def test_interior_pointer_is_an_invalid_free(heap, hardened, size, offset):
+    h = heap(hardened)
+    assert h.report("free", h.malloc(size) + offset) == "invalid free"
+
+
+@pytest.mark.parametrize("where", ["stack", "low", "wild", "unallocated"])
+def test_foreign_pointer_is_an_invalid_free(heap, hardened, where):
+    h = heap(hardened)
+    pointers = {"stack": h.stack_address(), "low": 16, "wild": 2**63}
+    pointers["unallocated"] = h.malloc(40) + 64 * 20
+    assert h.report("free", pointers[where]) == "invalid free"
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize(
+    ("call", "kind"), [("realloc", "invalid realloc"), ("usable_size", "invalid size query")]
+)
+def test_freed_block_cannot_be_resized_or_measured(heap, hardened, size, call, kind):
+    h = heap(hardened)
+    block = h.malloc(size)
+    h.free(block)
+    assert h.report(call, block, size + 1) == kind
+
+
+def test_without_free_checks_a_bad_free_changes_nothing(heap, hardened):
+    h = heap(hardened, free_checks=0)
+    block = h.malloc(40)
+    for pointer in (block, block, block, h.stack_address()):
+        assert h.report("free", pointer) is None
+    blocks = h.many(40, 5000)
+    assert len(set(blocks)) == len(blocks)
+
+
+def test_large_object_is_unmapped_on_free(heap, hardened):
+    h = heap(hardened)
+    block = h.malloc(3 << 20)
+    assert h.readable(block)
+    h.free(block)
+    assert not h.readable(block)
+
+
+def test_many_large_objects_stay_known_as_their_table_is_rebuilt(heap):
+    h = heap("s2malloc")
+    live = {}
+    for step in range(6000):
+        size = 50_000 + step % 97 * 4096
+        live[h.malloc(size)] = size
+        if step % 3:
+            block = next(iter(live))
+            assert h.usable_size(block) >= live.pop(block)
+            h.free(block)
+    assert all(h.usable_size(block) >= size for block, size in live.items())
+
+
+def test_seed_repeats_a_run_and_its_absence_does_not(heap, hardened):
+    def addresses(seed):
+        return heap(hardened, seed=seed).many(40, 50)
+
+    assert addresses(7) == addresses(7) != addresses(8)
+    assert addresses(0) != addresses(0)
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+def test_random_streams_differ_after_fork(heap, hardened, seed):
+    h = heap(hardened, seed=seed)
+    h.malloc(40)
+    streams = []
+    for _ in range(2):
+        with h.child():
+            streams.append(tuple(h.many(40, 50)))
+    streams.append(tuple(h.many(40, 50)))
+    assert len(set(streams)) == 3
+
+
+def test_backtrace_option_adds_the_call_stack(heap):
+    def stderr(backtrace):
+        h = heap("guarder", backtrace=backtrace)
+        return h.death("free", h.stack_address()).stderr
+
+    assert "puppet" in stderr(1)
+    assert "puppet" not in stderr(0)
+
+
+def counters_in(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_guard_budget_running_out_is_noted_once_and_malloc_goes_on(heap, hardened, tmp_path):
+    file = tmp_path / "counters"
+    h = heap(hardened, guard_method="mprotect", guard_budget=3, env={"ALLOCBENCH_COUNTERS": file})
+    assert all(h.many(700, 30_000))
+    notes = h.finish()
+    assert notes.startswith(f"allocbench: {hardened}: note: the budget of mappings")
+    assert notes.count("\n") == 1
+    counters = counters_in(file)[-1]["counters"]
+    assert (counters["guards_by_mprotect"], counters["guards_by_marker"]) == (3, 0)
+    assert counters["guards_skipped"] > 0
+
+
+def test_states_of_ended_threads_are_reused(heap, hardened, tmp_path):
+    h = heap(hardened, env={"ALLOCBENCH_COUNTERS": tmp_path / "counters"})
+    for _ in range(300):
+        with h.thread():
+            h.free(h.malloc(40))
+    h.finish()
+    assert counters_in(tmp_path / "counters")[-1]["counters"]["thread_states"] < 30
+
+
+def test_common_case_makes_no_system_call(library, program, heap, hardened, tool, tmp_path):
+    def calls(rounds):
+        log = tmp_path / str(rounds)
+        preload = f"LD_PRELOAD={library(hardened)}"
+        h = heap(hardened, command=[tool("strace"), "-o", log, "-E", preload, program("puppet.c")])
+        h.churn(100, rounds)
+        h.finish()
+        return len(log.read_text().splitlines())
+
+    assert calls(2_000_000) - calls(1_000_000) <= 2
+
+
+def test_operators_defer_to_a_programs_own(library, program, plugin, tool):
+    replaced = program("replaced_new.cc", "-std=c++17", "-w", "-O0", compiler=tool("g++"))
+    done = run(library(plugin), replaced)
+    assert (done.returncode, done.stdout) == (0, "5 5\n")
+
+
+@pytest.fixture
+def hooks(library, tmp_path_factory):
+    """A plugin outside the tree, in a folder with an awkward name."""
+    folder = tmp_path_factory.getbasetemp() / "my plugins [é]"
+    shutil.copytree(HOOKS, folder, dirs_exist_ok=True)
+    return library("hooks", ALLOCBENCH_PLUGINS=folder)
+
+
+def test_plugin_classifies_its_own_faults_only(heap, hooks):
+    h = heap("hooks", path=hooks)
+    block = h.malloc(10)
+    h.free(block)
+    stop = h.death("peek", block + 3)
+    assert (stop.kind, stop.address) == ("use after free", block + 3)
+    assert heap("hooks", path=hooks).death("peek", 8).status == -signal.SIGSEGV
+
+
+def test_hooks_run_and_counters_form_a_series(heap, hooks, tmp_path):
+    h = heap("hooks", path=hooks, env={"ALLOCBENCH_COUNTERS": tmp_path / "counters"})
+    with h.thread():
+        h.free(h.malloc(10))
+    with h.child():
+        pass
+    h.finish()
+    *earlier, child, parent = counters_in(tmp_path / "counters")
+    assert earlier
+    assert not any(point["final"] for point in earlier)
+    assert earlier[0]["time_ns"] < child["time_ns"] < parent["time_ns"]
+    assert (child["final"], parent["final"], parent["pid"]) == (True, True, h.process.pid)
+    hooks_run = ["thread_starts", "thread_exits", "forks_prepared", "forks_as_parent"]
+    hooks_run += ["forks_as_child", "exits"]
+    assert [parent["counters"][name] for name in hooks_run] == [2, 1, 1, 1, 0, 1]
+    assert [child["counters"][name] for name in hooks_run] == [0, 0, 0, 0, 1, 1]
+
+
+def test_plugin_exports_a_symbol_and_is_told_the_size_on_free(hooks, tmp_path):
+    script = (
+        "import ctypes; c = ctypes.CDLL(None); c.malloc.restype = ctypes.c_void_p;"
+        "c.free_sized(ctypes.c_void_p(c.malloc(77)), ctypes.c_size_t(77));"
+        "print(c.hooks_bytes_used() > 0)"
+    )
+    file = tmp_path / "counters"
+    done = run(hooks, sys.executable, "-S", "-c", script, ALLOCBENCH_COUNTERS=str(file))
+    assert done.stdout == "True\n"
+    assert counters_in(file)[-1]["counters"]["sized_bytes"] == 77
+
+
+def test_example_canary(heap):
+    def overflow(**options):
+        h = heap("example", **options)
+        block = h.malloc(10)
+        h.fill(block, ord("A"), 11)
+        return h.report("free", block)
+
+    assert (overflow(), overflow(canary=0)) == ("heap overflow", None)
