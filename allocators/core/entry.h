@@ -12,8 +12,8 @@
 #pragma GCC visibility push(hidden)
 extern atomic_bool ab_started;
 /* Starts the allocator, or waits for the thread that is starting it. False if it is this one. */
-bool ab_start(void) __attribute__((cold));
-void *ab_out_of_memory(void) __attribute__((cold));
+bool ab_start(void);
+void *ab_out_of_memory(void);
 #pragma GCC visibility pop
 
 static inline bool ab_ready(void) {

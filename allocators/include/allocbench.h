@@ -18,7 +18,8 @@
 #define AB_MIN_ALIGNMENT ((size_t)16)
 #define AB_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define AB_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
-/* Keeps a refill or a system call out of the inlined fast path. */
+/* Keeps a refill or a system call out of the inlined fast path. Do not add `cold` to a function
+ * that returns: GCC 12 then optimises the fast path after the call for size as well. */
 #define AB_SLOW __attribute__((noinline))
 /* Makes an extra symbol of the plugin visible to programs. */
 #define AB_EXPORT __attribute__((visibility("default")))
@@ -104,10 +105,10 @@ _Noreturn void ab_report(const char *kind, const void *address) __attribute__((c
 
 /* Reports a double or an invalid free. Returns only with the free_checks option off, and the
  * caller must then ignore the request. */
-void ab_report_bad_free(const void *address, bool already_freed) __attribute__((cold));
+void ab_report_bad_free(const void *address, bool already_freed);
 
 /* Writes "allocbench: <allocator>: note: <text>" and carries on. */
-void ab_note(const char *text) __attribute__((cold));
+void ab_note(const char *text);
 
 /* For a failure that is not the program's: writes one line and exits with status 71. */
 _Noreturn void ab_fail(const char *text) __attribute__((cold));
