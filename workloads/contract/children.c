@@ -19,9 +19,10 @@ static const char *own_path(void) {
 
 const char *module_path(const char *name) {
     static char path[PATH_MAX];
-    const char *program = own_path();
-    int folder = (int)(strrchr(program, '/') - program);
-    snprintf(path, sizeof path, "%.*s/%s.so", folder, program, name);
+    const char *chosen = getenv("CONTRACT_MODULES");
+    const char *folder = chosen ? chosen : own_path();
+    int length = (int)(chosen ? strlen(chosen) : (size_t)(strrchr(folder, '/') - folder));
+    snprintf(path, sizeof path, "%.*s/%s.so", length, folder, name);
     if (access(path, R_OK) != 0)
         skip("%s.so was not built", name);
     return path;
@@ -39,18 +40,22 @@ void *module_symbol(void *module, const char *name) {
     return address;
 }
 
-/* LD_PRELOAD cannot quote a space or a colon, so the module is named by an open descriptor. */
-static char *preload_with(const char *module) {
+/* LD_PRELOAD cannot quote a space or a colon, so a module is named by an open descriptor. */
+static char *preload_setting(Launch launch) {
     static char setting[4 * PATH_MAX];
-    const char *current = getenv("LD_PRELOAD");
-    int file = open(module_path(module), O_RDONLY);
-    snprintf(setting, sizeof setting, "LD_PRELOAD=%s /proc/self/fd/%d", current ? current : "",
-             file);
+    const char *current = launch.without_preload ? NULL : getenv("LD_PRELOAD");
+    char module[32] = "";
+    if (launch.module)
+        snprintf(module, sizeof module, " /proc/self/fd/%d",
+                 open(module_path(launch.module), O_RDONLY));
+    snprintf(setting, sizeof setting, "LD_PRELOAD=%s%s", current ? current : "", module);
     return setting;
 }
 
 /* Builds the environment on the stack: after a fork, the allocator may be the thing that hangs. */
 void become(Launch launch) {
+    char *emulator = getenv("CONTRACT_EMULATOR");
+    char *preload = preload_setting(launch);
     size_t inherited = 0;
     while (environ[inherited])
         inherited++;
@@ -58,18 +63,20 @@ void become(Launch launch) {
     size_t count = 0;
     if (launch.variable)
         variables[count++] = (char *)launch.variable;
-    if (launch.module)
-        variables[count++] = preload_with(launch.module);
-    bool keep_preload = !launch.module && !launch.without_preload;
+    if (!emulator)
+        variables[count++] = preload;
     for (size_t i = 0; i < inherited; i++)
-        if (keep_preload || strncmp(environ[i], "LD_PRELOAD=", strlen("LD_PRELOAD=")) != 0)
+        if (strncmp(environ[i], "LD_PRELOAD=", strlen("LD_PRELOAD=")) != 0)
             variables[count++] = environ[i];
     variables[count] = NULL;
 
     struct rlimit limit = {launch.address_limit, launch.address_limit};
     if (launch.address_limit && setrlimit(RLIMIT_AS, &limit) != 0)
         skip("cannot set the address-space limit: %s", strerror(errno));
-    char *arguments[] = {(char *)own_path(), "--role", (char *)launch.role, NULL};
+    /* Only the guest's loader may see the preload. */
+    char *emulated[] = {emulator, "-E", preload, (char *)own_path(), "--role", (char *)launch.role,
+                        NULL};
+    char **arguments = emulator ? emulated : emulated + 3;
     execve(arguments[0], arguments, variables);
     skip("cannot start a second process: %s", strerror(errno));
 }
@@ -78,7 +85,9 @@ Outcome await_child(pid_t child) {
     REQUIRE(child > 0, "fork failed: %s", strerror(errno));
     Outcome outcome = {0};
     int status = 0;
-    for (double deadline = now() + CHILD_SECONDS; waitpid(child, &status, WNOHANG) == 0;) {
+    const char *chosen = getenv("CONTRACT_CHILD_SECONDS");
+    double patience = chosen ? strtod(chosen, NULL) : 10;
+    for (double deadline = now() + patience; waitpid(child, &status, WNOHANG) == 0;) {
         if (now() > deadline) {
             outcome.hung = true;
             kill(child, SIGKILL);
@@ -88,7 +97,7 @@ Outcome await_child(pid_t child) {
     outcome.succeeded = status == 0;
     outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     if (outcome.hung)
-        snprintf(outcome.summary, sizeof outcome.summary, "hung for %d s", CHILD_SECONDS);
+        snprintf(outcome.summary, sizeof outcome.summary, "hung for %g s", patience);
     else if (outcome.signal)
         snprintf(outcome.summary, sizeof outcome.summary, "died of signal %d (%s)", outcome.signal,
                  strsignal(outcome.signal));

@@ -9,6 +9,13 @@
  *   fail: TEXT         what it observed instead of the expected; exit status 1
  *   skip: TEXT         why it cannot run here; exit status 77
  *
+ * It reads these variables, all optional:
+ *
+ *   CONTRACT_MODULES         the folder of the built modules, if they are not beside the program
+ *   CONTRACT_CHILD_SECONDS   how long a child may run before it counts as hung; 10 by default
+ *   CONTRACT_SEED            chooses the shadow model's sequence of calls
+ *   CONTRACT_EMULATOR        the QEMU that runs this program, for starting it again
+ *
  * Build with -fno-builtin: the compiler must not reason about the calls under test. */
 #ifndef ALLOCBENCH_CONTRACT_H
 #define ALLOCBENCH_CONTRACT_H
@@ -126,8 +133,6 @@ void run_threads(size_t count, void *(*body)(void *));
 
 /* children.c */
 
-enum { CHILD_SECONDS = 10 };
-
 /* How to start a role. Zero leaves each setting alone. */
 typedef struct {
     const char *role;
@@ -155,7 +160,7 @@ void *module_symbol(void *module, const char *name);
 NORETURN void become(Launch launch);
 /* Runs a role in a fresh process, and returns whatever becomes of it. */
 Outcome observe(Launch launch);
-/* Waits for a child, killing it after CHILD_SECONDS. */
+/* Waits for a child, killing it if it hangs. */
 Outcome await_child(pid_t child);
 
 #ifdef __cplusplus

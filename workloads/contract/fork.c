@@ -16,14 +16,14 @@ static void *keep_allocating(void *index) {
     uint64_t random = (uintptr_t)index;
     while (!stopping) {
         void *burst[64];
-        size_t size = random_size(&random, 18);
+        size_t size = random_size(&random, 14);
         for (size_t i = 0; i < COUNT(burst); i++)
             burst[i] = allocate(size);
         for (size_t i = 0; i < COUNT(burst); i++)
             free(burst[i]);
         void *mine = allocate_filled(SHARED_SIZE, 1);
         free(atomic_exchange(&shared[next_random(&random) % SHARED], mine));
-        free(allocate(random_size(&random, 23)));
+        free(allocate(next_random(&random) % 2 ? 5 * MIB : 100 * KIB));
     }
     return NULL;
 }

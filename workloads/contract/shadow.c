@@ -1,6 +1,5 @@
 /* Random calls, checked against a model of what every live block should hold. Threads share the
- * model, so blocks are routinely resized and freed by a thread that did not allocate them.
- * CONTRACT_SEED chooses another sequence. */
+ * model, so blocks are routinely resized and freed by a thread that did not allocate them. */
 #include "contract.h"
 
 #include <stdatomic.h>

@@ -1,0 +1,61 @@
+"""The cases of workloads/contract, and how to build the program that runs them."""
+
+import hashlib
+from dataclasses import dataclass
+
+from allocbench import paths
+from allocbench.build.programs import Program
+from allocbench.manifests import toml
+
+FOLDER = paths.DATA / "workloads" / "contract"
+PROGRAM = "contract"
+
+MUST, COMPATIBLE, RECORDED = LEVELS = ("must", "glibc-compatible", "recorded")
+# A recorded case's verdict is RECORDED, whatever happened. INVALID means that another allocator
+# than the named one served the case.
+PASS, FAIL, SKIPPED, INVALID = "pass", "fail", "skipped", "invalid"
+
+
+@dataclass(frozen=True)
+class Case:
+    """cases.toml explains the fields."""
+
+    topic: str
+    level: str
+    expected: str
+    unit: str
+    cxx: bool
+    native: bool
+    thorough: bool
+
+
+def cases() -> dict[str, Case]:
+    manifest = toml.read(FOLDER / "cases.toml")
+    return {name: _read_case(manifest.table(name)) for name in manifest.data}
+
+
+def _read_case(table: toml.Table) -> Case:
+    table.allow("topic", "level", "expected", "unit", "cxx", "native", "thorough")
+    return Case(
+        topic=table.get("topic", str),
+        level=table.choice("level", LEVELS),
+        expected=table.get("expected", str),
+        unit=table.get("unit", str, ""),
+        cxx=table.get("cxx", bool, False),
+        native=table.get("native", bool, False),
+        thorough=table.get("thorough", bool, False),
+    )
+
+
+def programs(with_cxx: bool) -> dict[str, Program]:
+    """The program, and each module under the file name by which the program looks for it."""
+    sources = [paths.portable(path) for path in sorted(FOLDER.glob("*.c"))]
+    found = {PROGRAM: Program(sources, ["-fno-builtin", "-fPIE", "-pie", "-rdynamic", "-ldl"])}
+    # The cache sees only the headers beside a source, and a module's are in the folder above.
+    headers = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.h"))))
+    flags = ["-fno-builtin", "-shared", "-fPIC", f"-DHEADERS={headers.hexdigest()[:16]}", "-ldl"]
+    for path in sorted((FOLDER / "modules").glob("*.c")):
+        found[f"{path.stem}.so"] = Program([paths.portable(path)], flags)
+    for path in sorted((FOLDER / "modules").glob("*.cpp")) if with_cxx else ():
+        found[f"{path.stem}.so"] = Program([paths.portable(path)], [*flags, "-fsized-deallocation"])
+    return found
