@@ -66,6 +66,8 @@ def _build_plugin(name: str, folder: Path, arch: str) -> Path:
     def make(work: Path) -> Path:
         cmake, ninja = toolchain.find_tool("cmake"), toolchain.find_tool("ninja")
         where = [f"-DCMAKE_MAKE_PROGRAM={ninja}", f"-DALLOCBENCH_PLUGINS={folder}"]
+        # Without this the debug information names the scratch folder, and no two builds hash alike.
+        where.append(f"-DCMAKE_C_FLAGS={os.environ.get('CFLAGS', '')} -ffile-prefix-map={work}=.")
         configure = [cmake, "-S", str(PLUGINS), "-B", str(work), "-G", "Ninja", *settings, *where]
         toolchain.run(configure, f"configuring {name}")
         toolchain.run([cmake, "--build", work, "--target", name], f"building {name}")

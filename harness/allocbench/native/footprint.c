@@ -65,8 +65,10 @@ static void refresh_counters(void) {
         struct process *process = &processes[i];
         struct task_status status;
         bool alive = read_status(process->reader, &status) && status.has_memory;
-        if (!alive && (process->reader = live_thread(process->id)))
-            alive = read_status(process->reader, &status);
+        if (!alive) {
+            process->reader = live_thread(process->id);
+            alive = process->reader && read_status(process->reader, &status);
+        }
         if (alive)
             store_counters(process, &status);
         else

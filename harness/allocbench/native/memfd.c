@@ -48,11 +48,13 @@ void memfd_discover(pid_t task) {
     static const char prefix[] = "/memfd:";
     char path[64], target[sizeof prefix - 1];
     snprintf(path, sizeof path, "/proc/%d/fd", task);
-    DIR *folder = opendir(path);
-    if (!folder)
+    int folder_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder_fd < 0)
         return;
-    int folder_fd = dirfd(folder);
-    for (struct dirent *entry; folder_fd >= 0 && (entry = readdir(folder));) {
+    DIR *folder = fdopendir(folder_fd);
+    if (!folder)
+        abort();
+    for (struct dirent *entry; (entry = readdir(folder));) {
         ssize_t length = readlinkat(folder_fd, entry->d_name, target, sizeof target);
         if (length != sizeof target || memcmp(target, prefix, sizeof target) != 0)
             continue;

@@ -37,7 +37,7 @@ bool read_status(pid_t task, struct task_status *status) {
 
 /* The next numbered entry of a /proc folder, or 0 at its end. */
 static pid_t next_task(DIR *folder) {
-    for (struct dirent *entry; folder && (entry = readdir(folder));) {
+    for (struct dirent *entry; (entry = readdir(folder));) {
         pid_t task = (pid_t)strtol(entry->d_name, NULL, 10);
         if (task > 0)
             return task;
@@ -52,10 +52,10 @@ pid_t live_thread(pid_t process) {
     DIR *folder = opendir(path);
     if (!folder)
         return 0;
-    pid_t task;
+    pid_t task = next_task(folder);
     struct task_status status;
-    while ((task = next_task(folder)) && !(read_status(task, &status) && status.has_memory))
-        continue;
+    while (task && !(read_status(task, &status) && status.has_memory))
+        task = next_task(folder);
     closedir(folder);
     return task;
 }

@@ -1,4 +1,4 @@
-"""A run is a folder: run.json, an append-only samples.jsonl, and logs. See docs/result-format.md."""
+"""A run is a folder: run.json, an append-only samples.jsonl and logs (docs/result-format.md)."""
 
 from allocbench.store.reading import Run, StoreWarning, read
 from allocbench.store.writing import Writer, check_resumable, check_unused, create, fresh_folder
