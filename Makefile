@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_FLAGS := --quiet --disable-pip-version-check --no-compile
 
 .PHONY: bench test test-full lint format clean
 
@@ -27,9 +28,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 2; }
 
 .venv/.base: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/pip install $(PIP_FLAGS) --editable .
 	@touch $@
 
 .venv/.test .venv/.lint: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/pip install $(PIP_FLAGS) --editable '.[$*]'
 	@touch $@ .venv/.base

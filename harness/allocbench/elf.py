@@ -1,12 +1,17 @@
 """The few facts about a 64-bit little-endian ELF file that decide whether a preload can work."""
 
+import functools
+import mmap
 import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 _MACHINES = {62: "x86_64", 183: "aarch64"}
 _HEADER = struct.Struct("<6s10xHH12xQ14xHH")
-_ET_DYN, _PT_INTERP = 3, 3
+_SECTION_TABLE = struct.Struct("<40xQ10xHH")
+_SECTION = struct.Struct("<4xI16xQQI")
+_SYMBOL = struct.Struct("<I2xH16x")
+_ET_DYN, _PT_INTERP, _SHT_SYMTAB = 3, 3, 2
 
 
 @dataclass(frozen=True)
@@ -30,3 +35,22 @@ def inspect(path: Path) -> Elf | None:
     except (OSError, ValueError, struct.error):
         return None
     return Elf(_MACHINES.get(machine, "another machine"), kind == _ET_DYN, _PT_INTERP in segments)
+
+
+@functools.lru_cache(maxsize=1024)
+def defines(path: str, function: str) -> bool:
+    """Whether the full symbol table shows a definition, exported or not. False if stripped."""
+    name = function.encode() + b"\0"
+    try:
+        with Path(path).open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            table, entry_size, count = _SECTION_TABLE.unpack_from(data)
+            sections = [_SECTION.unpack_from(data, table + n * entry_size) for n in range(count)]
+            for kind, start, size, link in sections:
+                if kind == _SHT_SYMTAB:
+                    _, names_start, names_size, _ = sections[link]
+                    names = data[names_start : names_start + names_size]
+                    symbols = _SYMBOL.iter_unpack(data[start : start + size])
+                    return any(section and names.startswith(name, at) for at, section in symbols)
+    except (OSError, ValueError, IndexError, struct.error):
+        pass
+    return False

@@ -45,7 +45,8 @@ def make_report(run: store.Run) -> Report:
 def load_samples(dirs: Iterable[str | PathLike[str]]) -> pd.DataFrame:
     frames = []
     for run in read_runs(dirs):
-        rows = [{**sample, **sample.get("metrics", {})} for sample in run.samples]
+        samples = kinds.find(run.plan.kind).samples(run)
+        rows = [sample | sample.get("metrics", {}) for sample in samples]
         frame = pd.DataFrame(rows).drop(columns="metrics", errors="ignore")
         frames.append(frame.assign(**run.columns))
     return pd.concat(frames, ignore_index=True)

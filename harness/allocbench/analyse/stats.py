@@ -29,6 +29,8 @@ def _t_quantile(degrees_of_freedom: int) -> float:
 
 def typical(values: Collection[float]) -> float:
     """The geometric mean, so that a ratio of two is the mean ratio; arithmetic if one is zero."""
+    if min(values) == max(values):  # exactly, so that a count stays a whole number
+        return min(values)
     if min(values) <= 0:
         return math.fsum(values) / len(values)
     return math.exp(math.fsum(map(math.log, values)) / len(values))

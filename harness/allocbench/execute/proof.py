@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from allocbench import elf
 from allocbench.execute.launcher import Usage
 
 _FIELDS = 6
@@ -53,7 +54,9 @@ def examine(
     rows = [fields[n : n + _FIELDS] for n in range(0, len(fields) - _FIELDS + 1, _FIELDS)]
     proof = Proof()
     for program, malloc, free, new, rival in dict.fromkeys(tuple(row[1:]) for row in rows):
-        objects = {"malloc": malloc, "free": free, "new": new}
+        # A program that keeps its own malloc to itself calls that one, whatever the loader says.
+        in_use = program if elf.defines(program, "malloc") else malloc
+        objects = {"malloc": in_use, "free": free, "new": new}
         names = {function: Path(path).name for function, path in objects.items()}
         proof.served.append({"program": Path(program).name, **names})
         if Path(program).name in exempt or proof.failure:

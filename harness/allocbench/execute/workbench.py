@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import shutil
 import tempfile
 import threading
@@ -206,6 +207,7 @@ class Workbench:
         files = self.programs | {name: paths.locate(name) for name in self.plan.files}
         return {
             "allocbench": __version__,
+            "python": platform.python_version(),
             "host": host.describe(),
             "emulated": bool(self._emulator),
             "compiler": toolchain.version(toolchain.compiler(self.plan.arch)),

@@ -75,6 +75,11 @@ def check_resumable(run: Run, now: dict[str, Any]) -> None:
         for name, digest in now["programs"].items()
         if then["programs"].get(name) != digest
     ]
+    changes += [
+        f"{key} was version {then.get(key)} and is now {now[key]}"
+        for key in ("allocbench", "python")
+        if then.get(key) != now[key]
+    ]
     if then["memory_method"] != now["memory_method"]:
         changes.append(f"memory was {then['memory_method']} and would be {now['memory_method']}")
     if changes:

@@ -1,0 +1,42 @@
+"""The wheel carries everything that a run builds from."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from hatchling.builders.wheel import WheelBuilder
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_a_wheel_runs_outside_the_checkout(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    site = tmp_path / "site packages"
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+    script = (
+        "import sys; sys.path.insert(0, sys.argv.pop(1))\n"
+        "from allocbench import cli, paths\n"
+        "print(paths.DATA)\n"
+        "cli.main()"
+    )
+    flags = [
+        "run",
+        "-a",
+        "example",
+        "-b",
+        "churn",
+        "-b",
+        "python",
+        "--size",
+        "test",
+        "--repeat",
+        "1",
+    ]
+    done = subprocess.run(
+        [sys.executable, "-c", script, site, *flags], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(str(site / "allocbench" / "data"))
+    assert "geomean" in done.stdout
