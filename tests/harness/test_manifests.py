@@ -56,7 +56,7 @@ def test_options_are_read_as_the_compiler_reads_them(tmp_path):
     path = tmp_path / "options.def"
     path.write_bytes(
         b'\xef\xbb\xbf/* AB_OPTION(no, 0, 0, 0, "") */\r\n'
-        b'AB_OPTION(depth, 2, /* least */ 0,\r\n'
+        b"AB_OPTION(depth, 2, /* least */ 0,\r\n"
         b'  8, "a \\"deep\\" /* not a comment */, "\r\n"two)")\r\n'
         b'AB_CHOICE(mode, "b", "a|"  "b", "which") // trailing\r\n'
     )

@@ -106,4 +106,4 @@ class Counts(click.ParamType[list[int]]):
         words = [word.strip() for word in str(value).split(",")]
         if not all(word.isdecimal() for word in words):
             self.fail(f"'{value}' is not a list of whole numbers such as 1,2,4.", param, ctx)
-        return list(dict.fromkeys(self._range.convert(word, param, ctx) for word in words))
+        return list(dict.fromkeys(self._range.convert(int(word), param, ctx) for word in words))

@@ -19,8 +19,9 @@ from allocbench.build import cache, toolchain
 from allocbench.build.libraries import library_of
 from allocbench.build.programs import build_idler, build_launcher, build_program, build_witness
 from allocbench.errors import UserError, suggest
-from allocbench.execute import messages, preload, proof
+from allocbench.execute import messages, preload
 from allocbench.execute.launcher import Command, LauncherError, Tree, Usage, tail
+from allocbench.execute.proof import Failure, Proof, examine
 from allocbench.manifests.allocators import without_tuning
 from allocbench.plan import Plan
 
@@ -37,7 +38,7 @@ class Result:
     """One finished command. Its files last as long as the folder that it was started in."""
 
     usage: Usage
-    proof: proof.Proof
+    proof: Proof
     folder: Path
 
     @property
@@ -55,19 +56,19 @@ class Result:
         streams = ((path.name, tail(path, _LOG_BYTES)) for path in (self.stdout, self.stderr))
         return "".join(f"--- {name} ---\n{text.rstrip()}\n" for name, text in streams if text)
 
-    def failure(self, expected_status: int = 0) -> proof.Failure | None:
+    def failure(self, expected_status: int = 0) -> Failure | None:
         """Why this was not a clean run under the named allocator, if it was not."""
         usage = self.usage
         if usage.start_error:
-            return proof.Failure("not-started", usage.ending)
+            return Failure("not-started", usage.ending)
         if usage.timed_out:
-            return proof.Failure("timeout", usage.ending)
+            return Failure("timeout", usage.ending)
         if usage.exit_status == expected_status:
             return self.proof.failure
         stderr = tail(self.stderr, _LOG_BYTES)
         said = messages.misuse(stderr) or stderr.strip().rpartition("\n")[2][:200]
         status = "exit" if usage.signal is None else "signal"
-        return proof.Failure(status, f"{usage.ending}: {said}" if said else usage.ending)
+        return Failure(status, f"{usage.ending}: {said}" if said else usage.ending)
 
 
 @dataclass(frozen=True)
@@ -139,9 +140,9 @@ class Workbench:
             if self._cancelled.is_set():
                 raise Cancelled
             if not allocator:
-                return Result(usage, proof.Proof(), files)
+                return Result(usage, Proof(), files)
             library, libc = self.libraries[allocator], preload.is_libc(self.allocators[allocator])
-            verdict = proof.examine(files / "witness", usage, library, libc, exempt)
+            verdict = examine(files / "witness", usage, library, libc, exempt)
             return Result(usage, verdict, files)
 
         with Tree(self._launcher, command, files, self.env, method) as tree:

@@ -68,7 +68,7 @@ class Plan:
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Plan:
-        nested = {
+        nested: dict[str, Any] = {
             "allocators": [Allocator(**allocator) for allocator in data["allocators"]],
             "programs": {name: Program(**p) for name, p in data["programs"].items()},
             "blocks": [Block(b["id"], [Job(**job) for job in b["jobs"]]) for b in data["blocks"]],

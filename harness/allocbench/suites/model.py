@@ -82,7 +82,7 @@ class Case:
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Case:
-        nested = {
+        nested: dict[str, Any] = {
             "steps": [Step(**step) for step in data["steps"]],
             "outputs": [Output(**output) for output in data["outputs"]],
             "metrics": {name: Metric(**metric) for name, metric in data["metrics"].items()},

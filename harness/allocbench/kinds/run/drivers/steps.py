@@ -68,7 +68,8 @@ def time_of(results: list[Result], figures: dict[str, float]) -> Sample:
 
 def memory_of(results: list[Result]) -> Sample:
     metrics: Counter[str] = Counter()
-    series, timeline = {}, []
+    series: dict[str, list[object]] = {}
+    timeline = []
     for result in results:
         offset = (result.usage.start_ns - results[0].usage.start_ns) / 1e9
         timeline += [(round(offset + seconds, 4), mib) for seconds, mib in result.usage.timeline]
