@@ -211,9 +211,9 @@ void free(void *block) {
 }
 
 void *malloc(size_t size) {
-    uintptr_t past_loader = (uintptr_t)__builtin_return_address(0) - getauxval(AT_BASE);
-    require(!FAULT(reenters_from_tls) || past_loader > 0x40000 || size < 16384,
-            "broken: re-entered from the loader\n");
+    if (FAULT(reenters_from_tls) && size >= 16384)
+        require((uintptr_t)__builtin_return_address(0) - getauxval(AT_BASE) > 0x40000,
+                "broken: re-entered from the loader\n");
     return create(size, 16);
 }
 

@@ -68,8 +68,14 @@ void verify_zero(const void *block, size_t size) {
 }
 
 void *allocate(size_t size) {
-    void *block = malloc(size);
+    void *block = hide(malloc(size));
     REQUIRE(block, "malloc(%zu) returned NULL", size);
+    return block;
+}
+
+void *reallocate(void *old, size_t size) {
+    void *block = realloc(old, size);
+    REQUIRE(block, "realloc to %zu bytes returned NULL", size);
     return block;
 }
 
@@ -81,8 +87,8 @@ void *allocate_filled(size_t size, uint64_t tag) {
 
 void exercise(uint64_t seed, size_t count, unsigned bits) {
     enum { LIVE = 16 };
-    void *blocks[LIVE];
-    size_t sizes[LIVE];
+    void *blocks[LIVE] = {0};
+    size_t sizes[LIVE] = {0};
     uint64_t random = seed;
     for (size_t i = 0; i < count + LIVE; i++) {
         size_t slot = i % LIVE;
@@ -94,9 +100,6 @@ void exercise(uint64_t seed, size_t count, unsigned bits) {
         if (i < count) {
             sizes[slot] = random_size(&random, bits);
             blocks[slot] = allocate_filled(sizes[slot], tag);
-        } else if (i < LIVE) {
-            blocks[slot] = NULL;
-            sizes[slot] = 0;
         }
     }
 }

@@ -107,23 +107,24 @@ Outcome await_child(pid_t child) {
     return outcome;
 }
 
-static const char *after(const char *line, const char *prefix) {
-    return strncmp(line, prefix, strlen(prefix)) == 0 ? line + strlen(prefix) : NULL;
+static bool is_kind(const char *line, const char *kind) {
+    return strncmp(line, kind, strlen(kind)) == 0;
 }
 
+/* The first line is the one that observe wrote, with the time. */
 static void read_output(Outcome *outcome, int output) {
     char text[16384] = {0};
     REQUIRE(pread(output, text, sizeof text - 1, 0) >= 0, "pread failed: %s", strerror(errno));
     char *rest = NULL;
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
-        const char *detail;
-        if ((detail = after(line, "skip: ")))
+        const char *detail = line + strcspn(line, " ") + 1;
+        if (is_kind(line, "skip: "))
             skip("%s", detail);
-        if (line == text && (detail = after(line, "value: ")))
+        else if (is_kind(line, "value: ") && line == text)
             outcome->started = strtod(detail, NULL);
-        if ((detail = after(line, "ok: ")) || (detail = after(line, "fail: ")))
+        else if (is_kind(line, "ok: ") || is_kind(line, "fail: "))
             snprintf(outcome->result, sizeof outcome->result, "%s", detail);
-        else if (!outcome->message[0] && !after(line, "step: ") && !after(line, "value: "))
+        else if (!outcome->message[0] && !is_kind(line, "step: ") && !is_kind(line, "value: "))
             snprintf(outcome->message, sizeof outcome->message, "%s", line);
     }
 }

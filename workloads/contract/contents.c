@@ -56,8 +56,7 @@ CASE(calloc_zeroes) {
 }
 
 static void *resize(void *block, size_t from, size_t to) {
-    block = realloc(block, to);
-    REQUIRE(block, "realloc from %zu to %zu bytes returned NULL", from, to);
+    block = reallocate(block, to);
     verify(block, from < to ? from : to, from);
     fill(block, to, to);
     return block;
@@ -163,8 +162,7 @@ CASE(realloc_keeps_slack) {
         size_t usable = malloc_usable_size(block);
         int mark = (int)(size % 255) + 1;
         memset(block, mark, usable);
-        block = realloc(block, 2 * usable + 64);
-        REQUIRE(block, "realloc returned NULL for %zu bytes", 2 * usable + 64);
+        block = reallocate(block, 2 * usable + 64);
         with_slack += usable > size;
         lost += usable > size && (block[size] != mark || block[usable - 1] != mark);
         free(block);

@@ -94,8 +94,9 @@ void fill(void *block, size_t size, uint64_t tag);
 /* Fails the case unless the first `size` bytes are as fill left them. */
 void verify(const void *block, size_t size, uint64_t tag);
 void verify_zero(const void *block, size_t size);
-/* malloc, failing the case on NULL. */
+/* malloc and realloc, failing the case on NULL. */
 void *allocate(size_t size);
+void *reallocate(void *old, size_t size);
 void *allocate_filled(size_t size, uint64_t tag);
 /* Allocates, writes, verifies and frees `count` blocks of up to 2^bits bytes, a few at a time. */
 void exercise(uint64_t seed, size_t count, unsigned bits);

@@ -54,9 +54,7 @@ CASE(live_threads_2000) {
 
 static void *allocate_on_small_stack(void *unused) {
     exercise(1, 200, 21);
-    void *grown = realloc(allocate(10), 100000);
-    REQUIRE(grown, "realloc returned NULL");
-    free(grown);
+    free(reallocate(allocate(10), 100000));
     return unused;
 }
 

@@ -4,7 +4,7 @@
  * memory shows how well space freed at one size is reused at another. */
 #include "workload.h"
 
-enum { BUDGET = 8 << 20, MAX_BLOCKS = 1 << 16, SURVIVOR_ODDS = 8, SCALE_PER_PHASE = 2 };
+enum { BUDGET = 8U << 20U, MAX_BLOCKS = 1U << 16U, SURVIVOR_ODDS = 8, SCALE_PER_PHASE = 2 };
 
 static const size_t phase_sizes[] = {48, 1536, 192, 12288, 96, 768, 6144, 384, 3072};
 

@@ -3,7 +3,7 @@
  * so the locality of the allocator's placement counts as much as its speed. */
 #include "workload.h"
 
-enum { KEYS = 1 << 15, UPDATES_PER_SCALE = 5000, SHORT_TREES_PER_SCALE = 8, SHORT_DEPTH = 12 };
+enum { KEYS = 1U << 15U, UPDATES_PER_SCALE = 5000, SHORT_TREES_PER_SCALE = 8, SHORT_DEPTH = 12 };
 
 typedef struct Node {
     struct Node *child[2];

@@ -69,9 +69,9 @@ static inline int report(const char *name, uint64_t checksum) {
 /* Randomness */
 
 static inline uint64_t mix(uint64_t value) {
-    value = (value ^ (value >> 32)) * 0xd6e8feb86659fd93U;
-    value = (value ^ (value >> 32)) * 0xd6e8feb86659fd93U;
-    return value ^ (value >> 32);
+    value = (value ^ (value >> 32U)) * 0xd6e8feb86659fd93U;
+    value = (value ^ (value >> 32U)) * 0xd6e8feb86659fd93U;
+    return value ^ (value >> 32U);
 }
 
 static inline uint64_t next_random(uint64_t *state) {
@@ -80,7 +80,7 @@ static inline uint64_t next_random(uint64_t *state) {
 
 /* Uniform in [0, bound), for a bound below 2^32. */
 static inline size_t random_below(uint64_t *state, size_t bound) {
-    return (size_t)(((next_random(state) >> 32) * bound) >> 32);
+    return (size_t)(((next_random(state) >> 32U) * bound) >> 32U);
 }
 
 /* A size in [low, low << doublings), with every doubling equally likely: small sizes are the
@@ -136,7 +136,7 @@ static inline uint64_t verify(const void *block, size_t size, uint64_t tag) {
         wrong |= word ^ (tag + at);
     }
     for (; at < size; at++)
-        wrong |= bytes[at] ^ (unsigned char)(tag + at);
+        wrong |= (uint64_t)(bytes[at] != (unsigned char)(tag + at));
     if (wrong)
         fail("the live %zu-byte block at %p no longer holds what was written to it", size, block);
     return tag ^ size;

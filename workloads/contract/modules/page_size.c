@@ -10,7 +10,6 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-long __sysconf(int name);
 unsigned long __getauxval(unsigned long type);
 
 static atomic_size_t mappings, refusals;
