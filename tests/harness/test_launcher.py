@@ -47,6 +47,10 @@ def test_max_rss_is_the_kernels_figure_even_where_that_misleads(launch, program)
     assert launch([program("shapes.c"), "aliases"]).usage.max_rss_mib > 1000
 
 
+def test_tracing_does_not_keep_ended_threads_alive(launch, program):
+    assert launch([program("shapes.c"), "joined"], footprint=True).failure() is None
+
+
 def test_polling_finds_a_detached_helper(launch, program, monkeypatch):
     monkeypatch.setenv("ALLOCBENCH_MEMORY_METHOD", "polled")
     usage = launch([program("shapes.c"), "helper"], footprint=True).usage

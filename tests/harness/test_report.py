@@ -124,6 +124,15 @@ def test_noise_and_short_runs_are_marked(record):
     assert "Re-implementations" in text
 
 
+def test_a_workload_that_changes_when_watched_is_named(record):
+    def watch(sample):
+        if sample["pass"] == "memory":
+            changed = sample["job"].startswith("s/b/") and sample["allocator"] == "slow"
+            sample["watched_max_rss"] = sample["metrics"]["memory"] * (4 if changed else 1)
+
+    assert "Doubt the memory of b under slow:" in render(record(watch), "table")
+
+
 def test_json_has_null_where_there_is_no_interval(record):
     rows = json.loads(render(record(blocks=1), "json"))
     assert {(r["ci_low"], r["ci_high"], r["n"], r["emulated"]) for r in rows} == {

@@ -25,7 +25,7 @@
 #error "allocbench supports x86-64 and AArch64"
 #endif
 
-enum reason { RELEASE, EXIT, EXEC, MEMFD };
+enum reason { RELEASE, THREAD_EXIT, EXIT, EXEC, MEMFD };
 
 /* Smaller releases are left to the timer: an allocator may make one for every object. */
 enum { LARGE_RELEASE = 128 * 1024 };
@@ -45,6 +45,7 @@ bool tracer_install_filter(void) {
         SKIP(BPF_JEQ, NATIVE_ARCH, 1, 0),
         ALLOW,
         LOAD(nr),
+        STOP_AT(SYS_exit, THREAD_EXIT),
         STOP_AT(SYS_exit_group, EXIT),
         STOP_AT(SYS_execve, EXEC),
         STOP_AT(SYS_execveat, EXEC),
@@ -110,6 +111,11 @@ static enum __ptrace_request before_call(pid_t task, enum reason reason) {
     case RELEASE:
         footprint_before_release(task);
         return PTRACE_CONT;
+    case THREAD_EXIT:
+        /* A traced thread's id stays in use until we reap it. An allocator that hands a heap on
+         * once its owner is gone would make new heaps meanwhile, so the thread ends untraced. */
+        footprint_before_release(task);
+        return read_status(task, &status) && status.process != task ? PTRACE_DETACH : PTRACE_CONT;
     case MEMFD:
         return PTRACE_SYSCALL;
     default:

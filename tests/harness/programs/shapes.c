@@ -1,6 +1,6 @@
 /* Workloads whose true memory and CPU time are known: shapes NAME. */
 #include <pthread.h>
-#include <sched.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -129,6 +129,30 @@ static void headless(void) {
     pthread_exit(NULL);
 }
 
+static void *own_id(void *id) {
+    *(pid_t *)id = gettid();
+    return NULL;
+}
+
+/* Fails if a joined thread's id stays in use for as long as the launcher does not run. */
+static void joined(void) {
+    for (int i = 0; i < 200; i++) {
+        pid_t id;
+        pthread_t thread;
+        pthread_create(&thread, NULL, own_id, &id);
+        pthread_join(thread, NULL);
+        kill(getppid(), SIGSTOP);
+        int patience = 20000;
+        while (patience > 0 && tgkill(getpid(), id, 0) == 0) {
+            usleep(1000);
+            patience--;
+        }
+        kill(getppid(), SIGCONT);
+        if (patience == 0)
+            exit(4);
+    }
+}
+
 static void brief(void) {
     touch(4 * MIB);
 }
@@ -140,7 +164,7 @@ int main(int argc, char **argv) {
     } shapes[] = {
         {"spike", spike},       {"aliases", aliases},   {"revoked", revoked}, {"closed", closed},
         {"reserved", reserved}, {"sparse", sparse},     {"workers", workers}, {"spawns", spawns},
-        {"helper", helper},     {"headless", headless}, {"brief", brief},
+        {"helper", helper},     {"headless", headless}, {"brief", brief},     {"joined", joined},
     };
     for (size_t i = 0; argc == 2 && i < sizeof shapes / sizeof *shapes; i++) {
         if (strcmp(argv[1], shapes[i].name) == 0) {

@@ -8,6 +8,7 @@ from allocbench.kinds.run.summary import Summary
 from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Sample
 
+_DISTURBED_FACTOR, _DISTURBED_MIB = 1.2, 2
 _METHODS = {
     "traced": "traced at every large release",
     "polled": "polled, so a spike of under a few milliseconds can be missed",
@@ -68,6 +69,28 @@ def _caveats(summary: Summary, names: dict[str, str]) -> Iterator[str]:
         yield f"The machine was busy at the start: load {host['load']} on {host['cpus']} CPUs."
 
 
+def _disturbed(summary: Summary, names: dict[str, str]) -> Iterator[str]:
+    """Both passes have a max_rss, which shows whether being watched changed a workload."""
+    watched, timed = defaultdict(list), defaultdict(list)
+    for sample in summary.samples:
+        cell = (sample["case"], sample["allocator"])
+        if "watched_max_rss" in sample:
+            watched[cell].append(sample["watched_max_rss"])
+        elif "max_rss" in sample.get("metrics", ()):
+            timed[cell].append(sample["metrics"]["max_rss"])
+    apart = []
+    for key, label in watched:
+        if (key, label) in timed:
+            lower, upper = sorted((watched[key, label], timed[key, label]), key=min)
+            if min(upper) > max(lower) * _DISTURBED_FACTOR + _DISTURBED_MIB:
+                apart.append(f"{names[key]} under {label}")
+    if apart:
+        yield (
+            f"Doubt the memory of {', '.join(sorted(apart))}: max_rss differs between the watched "
+            "and the timed runs."
+        )
+
+
 def _legend(summary: Summary) -> Iterator[str]:
     if summary.run.emulated:
         yield "Emulated: these figures are mostly the emulator's, so no ratios are given."
@@ -86,4 +109,9 @@ def _legend(summary: Summary) -> Iterator[str]:
 
 def notes(summary: Summary) -> list[str]:
     names = tables.row_names(summary)
-    return [*_failures(summary, names), *_caveats(summary, names), *_legend(summary)]
+    return [
+        *_failures(summary, names),
+        *_caveats(summary, names),
+        *_disturbed(summary, names),
+        *_legend(summary),
+    ]

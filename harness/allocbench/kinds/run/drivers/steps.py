@@ -84,7 +84,11 @@ def memory_of(results: list[Result]) -> Sample:
         peaks = {"memory": largest.footprint_mib}
         if largest.lazy_free_mib:
             peaks["lazy_free"] = largest.lazy_free_mib
-    sample = {"metrics": peaks | dict(metrics), "timeline": timeline}
+    sample = {
+        "metrics": peaks | dict(metrics),
+        "timeline": timeline,
+        "watched_max_rss": max(result.usage.max_rss_mib for result in results),
+    }
     return sample | ({"series": series} if series else {})
 
 
