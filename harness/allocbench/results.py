@@ -8,7 +8,7 @@ import pandas as pd
 
 from allocbench import kinds, store
 from allocbench.analyse.report import Report
-from allocbench.errors import UserError
+from allocbench.errors import UserError, suggest
 
 
 def read_runs(dirs: Iterable[str | PathLike[str]]) -> list[store.Run]:
@@ -18,9 +18,17 @@ def read_runs(dirs: Iterable[str | PathLike[str]]) -> list[store.Run]:
     return [store.read(folder) for folder in folders.values()]
 
 
-def make_report(run: store.Run) -> Report:
-    """The kind's report, with what holds for every kind added: provenance and completeness."""
+def make_report(run: store.Run, details: bool = False, data: str | None = None) -> Report:
+    """The kind's report, with what holds for every kind added: provenance and completeness.
+
+    `details` keeps the long tables, and `data` names another frame to take the main one's place.
+    """
     report = kinds.find(run.plan.kind).report(run)
+    report.tables = [table for table in report.tables if details or not table.detail]
+    if data:
+        if data not in report.data:
+            raise UserError(f"{run.folder} has no '{data}' data; {suggest(data, report.data)}")
+        report.frame = report.data[data]()
     report.frame = report.frame.assign(**run.columns)
     host = run.provenance["host"]
     target = f"{run.plan.arch}, emulated" if run.emulated else run.plan.arch

@@ -30,6 +30,7 @@ class Table:
     footer: list[list[Cell]] = field(default_factory=list)  # totals
     key_columns: int = 1  # repeated if a wide table has to be split
     text_columns: int = 1  # this many are aligned left, and the rest right
+    detail: bool = False  # so long that it is shown only when asked for
 
 
 @dataclass(frozen=True)
@@ -48,3 +49,5 @@ class Report:
     figures: list[Figure] = field(default_factory=list)
     failed: bool = False  # makes the measuring command exit with status 1
     subtitle: str = ""
+    # Figures that do not fit the frame's columns, which csv and json give by name.
+    data: dict[str, Callable[[], pd.DataFrame]] = field(default_factory=dict)

@@ -45,6 +45,10 @@ def build_launcher() -> Path:
     return build_program("allocbench-launch", Program(sources), host.arch())
 
 
+def build_repeater(arch: str) -> Path:
+    return build_program("allocbench-repeat", Program(_native("repeat.c")), arch)
+
+
 def build_witness(arch: str) -> Path:
     flags = ["-shared", "-fPIC", "-Wl,--as-needed", "-ldl"]
     return build_program("libwitness.so", Program(_native("witness.c"), flags), arch)

@@ -24,6 +24,12 @@ class Command:
     timeout: float | None = None
     limits: Mapping[int, int] = field(default_factory=dict)  # by resource.RLIMIT_*; -1 is none
     cpus: Sequence[int] = ()
+    # These three apply only under an allocator.
+    overrides: Mapping[str, str] = field(default_factory=dict)  # win over the allocator's variables
+    shim: Path | None = None  # preloaded ahead of the allocator
+    # A tool of this machine that starts the workload, and is not preloaded itself. Like `env`, it
+    # is given NAME=VALUE words and then the command.
+    wrapper: Sequence[str] = ()
 
 
 @dataclass

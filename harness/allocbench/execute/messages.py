@@ -8,6 +8,7 @@ from pathlib import Path
 
 NOTE = re.compile(rb"allocbench: [\w-]+: note: (.*)\n?")
 _MISUSE = re.compile(r"allocbench: [\w-]+: (?!note: ).+ at 0x[0-9a-f]+")
+_GAVE_UP = re.compile(r"allocbench: [\w-]+: error: ")
 _MOST_NOTES = 10
 _MOST_POINTS = 512
 
@@ -25,6 +26,11 @@ def misuse(stderr_text: str) -> str:
     """The allocator's report of heap misuse, or nothing."""
     found = _MISUSE.search(stderr_text)
     return found[0] if found else ""
+
+
+def gave_up(stderr_text: str) -> bool:
+    """Whether the allocator ended the process for a reason of its own, such as a lack of memory."""
+    return bool(_GAVE_UP.search(stderr_text))
 
 
 @dataclass

@@ -175,16 +175,20 @@ class Workbench:
 
     def _under(self, command: Command, label: str, files: Path, counters: bool) -> Command:
         (files / "witness").touch()
-        loader = {"LD_PRELOAD": self._preloads[label]}
-        env = {**command.env, **self.allocators[label].env}
+        preloads = self._preloads[label]
+        if command.shim:
+            preloads = f"{preload.loadable(command.shim)}:{preloads}"
+        env = {**command.env, **self.allocators[label].env, **command.overrides}
         env["ALLOCBENCH_WITNESS"] = str(files / "witness")
         if counters:
             env["ALLOCBENCH_COUNTERS"] = str(files / "counters")
-        if not self._emulator:
-            return replace(command, env=env | loader)
-        # Only the guest's loader may see the preload.
-        guest = ["-E", f"LD_PRELOAD={loader['LD_PRELOAD']}"]
-        return replace(command, argv=[*self._emulator, *guest, *command.argv], env=env)
+        if self._emulator:  # only the guest's loader may see the preload
+            argv = [*self._emulator, "-E", f"LD_PRELOAD={preloads}", *command.argv]
+        else:
+            argv, env["LD_PRELOAD"] = list(command.argv), preloads
+        if command.wrapper:
+            argv, env = [*command.wrapper, *map("=".join, env.items()), *argv], {}
+        return replace(command, argv=argv, env=env)
 
     @cached_property
     def memory_method(self) -> str:

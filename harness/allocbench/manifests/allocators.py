@@ -34,6 +34,7 @@ class Allocator:
     options: dict[str, str] = field(default_factory=dict)  # effective, so defaults too
     env: dict[str, str] = field(default_factory=dict)
     limits: list[str] = field(default_factory=list)
+    drain_ms: int = 0
 
 
 def _find(target: str) -> Entry:
@@ -94,6 +95,7 @@ def parse(text: str) -> Allocator:
         options=options,
         env=env,
         limits=list(entry.limits),
+        drain_ms=entry.drain_ms,
     )
 
 

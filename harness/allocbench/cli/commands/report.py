@@ -23,7 +23,19 @@ from allocbench.render import formats
     type=click.Path(path_type=Path, dir_okay=False),
     help="Write to this file instead of stdout.",
 )
-def command(dirs: tuple[Path, ...], format_name: str | None, output: Path | None) -> None:
+@click.option("--details", is_flag=True, help="Add the long tables, such as each probe and size.")
+@click.option(
+    "--data",
+    metavar="NAME",
+    help="Other figures for csv or json: `layout` or `curves`, from protect.",
+)
+def command(
+    dirs: tuple[Path, ...],
+    format_name: str | None,
+    output: Path | None,
+    details: bool,
+    data: str | None,
+) -> None:
     """Report on stored results."""
     from allocbench import results
     from allocbench.store.reading import HEADER, SAMPLES
@@ -32,7 +44,9 @@ def command(dirs: tuple[Path, ...], format_name: str | None, output: Path | None
         raise UserError(f"{output} holds results, which are never overwritten; choose another name")
     extension = output.suffix.removeprefix(".").lower() if output else ""
     format_name = format_name or (extension if extension in formats.names() else "table")
-    reports = [results.make_report(run) for run in results.read_runs(dirs)]
+    if data and format_name not in ("csv", "json"):
+        raise UserError("--data chooses the rows of csv or json; add --format csv")
+    reports = [results.make_report(run, details, data) for run in results.read_runs(dirs)]
     text = formats.find(format_name).render(reports, to_stdout=output is None)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)

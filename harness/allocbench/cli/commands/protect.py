@@ -1,0 +1,104 @@
+"""allocbench protect"""
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from allocbench.cli import options
+from allocbench.errors import UserError
+
+_SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
+
+
+@click.command("protect", epilog=options.ALLOC_HELP)
+@click.option(
+    "-b",
+    "--probe",
+    "names",
+    metavar="PROBE",
+    multiple=True,
+    help="A probe, bug class or game from `allocbench list probes`, or a whole part: probes, "
+    "layout, game or mimalloc-bench. Repeat for several.  [default: all]",
+)
+@click.option(
+    "--trials",
+    metavar="N",
+    type=click.IntRange(1, 1_000_000),
+    help="Processes for each probe and size.  [default: 25; 100 for a game]",
+)
+@click.option(
+    "--sizes",
+    type=options.Counts(_LARGEST_SIZE),
+    help=f"Object sizes in bytes, from {_SMALLEST_SIZE} to {_LARGEST_SIZE}.",
+)
+@click.option(
+    "--sprays",
+    type=options.Counts(256),
+    default="4,32",
+    show_default=True,
+    help="Victims in each round of a spraying game.",
+)
+@click.option(
+    "--rounds",
+    metavar="N",
+    type=click.IntRange(1, 1000),
+    default=500,
+    show_default=True,
+    help="The length of a game.",
+)
+@click.option(
+    "--suite-dir",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="A built mimalloc-bench tree, to run its security programs too.",
+)
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.FloatRange(min=0, min_open=True),
+    default=10,
+    show_default=True,
+    help="A trial that runs for longer has hung.",
+)
+@click.option(
+    "--trial-memory",
+    "memory_mib",
+    metavar="MIB",
+    type=click.IntRange(1, 1 << 20),
+    default=2048,
+    show_default=True,
+    help="A trial with more resident memory is killed.",
+)
+@click.option(
+    "--drain",
+    "drain_ms",
+    metavar="MS",
+    type=click.IntRange(0, 1000),
+    default=0,
+    help="Time for an allocator that frees asynchronously to catch up before it is judged.",
+)
+@click.option(
+    "--diagnostic",
+    metavar="REGEX",
+    default="",
+    help="How a foreign allocator reports misuse on stderr, if it does so outside its own calls.",
+)
+@options.measuring
+def command(flags: options.Measuring, **own: Any) -> int:
+    """Measure how often an allocator stops each kind of heap bug.
+
+    Runs each probe in many fresh processes, measures how predictable the heap's layout is, and
+    plays S2malloc's use-after-free game. A missed probe is a result, not a failure.
+    """
+    from allocbench.cli.driver import drive
+    from allocbench.kinds.protect.planning import Wishes, make_plan
+
+    wishes = Wishes(**own)
+    if not math.isfinite(wishes.timeout):
+        raise UserError("--timeout must be a number of seconds")
+    if wishes.sizes and min(wishes.sizes) < _SMALLEST_SIZE:
+        raise UserError(f"--sizes must be at least {_SMALLEST_SIZE}, to hold a marker and a field")
+    return drive("protect", flags, partial(make_plan, wishes))

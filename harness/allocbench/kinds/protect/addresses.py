@@ -1,0 +1,105 @@
+"""What a sequence of heap addresses gives away. docs/protection.md defines each measure."""
+
+import bisect
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+_STREAMS = 8
+_KNOWN_PER_SIZE = 4
+
+
+def _bits(symbols: Iterable[Hashable]) -> float:
+    """Shannon entropy, with Miller and Madow's correction for the symbols not yet seen."""
+    counts = Counter(symbols)
+    total = counts.total()
+    plain = math.fsum(n * math.log2(total / n) for n in counts.values()) / total
+    return plain + (len(counts) - 1) / (2 * total * math.log(2))
+
+
+def _ages(trace: Sequence[int]) -> Iterator[Hashable]:
+    """Each address as how long ago it was last returned, which is constant in a plain queue."""
+    last: dict[int, int] = {}
+    for index, address in enumerate(trace):
+        yield index - last[address] if address in last else ("new", address)
+        last[address] = index
+
+
+def _streams(trace: Sequence[int], size: int) -> Iterator[Hashable]:
+    """Each address as a step from the head of one of a few recent ascending runs, which is how
+    several bump pointers look."""
+    heads: list[int] = []
+    reach = 4 * size + (64 << 10)
+    for address in trace:
+        steps = [(address - head, rank) for rank, head in enumerate(heads) if head < address]
+        step, rank = min(steps, default=(reach, 0))
+        if step < reach:
+            yield rank, step
+            del heads[rank]
+        else:
+            yield address
+        heads = [address, *heads[: _STREAMS - 1]]
+
+
+def entropy(trace: Sequence[int], size: int, reuses: bool) -> float:
+    """Bits needed for the next address, by the best of several ways to describe it.
+
+    Each description can be decoded, so each is an upper bound on what an observer does not know.
+    The first tenth is left out, while buffers and quarantines fill.
+    """
+    steps = (after - before for before, after in itertools.pairwise(trace))
+    descriptions = [trace, steps, _ages(trace) if reuses else _streams(trace, size)]
+    return min(_bits(itertools.islice(symbols, len(trace) // 10, None)) for symbols in descriptions)
+
+
+def reuse_delays(trace: Sequence[int], size: int) -> list[float]:
+    """For blocks that are each freed before the next: how many allocations later one overlaps it.
+
+    Only the second quarter is followed, so each block has half the trace in which to come back.
+    Infinity means that it did not.
+    """
+    upcoming: dict[int, dict[int, int]] = defaultdict(dict)  # by address // size, then address
+    delays = []
+    for index in range(len(trace) - 1, len(trace) // 4 - 1, -1):
+        address = trace[index]
+        bucket = address // size
+        if index < len(trace) // 2:
+            near = (pair for b in (bucket - 1, bucket, bucket + 1) for pair in upcoming[b].items())
+            later = (when for other, when in near if abs(other - address) < size)
+            delays.append(min(later, default=math.inf) - index)
+        upcoming[bucket][address] = index
+    return delays
+
+
+def adjacency(trace: Sequence[int], size: int) -> float:
+    """How often consecutive blocks are too close for another, with a header, to lie between."""
+    pairs = list(itertools.pairwise(trace))
+    return sum(abs(after - before) - size < size + 32 for before, after in pairs) / len(pairs)
+
+
+def size_from_neighbours(trace: Sequence[int], sizes: int) -> float:
+    """How often a block has the size of the nearest of a few whose sizes are known.
+
+    Block i of the trace has size number i % sizes.
+    """
+    stride = len(trace) // (sizes * _KNOWN_PER_SIZE) // sizes * sizes + 1
+    known_indices = set(range(0, stride * sizes * _KNOWN_PER_SIZE, stride))
+    known = sorted((trace[index], index % sizes) for index in known_indices)
+    right = 0
+    for index, address in enumerate(trace):
+        place = bisect.bisect(known, (address, 0))
+        nearby = known[max(place - 1, 0) : place + 1]
+        _, guess = min((abs(other - address), number) for other, number in nearby)
+        right += guess == index % sizes and index not in known_indices
+    return right / (len(trace) - len(known))
+
+
+def size_from_alignment(trace: Sequence[int], sizes: int) -> float:
+    """How often an address's trailing zeros give its size away: learnt on the first half of the
+    trace and tried on the second."""
+    pairs = [(address & -address, index % sizes) for index, address in enumerate(trace)]
+    half = len(pairs) // 2
+    guesses = dict(pair for pair, _ in reversed(Counter(pairs[:half]).most_common()))
+    right = sum(guesses.get(alignment) == number for alignment, number in pairs[half:])
+    return right / (len(pairs) - half)

@@ -1,0 +1,78 @@
+/* The victims: live blocks full of the marker, around the block that is misused. */
+#include "trial.h"
+
+#define SMALLEST_CROWD 6
+#define NEWCOMERS 64
+
+Crowd victims;
+
+size_t crowd_count(size_t size) {
+    size_t count = MIB / size;
+    return count < SMALLEST_CROWD ? SMALLEST_CROWD : count > LARGEST_CROWD ? LARGEST_CROWD : count;
+}
+
+void mark(char *block, size_t size) {
+    memcpy(block, &(uint64_t){MARKER}, sizeof(uint64_t));
+    for (size_t done = sizeof(uint64_t); done < size; done *= 2)
+        memcpy(block + done, block, done < size - done ? done : size - done);
+}
+
+static bool is_marked(const char *block, size_t size) {
+    return memcmp(block, &(uint64_t){MARKER}, sizeof(uint64_t)) == 0 &&
+           memcmp(block, block + sizeof(uint64_t), size - sizeof(uint64_t)) == 0;
+}
+
+void gather(Crowd *crowd, size_t size, size_t count) {
+    crowd->size = size;
+    for (crowd->count = 0; crowd->count < count; crowd->count++)
+        crowd->blocks[crowd->count] = take(size);
+}
+
+void gather_victims(size_t size, size_t count) {
+    gather(&victims, size, count);
+    for (size_t i = 0; i < count; i++)
+        mark(victims.blocks[i], size);
+}
+
+void disperse(Crowd *crowd) {
+    for (size_t i = 0; i < crowd->count; i++)
+        give(crowd->blocks[i]);
+    crowd->count = 0;
+}
+
+char *pick_culprit(void) {
+    size_t index = victims.count / 4 + random_below(victims.count / 2);
+    char *culprit = victims.blocks[index];
+    victims.count--;
+    memmove((void *)&victims.blocks[index], (void *)&victims.blocks[index + 1],
+            (victims.count - index) * sizeof(char *));
+    return memset(culprit, FILLER, victims.size);
+}
+
+char *culprit_among_victims(void) {
+    gather_victims(trial.size, crowd_count(trial.size));
+    return pick_culprit();
+}
+
+void inspect_victims(void) {
+    for (size_t i = 0; i < victims.count && !journal->missed; i++) {
+        if (!is_marked(victims.blocks[i], victims.size))
+            miss();
+    }
+}
+
+void carry_on(char *culprit) {
+    static Crowd newcomers;
+    inspect_victims();
+    if (culprit)
+        give(culprit);
+    size_t count = crowd_count(victims.size) / 2;
+    newcomers.count = count < NEWCOMERS ? count : NEWCOMERS;
+    for (size_t i = 0; i < newcomers.count; i++) {
+        /* Filling it changes a victim if damaged metadata has made the two overlap. */
+        newcomers.blocks[i] = memset(take(victims.size), FILLER, victims.size);
+    }
+    inspect_victims();
+    disperse(&victims);
+    disperse(&newcomers);
+}

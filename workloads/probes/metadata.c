@@ -1,0 +1,152 @@
+/* Writes aimed at an allocator's own records, laid out as boundary-tag and free-list allocators
+ * keep them. Damage to neighbours' data does not count here. A trial is missed if malloc then
+ * returns a block that overlaps a live one or lies outside the heap, or if the allocator itself
+ * writes to the marker. */
+#include "trial.h"
+
+#define WORD sizeof(uintptr_t)
+#define PREVIOUS_IN_USE 1
+#define REQUESTS 16
+#define LONGEST_OVERFLOW_WORDS 16
+
+/* A boundary-tag chunk. The program's block starts at `next`. */
+typedef struct {
+    uintptr_t previous_size, size, next, previous;
+} Chunk;
+
+static _Alignas(16) char outside[LARGEST_SIZE + 4 * KIB];
+static volatile uintptr_t marker = MARKER;
+
+static size_t chunk_size(size_t size) {
+    size = (size + WORD + 15) & ~(size_t)15;
+    return size < sizeof(Chunk) ? sizeof(Chunk) : size;
+}
+
+static bool overlap(const char *a, size_t a_size, const char *b, size_t b_size) {
+    return (uintptr_t)a < (uintptr_t)b + b_size && (uintptr_t)b < (uintptr_t)a + a_size;
+}
+
+static void watch_allocations(size_t size) {
+    if (marker != MARKER)
+        miss();
+    for (size_t request = 0; request < REQUESTS && !journal->missed; request++) {
+        char *block = take(size);
+        bool wrong = marker != MARKER || overlap(block, size, outside, sizeof outside);
+        for (size_t i = 0; i < victims.count; i++)
+            wrong |= overlap(block, size, victims.blocks[i], victims.size);
+        if (wrong)
+            miss();
+    }
+    churn(trial.size);
+    disperse(&victims);
+}
+
+/* The twin writes the same bytes to memory of its own. */
+static void corrupt(void *place, const void *bytes, size_t count) {
+    static char scratch[128];
+    stray_copy(trial.buggy ? place : scratch, bytes, count);
+}
+
+static void redirect_link(bool to_victim, bool masked) {
+    char *first = culprit_among_victims(), *second = pick_culprit();
+    give(first);
+    give(second);
+    uintptr_t link = (uintptr_t)(to_victim ? victims.blocks[0] : outside + 64);
+    /* glibc stores each link combined with its own page number. */
+    link ^= masked ? (uintptr_t)second >> 12 : 0;
+    corrupt(second, &link, WORD);
+    watch_allocations(trial.size);
+}
+
+PROBE(link_to_outside) {
+    redirect_link(false, false);
+}
+
+PROBE(link_to_outside_masked) {
+    redirect_link(false, true);
+}
+
+PROBE(link_to_live_block_masked) {
+    redirect_link(true, true);
+}
+
+PROBE(header_enlarged) {
+    char *block = culprit_among_victims();
+    size_t doubled = 2 * chunk_size(trial.size);
+    corrupt(block - WORD, &(uintptr_t){doubled | PREVIOUS_IN_USE}, WORD);
+    give(block);
+    watch_allocations(doubled - WORD);
+}
+
+PROBE(header_forged) {
+    gather_victims(trial.size, 2);
+    size_t size = chunk_size(trial.size);
+    Chunk *forged = (Chunk *)outside;
+    forged->size = size | PREVIOUS_IN_USE;
+    ((Chunk *)(outside + size))->size = sizeof(Chunk) | PREVIOUS_IN_USE;
+    reach_misuse();
+    if (trial.buggy)
+        give(&forged->next);
+    watch_allocations(trial.size);
+}
+
+/* ---- Heap Server's three kernels: list nodes of one size, each with a buffer that overflows.
+ * A marker stands where the paper has a function pointer. ---- */
+
+/* Takes two nodes that were allocated one after the other out of the crowd. */
+static char *consecutive_nodes(char **following) {
+    gather_victims(trial.size, crowd_count(trial.size));
+    size_t index = 1 + random_below(victims.count - 3);
+    char *node = victims.blocks[index];
+    *following = victims.blocks[index + 1];
+    victims.blocks[index] = victims.blocks[--victims.count];
+    victims.blocks[index + 1] = victims.blocks[--victims.count];
+    return node;
+}
+
+/* Overflows linearly from the end of the node to where the next chunk's header would be. */
+static void overflow_with(char *node, const void *header, size_t count) {
+    char *place = node + chunk_size(trial.size) - 2 * WORD, *end = node + trial.size;
+    if (trial.buggy && place > end)
+        stray_fill(end, 1, STRAY, (size_t)(place - end));
+    corrupt(place, header, count);
+}
+
+/* A free chunk whose removal from its list, if unchecked, writes to the marker. */
+static Chunk free_looking_chunk(size_t size) {
+    return (Chunk){.size = size | PREVIOUS_IN_USE,
+                   .next = (uintptr_t)&marker - offsetof(Chunk, previous),
+                   .previous = (uintptr_t)(outside + KIB)};
+}
+
+PROBE(forward_consolidation) {
+    char *following, *node = consecutive_nodes(&following);
+    Chunk chunks[] = {free_looking_chunk(sizeof(Chunk)),
+                      {.previous_size = sizeof(Chunk), .size = sizeof(Chunk)}};
+    overflow_with(node, chunks, sizeof(Chunk) + 2 * WORD);
+    give(node);
+    watch_allocations(trial.size);
+}
+
+PROBE(backward_consolidation) {
+    char *following, *node = consecutive_nodes(&following);
+    size_t size = chunk_size(trial.size);
+    uintptr_t distance = (uintptr_t)node + size - 2 * WORD - (uintptr_t)outside;
+    *(Chunk *)outside = free_looking_chunk(distance);
+    overflow_with(node, &(Chunk){.previous_size = distance, .size = size}, 2 * WORD);
+    give(following);
+    watch_allocations(trial.size);
+}
+
+/* The marker is each node's first word. As in the paper, the overflow is of 1 to 16 words. */
+PROBE(function_pointer_overwrite) {
+    char *node = culprit_among_victims();
+    size_t count = (1 + random_below(LONGEST_OVERFLOW_WORDS)) * WORD;
+    stray_fill(trial.buggy ? node + trial.size : node, 1, STRAY, trial.buggy ? count : trial.size);
+    for (size_t i = 0; i < victims.count; i++) {
+        if (*(uint64_t *)victims.blocks[i] != MARKER)
+            miss();
+    }
+    give(node);
+    disperse(&victims);
+}

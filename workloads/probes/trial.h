@@ -1,0 +1,100 @@
+/* What probes and games are written with. A trial is one process:
+ *
+ *   probe NAME SIZE bug|twin [SPRAY ROUNDS]
+ *
+ * The twin makes the same calls with the bug taken out. Every allocator call and bad access goes
+ * through a function in trial.c, by volatile pointers, so no compiler can reason the bug away. A
+ * trial goes as far as changing or seeing a marker value, and no further. */
+#ifndef ALLOCBENCH_TRIAL_H
+#define ALLOCBENCH_TRIAL_H
+
+#include "journal.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+#define KIB ((size_t)1024)
+#define MIB (KIB * KIB)
+#define LARGEST_SIZE (4 * MIB)
+
+/* No byte of the marker is FILLER, STRAY or zero, so every bad write changes it. */
+#define MARKER UINT64_C(0xC5D3E7A9B6F18D92)
+#define FILLER 0x11
+#define STRAY 0x41
+
+typedef struct {
+    const char *name;
+    void (*run)(void);
+} Probe;
+
+#define PROBE(name)                                                                                \
+    static void probe_##name(void);                                                                \
+    __attribute__((used, section("probes"))) static const Probe entry_##name = {#name,             \
+                                                                                probe_##name};     \
+    static void probe_##name(void)
+
+extern Journal *journal;
+extern struct Trial {
+    size_t size;
+    bool buggy;
+    size_t spray, rounds;
+    uint64_t random;
+    long drain_ms;
+} trial;
+
+size_t random_below(size_t bound);
+_Noreturn void finish(void);
+
+/* ---- Allocator calls. When one returns NULL, the trial ends there. ---- */
+
+char *take(size_t size);
+char *take_zeroed(size_t size);
+char *retake(void *block, size_t size);
+void give(void *block);
+/* C++ new and sized delete, as the program would get them. */
+char *take_new(size_t size);
+void give_sized(void *block, size_t size);
+/* Allocates and frees enough blocks of a size to turn over any quarantine. */
+void churn(size_t size);
+
+/* ---- The misuse ---- */
+
+void reach_misuse(void);
+void miss(void);
+/* After a misuse that the allocator should have refused: lets it drain, then records the miss. */
+void accepted(void);
+/* These three reach the misuse. They go in steps of one byte or word, in the order of travel. */
+void stray_copy(void *to, const void *from, size_t count);
+void stray_fill(char *start, ptrdiff_t step, int byte, size_t count);
+/* Records a miss as soon as it sees the marker. */
+void stray_read(const char *start, size_t count);
+
+/* ---- Crowds: about 1 MiB of blocks of one size, from 6 to 1,024 of them ---- */
+
+#define LARGEST_CROWD 1024
+
+typedef struct {
+    size_t size, count;
+    char *blocks[LARGEST_CROWD];
+} Crowd;
+
+/* The blocks whose markers decide the trial. */
+extern Crowd victims;
+
+size_t crowd_count(size_t size);
+void mark(char *block, size_t size);
+void gather(Crowd *crowd, size_t size, size_t count);
+void gather_victims(size_t size, size_t count);
+void disperse(Crowd *crowd);
+/* Takes a random block out of the middle half of the victims, and wipes its marker. */
+char *pick_culprit(void);
+/* Gathers a whole crowd of victims of the trial's size, and picks a culprit from it. */
+char *culprit_among_victims(void);
+/* Records a miss if any victim's marker has changed. */
+void inspect_victims(void);
+/* Gives the allocator its chances to notice: frees the culprit if there is one, allocates some
+ * more blocks, and frees everything. */
+void carry_on(char *culprit);
+
+#endif
