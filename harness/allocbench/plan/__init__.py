@@ -48,6 +48,9 @@ class Plan:
     settings: dict[str, Any] = field(default_factory=dict)  # the kind's own
     notes: list[str] = field(default_factory=list)  # shown before the run and in its reports
     parallel: bool = False  # whether jobs may run at the same time
+    # Absolute paths of this machine's files and folders that the jobs read. A container has them
+    # read-only at the same paths. Allocators, `programs` and `files` need not be listed again.
+    needs: list[str] = field(default_factory=list)
 
     @cached_property
     def jobs(self) -> dict[str, Job]:
