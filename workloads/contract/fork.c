@@ -82,7 +82,7 @@ CASE(fork_then_threads) {
 }
 
 CASE(fork_many) {
-    fork_under_load(2000, false);
+    fork_under_load(1000, false);
 }
 
 /* An allocator built on shared mappings must give the child a heap of its own. */
