@@ -43,6 +43,8 @@ def make_report(run: store.Run, details: bool = False, data: str | None = None) 
             f"Finish them with --resume {run.folder}",
         )
     report.notes += run.plan.notes
+    if packaged := [f"{a.label} is {a.version}" for a in run.plan.allocators if a.version]:
+        report.notes.append(f"From the system's packages: {'; '.join(packaged)}.")
     if ours := [a.label for a in run.plan.allocators if a.origin == "reimplementation"]:
         report.notes.append(
             f"Re-implementations from the papers, not their authors' code: {', '.join(ours)}."

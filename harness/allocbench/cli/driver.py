@@ -36,7 +36,7 @@ def drive(kind: str, flags: Measuring, planner: Planner) -> int:
 
     def make_plan() -> Plan:
         seed = secrets.randbits(32) if flags.seed is None else flags.seed
-        return planner(allocators.select(flags.allocators), flags.arch, seed)
+        return planner(allocators.select(flags.allocators, flags.arch), flags.arch, seed)
 
     earlier = _earlier_run(kind, flags.resume, make_plan) if flags.resume else None
     plan = earlier.plan if earlier else make_plan()

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from allocbench import elf, paths
+from allocbench import elf, host, paths
 from allocbench.errors import UserError, unknown
-from allocbench.manifests import catalogue
+from allocbench.manifests import catalogue, peers
 from allocbench.manifests.catalogue import BASELINE, Entry
 
 DEFAULT = ("freeguard", "guarder", "s2malloc")
@@ -35,18 +35,22 @@ class Allocator:
     env: dict[str, str] = field(default_factory=dict)
     limits: list[str] = field(default_factory=list)
     drain_ms: int = 0
+    version: str = ""  # of a packaged allocator
 
 
-def _find(target: str) -> Entry:
+def _find(target: str, arch: str) -> Entry:
     known, path = catalogue.entries(), Path(target).expanduser()
     if target in known:
         return known[target]
-    if (name := target.partition(":")[0]) in known:
+    packaged = peers.known()
+    if peer := packaged.get(target):
+        return Entry(peer.name, peer.description, "packaged", library=peer.require(arch))
+    if (name := target.partition(":")[0]) in known | packaged:
         raise UserError(f"cannot read '{target}'; options are written {name}:option=value,...")
     if os.path.isfile(path / "allocator.toml"):  # noqa: PTH113 (never raises on a bad name)
         return catalogue.read_plugin(path.resolve())
     if "/" not in target and ".so" not in target:
-        raise unknown("allocator", target, known)
+        raise unknown("allocator", target, known | packaged)
     if path.is_dir():
         raise UserError(f"{path} has no allocator.toml; give a plugin's folder or a .so file")
     if not path.is_file():
@@ -58,13 +62,13 @@ def _find(target: str) -> Entry:
     return Entry(name, "", "foreign", library=path.absolute())
 
 
-def parse(text: str) -> Allocator:
+def parse(text: str, arch: str | None = None) -> Allocator:
     """Read `[label=]name|folder|library[:option=value,env.NAME=value,...]`."""
     parts = _SPEC.fullmatch(text)
     if not parts:
         raise UserError("-a needs an allocator; `allocbench list allocators` names them")
     label, target, settings = parts.groups()
-    entry = _find(target)
+    entry = _find(target, arch or host.arch())
     options = {name: option.default for name, option in entry.declared.items()}
     variables = {f"{entry.name}_{name}".upper(): name for name in entry.declared}
     env = {}
@@ -96,15 +100,19 @@ def parse(text: str) -> Allocator:
         env=env,
         limits=list(entry.limits),
         drain_ms=entry.drain_ms,
+        version=peers.version(entry.library)
+        if entry.library and entry.origin == "packaged"
+        else "",
     )
 
 
-def select(texts: Iterable[str]) -> list[Allocator]:
+def select(texts: Iterable[str], arch: str | None = None) -> list[Allocator]:
     """The allocators of a plan: the baseline, then those asked for or else the default ones."""
     chosen = {BASELINE: parse(BASELINE)}
     everything = [e.name for e in catalogue.entries().values() if e.origin != "example"]
+    everything += peers.installed(arch or host.arch())
     for text in list(texts) or DEFAULT:
-        for allocator in map(parse, everything if text == "all" else [text]):
+        for allocator in (parse(one, arch) for one in (everything if text == "all" else [text])):
             if chosen.setdefault(allocator.label, allocator) != allocator:
                 raise UserError(
                     f"two allocators are labelled '{allocator.label}'; "

@@ -15,7 +15,7 @@ PLUGINS = paths.DATA / "allocators"
 class Entry:
     name: str
     description: str
-    origin: str  # system, reimplementation, original, example or foreign
+    origin: str  # system, reimplementation, original, example, packaged or foreign
     folder: Path | None = None  # a plugin's sources
     library: Path | None = None  # a library that someone else built
     paper: str = ""

@@ -13,7 +13,7 @@ def command(allocators: tuple[str, ...], arch: str) -> None:
     from allocbench.build.libraries import library_of
     from allocbench.manifests.allocators import select
 
-    baseline, *others = select(allocators)
+    baseline, *others = select(allocators, arch)
     chosen = others or [baseline]
     width = max(len(allocator.label) for allocator in chosen)
     for allocator in chosen:

@@ -14,4 +14,4 @@ def command(name: str, arch: str) -> None:
     from allocbench.execute.preload import loadable
     from allocbench.manifests.allocators import parse
 
-    click.echo(loadable(library_of(parse(name), arch)))
+    click.echo(loadable(library_of(parse(name, arch), arch)))

@@ -4,8 +4,17 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from allocbench import host
 from allocbench.analyse.report import Cell, Table
-from allocbench.manifests import catalogue, options
+from allocbench.manifests import catalogue, options, peers
+
+
+def _entries() -> list[catalogue.Entry]:
+    packaged = [
+        catalogue.Entry(peer.name, peer.description, "packaged", library=peer.find(host.arch()))
+        for peer in peers.installed(host.arch()).values()
+    ]
+    return [*catalogue.entries().values(), *packaged]
 
 
 def items() -> list[dict[str, Any]]:
@@ -14,11 +23,12 @@ def items() -> list[dict[str, Any]]:
             "name": entry.name,
             "description": entry.description,
             "origin": entry.origin,
+            "version": peers.version(entry.library) if entry.library else "",
             "paper": entry.paper,
             "limits": entry.limits,
             "options": [asdict(option) for option in entry.declared.values()],
         }
-        for entry in catalogue.entries().values()
+        for entry in _entries()
     ]
 
 
@@ -28,7 +38,7 @@ def _options_table(title: str, declared: Iterable[options.Option]) -> Table:
 
 
 def tables(in_detail: bool) -> list[Table]:
-    entries = catalogue.entries().values()
+    entries = _entries()
     rows = [[Cell(e.name), Cell(e.origin), Cell(e.description)] for e in entries]
     found = [Table("Allocators", ["name", "origin", "description"], rows, text_columns=3)]
     if in_detail:
