@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from allocbench.errors import UserError
+from allocbench.execute.accounts import Account
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Command:
     timeout: float | None = None
     limits: Mapping[int, int] = field(default_factory=dict)  # by resource.RLIMIT_*; -1 is none
     cpus: Sequence[int] = ()
+    account: Account | None = None  # whom to run as, if not ourselves
+    count_calls: bool = False  # the system calls that manage memory; disturbs timing
     # These three apply only under an allocator.
     overrides: Mapping[str, str] = field(default_factory=dict)  # win over the allocator's variables
     shim: Path | None = None  # preloaded ahead of the allocator
@@ -51,6 +54,7 @@ class Usage:
     timeline: list[tuple[float, float]] = field(default_factory=list)  # seconds, MiB
     programs: list[tuple[int, str]] = field(default_factory=list)  # each exec; traced runs only
     killed: set[int] = field(default_factory=set)  # died of a signal; traced runs only
+    calls: dict[str, int] = field(default_factory=dict)  # by system call, if counted
 
     @property
     def ending(self) -> str:
@@ -75,6 +79,8 @@ def _read_usage(report: str) -> Usage | None:
             usage.programs.append((int(first), rest))
         elif key == "killed":
             usage.killed.add(int(first))
+        elif key == "calls":
+            usage.calls[first] = int(rest)
         elif key == "point":
             usage.timeline.append((round(int(first) / 1e9, 4), round(int(rest) / 1024, 2)))
         else:
@@ -128,6 +134,12 @@ class Tree:
         argv += [f"-e{name}={value}" for name, value in command.env.items()]
         argv += [f"-L{resource}={limit}" for resource, limit in command.limits.items()]
         argv += [f"-c{cpu}" for cpu in command.cpus]
+        if command.count_calls:
+            argv.append("-s")
+        if account := command.account:
+            argv.append(f"-u{account.uid}:{account.gid}")
+            for stream in ("stdout", "stderr"):  # a server may open /dev/stderr anew
+                account.give(folder / stream)
         try:
             with ExitStack() as files:
                 # In a session of its own, it survives a signal to our process group and cleans up.
@@ -153,6 +165,11 @@ class Tree:
     def __exit__(self, *_: object) -> None:
         self.kill()
         self._process.wait()
+
+    @property
+    def pid(self) -> int:
+        """The launcher's. Every process of the workload descends from it."""
+        return self._process.pid
 
     @property
     def running(self) -> bool:

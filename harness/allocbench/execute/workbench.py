@@ -20,6 +20,7 @@ from allocbench.build.libraries import library_of
 from allocbench.build.programs import build_idler, build_launcher, build_program, build_witness
 from allocbench.errors import UserError, suggest
 from allocbench.execute import messages, preload
+from allocbench.execute.accounts import Account
 from allocbench.execute.launcher import Command, LauncherError, Tree, Usage, tail
 from allocbench.execute.proof import Failure, Proof, examine
 from allocbench.manifests.allocators import without_tuning
@@ -94,13 +95,12 @@ class Workbench:
         self._cancelled = threading.Event()
         announce("the launcher")
         self._launcher = build_launcher()
-        witness = preload.loadable(build_witness(plan.arch))
+        self._witness = build_witness(plan.arch)
         self.libraries: dict[str, Path] = {}
-        self._preloads: dict[str, str] = {}
+        self._copies: dict[Path, Path] = {}
         for label, allocator in self.allocators.items():
             announce(label)
             self.libraries[label] = library_of(allocator, plan.arch)
-            self._preloads[label] = f"{witness}:{preload.entry(allocator, self.libraries[label])}"
         self.programs: dict[str, Path] = {}
         for name, program in plan.programs.items():
             announce(name)
@@ -141,7 +141,8 @@ class Workbench:
                 raise Cancelled
             if not allocator:
                 return Result(usage, Proof(), files)
-            library, libc = self.libraries[allocator], preload.is_libc(self.allocators[allocator])
+            library = self.usable(self.libraries[allocator], command.account)
+            libc = preload.is_libc(self.allocators[allocator])
             verdict = examine(files / "witness", usage, library, libc, exempt)
             return Result(usage, verdict, files)
 
@@ -173,11 +174,22 @@ class Workbench:
         for tree in self._trees.copy():
             tree.kill()
 
+    def usable(self, file: Path, account: Account | None) -> Path:
+        """Where that account can read a built file: root's cache is closed to everyone else."""
+        if account is None:
+            return file
+        if file not in self._copies:
+            self._copies[file] = account.usable(file, self._scratch)
+        return self._copies[file]
+
     def _under(self, command: Command, label: str, files: Path, counters: bool) -> Command:
         (files / "witness").touch()
-        preloads = self._preloads[label]
-        if command.shim:
-            preloads = f"{preload.loadable(command.shim)}:{preloads}"
+        if account := command.account:
+            account.give(files / "witness")
+            account.give(files / "counters")
+        ahead = (self.usable(path, account) for path in (command.shim, self._witness) if path)
+        entry = preload.entry(self.allocators[label], self.usable(self.libraries[label], account))
+        preloads = ":".join([*map(preload.loadable, ahead), entry])
         env = {**command.env, **self.allocators[label].env, **command.overrides}
         env["ALLOCBENCH_WITNESS"] = str(files / "witness")
         if counters:

@@ -1,16 +1,18 @@
 /* Starts one workload, accounts for its whole process tree and leaves nothing of it running.
  *
- *   launch -r REPORT -l LIFELINE_FD [-t SECONDS] [-m traced|polled] [-e NAME=VALUE]...
- *          [-L RESOURCE=LIMIT]... [-c CPU]... -- COMMAND...
+ *   launch -r REPORT -l LIFELINE_FD [-t SECONDS] [-m traced|polled] [-s] [-e NAME=VALUE]...
+ *          [-L RESOURCE=LIMIT]... [-c CPU]... [-u UID:GID] -- COMMAND...
  *
  * It exists because a child's max_rss starts at its parent's size, and because the variables given
  * with -e must reach the workload alone. When the lifeline pipe closes, as it does if the harness
  * dies, the tree is killed. SIGTERM, SIGINT and SIGQUIT are passed on to the workload.
+ * In place of -m, which follows memory, -s counts the system calls that manage it.
  * The report has one "key value" pair a line and is complete when it ends with "done 1". */
 #include "launch.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <sched.h>
@@ -26,9 +28,10 @@
 
 /* How long helpers may outlive the workload, to finish queued work, before they are killed. */
 #define GRACE_NS (500 * MILLISECOND)
-#define OPTIONS "+r:l:t:m:e:L:c:"
+#define OPTIONS "+r:l:t:m:e:L:c:u:s"
 
 static enum { NONE, POLLED, TRACED } method;
+static bool counting;
 static FILE *report;
 static pid_t workload;
 static int workload_status;
@@ -63,12 +66,22 @@ static void forbid_core_files(void) {
     set_limit(RLIMIT_CORE, piped ? 1 : 0);
 }
 
+static bool become_user(const char *ids) {
+    char *rest;
+    uid_t user = (uid_t)strtoul(ids, &rest, 10);
+    gid_t group = (gid_t)strtoul(rest + 1, NULL, 10);
+    return setgroups(0, NULL) == 0 && setgid(group) == 0 && setuid(user) == 0 &&
+           prctl(PR_SET_PDEATHSIG, SIGKILL) == 0; /* a change of user clears it */
+}
+
 static bool apply_workload_options(int argc, char **argv) {
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
     optind = 1;
     for (int option; (option = getopt(argc, argv, OPTIONS)) != -1;) {
         if (option == 'e' && putenv(optarg) != 0)
+            return false;
+        if (option == 'u' && !become_user(optarg))
             return false;
         if (option == 'c') {
             long cpu = strtol(optarg, NULL, 10);
@@ -91,7 +104,8 @@ static _Noreturn void become_workload(int argc, char **argv) {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     forbid_core_files();
-    if (apply_workload_options(argc, argv) && (method != TRACED || tracer_install_filter())) {
+    if (apply_workload_options(argc, argv) && (method != TRACED || tracer_install_filter()) &&
+        (!counting || tracer_install_counter())) {
         start->time_ns = now_ns();
         execvp(argv[optind], argv + optind);
     }
@@ -115,7 +129,7 @@ static void start_workload(int argc, char **argv) {
             _exit(127);
         become_workload(argc, argv);
     }
-    if (method == TRACED && !tracer_attach(workload))
+    if ((method == TRACED || counting) && !tracer_attach(workload))
         fail("ptrace");
     fprintf(report, "pid %d\n", workload);
     fflush(report);
@@ -139,7 +153,7 @@ static pid_t handle_child_event(void) {
         end_ns = now_ns();
         workload_status = status;
     }
-    if (method == TRACED && WIFSIGNALED(status))
+    if ((method == TRACED || counting) && WIFSIGNALED(status))
         fprintf(report, "killed %d\n", task);
     footprint_remove(task);
     return task;
@@ -210,7 +224,10 @@ static void write_report(const char *ending) {
     fprintf(report, "user_us %" PRId64 "\nsystem_us %" PRId64 "\n", microseconds(usage.ru_utime),
             microseconds(usage.ru_stime));
     fprintf(report, "max_rss_kib %ld\n", usage.ru_maxrss);
-    footprint_report(report, start->time_ns);
+    if (counting)
+        tracer_report_counts(report);
+    else
+        footprint_report(report, start->time_ns);
     fputs("done 1\n", report);
     if (fclose(report) != 0)
         fail("report");
@@ -227,6 +244,8 @@ int main(int argc, char **argv) {
             lifeline = (int)strtol(optarg, NULL, 10);
         else if (option == 't')
             timeout = strtod(optarg, NULL);
+        else if (option == 's')
+            counting = true;
         else if (option == 'm')
             method = strcmp(optarg, "traced") == 0 ? TRACED : POLLED;
     }

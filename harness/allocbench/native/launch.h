@@ -45,4 +45,6 @@ void footprint_report(FILE *report, int64_t start_ns);
 /* tracer.c: stops the workload just before each call that can shrink its footprint. */
 bool tracer_attach(pid_t child);
 bool tracer_install_filter(void);
+bool tracer_install_counter(void); /* in place of that filter: counts calls that manage memory */
+void tracer_report_counts(FILE *report);
 void tracer_handle_stop(pid_t task, int status, FILE *report);

@@ -27,6 +27,18 @@
 
 enum reason { RELEASE, THREAD_EXIT, EXIT, EXEC, MEMFD };
 
+/* When counting, a stop's reason is FIRST_COUNTED plus the call's place in this list. */
+enum { FIRST_COUNTED = 16 };
+static struct {
+    const char *name;
+    unsigned number;
+    unsigned long calls;
+} counted[] = {
+    {"mmap", SYS_mmap, 0},         {"munmap", SYS_munmap, 0},   {"mremap", SYS_mremap, 0},
+    {"mprotect", SYS_mprotect, 0}, {"madvise", SYS_madvise, 0}, {"brk", SYS_brk, 0},
+};
+enum { COUNTED = sizeof counted / sizeof *counted };
+
 /* Smaller releases are left to the timer: an allocator may make one for every object. */
 enum { LARGE_RELEASE = 128 * 1024 };
 
@@ -38,6 +50,30 @@ enum { LARGE_RELEASE = 128 * 1024 };
 #define ALLOW BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
 #define STOP(reason) BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE | (reason))
 #define STOP_AT(call, reason) SKIP(BPF_JEQ, call, 0, 1), STOP(reason)
+
+static bool install(struct sock_filter *code, unsigned short length) {
+    struct sock_fprog program = {length, code};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+bool tracer_install_counter(void) {
+    enum { HEAD = 4 };
+    struct sock_filter code[HEAD + 2 * COUNTED + 1] = {LOAD(arch), SKIP(BPF_JEQ, NATIVE_ARCH, 1, 0),
+                                                       ALLOW, LOAD(nr)};
+    unsigned short length = HEAD;
+    for (unsigned i = 0; i < COUNTED; i++) {
+        code[length++] = (struct sock_filter)SKIP(BPF_JEQ, counted[i].number, 0, 1);
+        code[length++] = (struct sock_filter)STOP(FIRST_COUNTED + i);
+    }
+    code[length++] = (struct sock_filter)ALLOW;
+    return install(code, length);
+}
+
+void tracer_report_counts(FILE *report) {
+    for (unsigned i = 0; i < COUNTED; i++)
+        fprintf(report, "calls %s %lu\n", counted[i].name, counted[i].calls);
+}
 
 bool tracer_install_filter(void) {
     struct sock_filter code[] = {
@@ -69,9 +105,7 @@ bool tracer_install_filter(void) {
         STOP(RELEASE),
         ALLOW,
     };
-    struct sock_fprog program = {sizeof code / sizeof *code, code};
-    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+    return install(code, sizeof code / sizeof *code);
 }
 
 bool tracer_attach(pid_t child) {
@@ -139,9 +173,14 @@ void tracer_handle_stop(pid_t task, int status, FILE *report) {
     enum __ptrace_request resume = PTRACE_CONT;
     long deliver = 0;
     switch (status >> 16) {
-    case PTRACE_EVENT_SECCOMP:
-        resume = before_call(task, (enum reason)event_message(task));
+    case PTRACE_EVENT_SECCOMP: {
+        unsigned long reason = event_message(task);
+        if (reason >= FIRST_COUNTED && reason < FIRST_COUNTED + COUNTED)
+            counted[reason - FIRST_COUNTED].calls++;
+        else
+            resume = before_call(task, (enum reason)reason);
         break;
+    }
     case PTRACE_EVENT_FORK:
     case PTRACE_EVENT_CLONE:
         add_if_separate((pid_t)event_message(task), task);
