@@ -30,6 +30,7 @@ class Table:
     footer: list[list[Cell]] = field(default_factory=list)  # totals
     key_columns: int = 1  # repeated if a wide table has to be split
     text_columns: int = 1  # this many are aligned left, and the rest right
+    caption: list[str] = field(default_factory=list)  # paragraphs between the title and the rows
     detail: bool = False  # so long that it is shown only when asked for
 
 

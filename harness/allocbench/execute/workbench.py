@@ -19,7 +19,7 @@ from allocbench.build import cache, toolchain
 from allocbench.build.libraries import library_of
 from allocbench.build.programs import build_idler, build_launcher, build_program, build_witness
 from allocbench.errors import UserError, suggest
-from allocbench.execute import messages, preload
+from allocbench.execute import emulation, messages, preload
 from allocbench.execute.accounts import Account
 from allocbench.execute.launcher import Command, LauncherError, Tree, Usage, tail
 from allocbench.execute.proof import Failure, Proof, examine
@@ -88,7 +88,7 @@ class Workbench:
     ) -> None:
         self.plan = plan
         self.allocators = {allocator.label: allocator for allocator in plan.allocators}
-        self.env = without_tuning(os.environ, plan.allocators)
+        self.env = without_tuning(os.environ, plan.allocators) | emulation.variables(plan)
         self._scratch = scratch
         self._emulator = toolchain.emulator(plan.arch)
         self._trees: set[Tree] = set()
@@ -192,6 +192,8 @@ class Workbench:
         preloads = ":".join([*map(preload.loadable, ahead), entry])
         env = {**command.env, **self.allocators[label].env, **command.overrides}
         env["ALLOCBENCH_WITNESS"] = str(files / "witness")
+        if command.shim:
+            env["ALLOCBENCH_SHIM"] = preloads.partition(":")[0]
         if counters:
             env["ALLOCBENCH_COUNTERS"] = str(files / "counters")
         if self._emulator:  # only the guest's loader may see the preload
@@ -227,6 +229,7 @@ class Workbench:
             "python": platform.python_version(),
             "host": host.describe(),
             "emulated": bool(self._emulator),
+            "emulator": emulation.describe(self.plan, self.env),
             "compiler": toolchain.version(toolchain.compiler(self.plan.arch)),
             "memory_method": self.memory_method,
             "libraries": {

@@ -35,6 +35,7 @@ class Allocator:
     env: dict[str, str] = field(default_factory=dict)
     limits: list[str] = field(default_factory=list)
     drain_ms: int = 0
+    text: str = field(default="", compare=False)  # as given to -a
     version: str = ""  # of a packaged allocator
 
 
@@ -100,6 +101,7 @@ def parse(text: str, arch: str | None = None) -> Allocator:
         env=env,
         limits=list(entry.limits),
         drain_ms=entry.drain_ms,
+        text=text,
         version=peers.version(entry.library)
         if entry.library and entry.origin == "packaged"
         else "",

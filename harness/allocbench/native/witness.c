@@ -31,6 +31,10 @@ static struct link_map *provider(void *scope, const char *name) {
     if (symbol && symbol->st_shndx == SHN_UNDEF && !(address = dlsym(RTLD_NEXT, name)))
         return NULL;
     dladdr1(address, &info, (void **)&object, RTLD_DL_LINKMAP);
+    /* The harness's own shim, which precedes this library, passes every call on. */
+    const char *shim = getenv("ALLOCBENCH_SHIM");
+    if (scope == RTLD_DEFAULT && shim && object && strcmp(object->l_name, shim) == 0)
+        return provider(RTLD_NEXT, name);
     return object;
 }
 

@@ -14,6 +14,7 @@ from allocbench.render.text import printable
 
 _STYLES = {"plain": "", "good": "green", "bad": "yellow", "muted": "dim", "failed": "bold red"}
 _GAP = 2
+_PROSE_WIDTH = 100
 _UNLIMITED = 10_000
 
 
@@ -62,6 +63,8 @@ def print_table(out: Console, table: Table) -> None:
         for header, column in zip(headers, columns, strict=True)
     ]
     out.print(Text(printable(table.title), "bold"))
+    for paragraph in table.caption:
+        out.print(Text(printable(paragraph)), width=min(out.width, _PROSE_WIDTH))
     for group in _groups(widths, table, out.width):
         drawn = rich.table.Table(
             box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)

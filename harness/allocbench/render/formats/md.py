@@ -39,7 +39,8 @@ def render(reports: Sequence[Report], to_stdout: bool) -> str:
     for report in reports:
         blocks += [f"## {_escape(report.title)}", _escape(report.subtitle)]
         for table in report.tables:
-            blocks += [f"### {_escape(table.title)}", "\n".join(_table(table))]
+            blocks += [f"### {_escape(table.title)}", *map(_escape, table.caption)]
+            blocks.append("\n".join(_table(table)))
         if report.notes:
             blocks.append("\n".join(f"- {_escape(note)}" for note in report.notes))
     return "\n\n".join(blocks) + "\n"
