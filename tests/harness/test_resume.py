@@ -111,8 +111,8 @@ def test_parallel_jobs_overlap_and_are_cancelled_together(tmp_path):
 
     jobs, samples = [Job(name, "", "") for name in scripts], Collector()
     plan = Plan("test", host.arch(), 0, [], {}, [Block("all", jobs)], parallel=True)
-    with local.connect(plan, perform, samples) as session:
-        session.execute([Block("pair", jobs[:2])])
+    with local.session(plan, perform, samples) as session:
+        session.perform_blocks([Block("pair", jobs[:2])])
         with pytest.raises(KeyboardInterrupt):
             session.execute([Block("rest", jobs[2:])])
     assert {sample["job"]: sample["status"] for sample in samples} == {"a": "ok", "b": "ok"}

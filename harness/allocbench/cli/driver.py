@@ -7,14 +7,14 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 
-from allocbench import kinds, store
+from allocbench import kinds, store, target
 from allocbench.analyse.report import Cell, Table
-from allocbench.cli import INTERRUPTED
+from allocbench.cli import INTERRUPTED, placement
 from allocbench.cli.options import NOT_PLANNING, Measuring
 from allocbench.cli.progress import Display, duration
 from allocbench.errors import UserError
@@ -34,34 +34,42 @@ def drive(kind: str, flags: Measuring, planner: Planner) -> int:
     if flags.out:
         store.check_unused(flags.out)
 
+    earlier = store.read(flags.resume) if flags.resume else None
+    where = placement.settle(flags.placement, earlier.provenance if earlier else None)
+
     def make_plan() -> Plan:
         seed = secrets.randbits(32) if flags.seed is None else flags.seed
-        return planner(allocators.select(flags.allocators, flags.arch), flags.arch, seed)
+        with executors.find(where.executor).planning(where, flags.arch):
+            arch = flags.arch or target.arch()
+            made = planner(allocators.select(flags.allocators, arch), arch, seed)
+        return replace(made, page_size=flags.page_size)
 
-    earlier = _earlier_run(kind, flags.resume, make_plan) if flags.resume else None
+    if earlier:
+        _check_same_work(kind, earlier, make_plan)
     plan = earlier.plan if earlier else make_plan()
     if flags.dry_run:
         _show(plan, earlier.samples if earlier else [])
         return 0
     if earlier and len(earlier.samples) == len(plan.jobs):
         return _report(earlier.folder)
-    folder = _carry_out(plan, flags, earlier)
+    try:
+        folder = _carry_out(plan, flags.out, where, earlier)
+    except _Unfinished:
+        return 1
     return _report(folder) if folder else INTERRUPTED
 
 
-def _earlier_run(kind: str, folder: Path, make_plan: Callable[[], Plan]) -> store.Run:
-    run = store.read(folder)
+def _check_same_work(kind: str, run: store.Run, make_plan: Callable[[], Plan]) -> None:
+    folder = run.folder
     if run.plan.kind != kind:
         raise UserError(f"{folder} holds the results of `{run.plan.kind}`; resume it with that")
     # People repeat their first command line with --resume added, which is fine if nothing changed.
-    context = click.get_current_context()
-    sources = [context.get_parameter_source(name) for name in context.params.keys() - NOT_PLANNING]
-    if ParameterSource.COMMANDLINE in sources and not make_plan().same_work(run.plan):
+    planning = click.get_current_context().params.keys() - NOT_PLANNING
+    if any(map(placement.given, planning)) and not make_plan().same_work(run.plan):
         raise UserError(
             f"those flags ask for other work than {folder} was started with; "
             "give --resume alone to finish it, or start a new run"
         )
-    return run
 
 
 def _show(plan: Plan, finished: list[Sample]) -> None:
@@ -94,7 +102,19 @@ class _Recorder(Display):
         super().finished(sample)
 
 
-def _carry_out(plan: Plan, flags: Measuring, earlier: store.Run | None) -> Path | None:
+class _Unfinished(Exception):
+    """The executor gave out part of the way, and the user has been told."""
+
+
+def _kept(folder: Path) -> str:
+    command = click.get_current_context().command_path
+    resume = f"{command} --resume {shlex.quote(str(folder))}"
+    return f"with every finished sample kept. Continue with: {resume}"
+
+
+def _carry_out(
+    plan: Plan, out: Path | None, where: executors.Placement, earlier: store.Run | None
+) -> Path | None:
     """Returns the folder of results, or None if the run was interrupted."""
     started, folder = time.monotonic(), None
     finished = earlier.samples if earlier else []
@@ -107,28 +127,38 @@ def _carry_out(plan: Plan, flags: Measuring, earlier: store.Run | None) -> Path 
             if earlier:
                 recorder.writer = stack.enter_context(store.Writer(earlier.folder))
                 finished = _read_quietly(earlier.folder).samples  # now that no one else can add
-            connect = executors.find(flags.executor).connect
-            session = stack.enter_context(connect(plan, kinds.find(plan.kind).perform, recorder))
+            request = executors.Request(
+                plan=plan,
+                perform=kinds.find(plan.kind).perform,
+                observer=recorder,
+                say=recorder.say,
+                placement=where,
+                near=next(filter(Path.is_dir, (out or Path("results", "new")).absolute().parents)),
+                earlier=earlier.provenance if earlier else None,
+            )
+            session = stack.enter_context(executors.find(where.executor).connect(request))
             if earlier:
                 store.check_resumable(earlier, session.provenance())
                 folder = earlier.folder
             else:
-                provenance = session.provenance()
-                new = flags.out or store.fresh_folder(plan.kind)
+                provenance = session.provenance() | {"placement": asdict(where)}
+                new = out or store.fresh_folder(plan.kind)
                 store.create(new, plan, provenance)
                 recorder.writer, folder = stack.enter_context(store.Writer(new)), new
                 if dropped := provenance["dropped_variables"]:
                     recorder.say(f"Ignoring {', '.join(dropped)}: settings come from -a alone.")
             recorder.say(f"Running {len(plan.jobs) - len(finished)} jobs into {folder}")
-            session.execute(plan.remaining({sample["job"] for sample in finished}))
+            session.execute(plan.remaining({sample["job"] for sample in finished}), folder)
     except KeyboardInterrupt:
         if folder:
-            command = click.get_current_context().command_path
-            recorder.say(
-                "Interrupted, with every finished sample kept. Continue with: "
-                f"{command} --resume {shlex.quote(str(folder))}"
-            )
+            recorder.say(f"Interrupted, {_kept(folder)}")
         return None
+    except executors.Lost as error:
+        if not folder:
+            raise
+        recorder.say(f"allocbench: error: {error}")
+        recorder.say(f"Stopped, {_kept(folder)}")
+        raise _Unfinished from None
     recorder.say(f"Finished in {duration(time.monotonic() - started)}")
     return folder
 

@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from allocbench import host
-from allocbench.execute import executors
+from allocbench.cli import placement
+from allocbench.execute.executors import Placement
 
 ALLOC_HELP = (
     "ALLOC is [label=]name[:option=value,...], label=/path/to/any.so[:env.NAME=value,...], "
@@ -46,20 +47,20 @@ _MEASURING = (
         help="Finish the interrupted run in this folder.",
     ),
     click.option("--dry-run", is_flag=True, help="Show the plan, and build and run nothing."),
-    click.option(
-        "--executor",
-        type=click.Choice(executors.names()),
-        default="local",
-        show_default=True,
-        help="Where the jobs run.",
-    ),
     arch,
+    click.option(
+        "--page-size",
+        type=click.Choice(["4K", "16K", "64K"], case_sensitive=False),
+        callback=lambda _, __, text: text and int(text[:-1]) * 1024,
+        help="The page size of an emulated --arch.  [default: this machine's]",
+    ),
     click.option(
         "--seed",
         type=click.IntRange(min=0),
         metavar="N",
         help="Fixes the plan's random choices, such as its order.",
     ),
+    *placement.OPTIONS,
 )
 
 
@@ -69,13 +70,14 @@ class Measuring:
     out: Path | None
     resume: Path | None
     dry_run: bool
-    executor: str
-    arch: str
+    placement: Placement
+    arch: str | None  # None for that of the machine that does the work
+    page_size: int | None
     seed: int | None
 
 
 # These say where and how a plan is carried out. Every other flag goes into making it.
-NOT_PLANNING = frozenset({"out", "resume", "dry_run", "executor"})
+NOT_PLANNING = frozenset({"out", "resume", "dry_run", *placement.NAMES})
 
 
 def measuring(function: Callable[..., int]) -> Callable[..., int]:
@@ -83,6 +85,8 @@ def measuring(function: Callable[..., int]) -> Callable[..., int]:
 
     @wraps(function)
     def gathered(**flags: Any) -> int:
+        flags["placement"] = Placement(**{name: flags.pop(name) for name in placement.NAMES})
+        flags["arch"] = flags["arch"] if placement.given("arch") else None
         shared = {field.name: flags.pop(field.name) for field in fields(Measuring)}
         return function(Measuring(**shared), **flags)
 

@@ -3,12 +3,11 @@
 import glob
 import os
 import re
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocbench import elf
+from allocbench import elf, target
 from allocbench.errors import UserError
 from allocbench.manifests import toml
 
@@ -24,25 +23,31 @@ class Peer:
 
     def find(self, arch: str) -> Path | None:
         """Its library for this architecture; of several versions in one place, the newest."""
-        chosen = [glob.escape(f) for f in os.environ.get("LD_LIBRARY_PATH", "").split(":") if f]
-        folders = chosen + [folder.replace("{arch}", arch) for folder in _SYSTEM_FOLDERS]
-        files = [file.replace("{arch}", arch) for file in self.files]
-        for pattern in dict.fromkeys(Path(folder, file) for folder in folders for file in files):
-            matches = glob.glob(str(pattern))  # noqa: PTH207 (the pattern is absolute)
-            for path in map(Path, sorted(matches, key=_numbers, reverse=True)):
-                header = elf.inspect(path)
-                if header and header.shared and header.arch == arch:
-                    return path.absolute()
-        return None
+        found = _search(self.files, arch)
+        return Path(found) if found else None
 
     def require(self, arch: str) -> Path:
         if library := self.find(arch):
             return library
-        manager = next((name for name in self.packages if shutil.which(name)), "apt")
+        manager = next((name for name in self.packages if target.which(name)), "apt")
         raise UserError(
             f"{self.name} is not installed for {arch}; install the package "
             f"{self.packages[manager]}, or give your own build as {self.name}=/path/to/lib.so"
         )
+
+
+@target.there
+def _search(files: list[str], arch: str) -> str | None:
+    chosen = [glob.escape(f) for f in os.environ.get("LD_LIBRARY_PATH", "").split(":") if f]
+    folders = chosen + [folder.replace("{arch}", arch) for folder in _SYSTEM_FOLDERS]
+    files = [file.replace("{arch}", arch) for file in files]
+    for pattern in dict.fromkeys(Path(folder, file) for folder in folders for file in files):
+        matches = glob.glob(str(pattern))  # noqa: PTH207 (the pattern is absolute)
+        for path in map(Path, sorted(matches, key=_numbers, reverse=True)):
+            header = elf.inspect(path)
+            if header and header.shared and header.arch == arch:
+                return str(path.absolute())
+    return None
 
 
 def _numbers(text: str) -> list[int]:
@@ -75,7 +80,12 @@ def _ask(*argv: str) -> str:
 
 def version(library: Path) -> str:
     """The owning package and its version; or else the file's real name, which often has one."""
-    path = str(library.resolve())
+    return _version(str(library))
+
+
+@target.there
+def _version(library: str) -> str:
+    path = str(Path(library).resolve())
     if owner := _ask("dpkg-query", "--search", path).partition(": ")[0]:
         found = _ask("dpkg-query", "--show", "--showformat=${Package} ${Version}", owner)
     elif owner := _ask("pacman", "-Qqo", path):

@@ -51,6 +51,8 @@ class Plan:
     # Absolute paths of this machine's files and folders that the jobs read. A container has them
     # read-only at the same paths. Allocators, `programs` and `files` need not be listed again.
     needs: list[str] = field(default_factory=list)
+    capabilities: list[str] = field(default_factory=list)  # that a container must grant: PERFMON
+    page_size: int | None = None  # for the emulator to present, in bytes
 
     @cached_property
     def jobs(self) -> dict[str, Job]:
@@ -62,7 +64,7 @@ class Plan:
 
     def same_work(self, other: Plan) -> bool:
         """Whether the two differ in nothing but their seed and order."""
-        fields = ("kind", "arch", "allocators", "cases", "programs", "settings")
+        fields = ("kind", "arch", "allocators", "cases", "programs", "settings", "page_size")
         same_fields = all(getattr(self, name) == getattr(other, name) for name in fields)
         return same_fields and self.jobs.keys() == other.jobs.keys()
 

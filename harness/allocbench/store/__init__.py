@@ -1,7 +1,14 @@
 """A run is a folder: run.json, an append-only samples.jsonl and logs (docs/result-format.md)."""
 
 from allocbench.store.reading import Run, StoreWarning, read
-from allocbench.store.writing import Writer, check_resumable, check_unused, create, fresh_folder
+from allocbench.store.writing import (
+    Writer,
+    check_resumable,
+    check_unused,
+    create,
+    differences,
+    fresh_folder,
+)
 
 __all__ = [
     "Run",
@@ -10,6 +17,7 @@ __all__ = [
     "check_resumable",
     "check_unused",
     "create",
+    "differences",
     "fresh_folder",
     "read",
 ]

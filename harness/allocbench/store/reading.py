@@ -25,6 +25,11 @@ class Run:
     plan: Plan
     provenance: dict[str, Any]
     samples: list[Sample]
+    emulated_ratios: bool = False  # the reader wants ratios even from an emulated run
+
+    @property
+    def has_ratios(self) -> bool:
+        return self.emulated_ratios or not self.emulated
 
     @property
     def emulated(self) -> bool:

@@ -57,9 +57,8 @@ def create(folder: Path, plan: Plan, provenance: dict[str, Any]) -> None:
     staged.rename(folder / HEADER)
 
 
-def check_resumable(run: Run, now: dict[str, Any]) -> None:
-    """Refuse to add samples that would not be comparable with those already stored."""
-    then = run.provenance
+def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Why samples taken under these two provenances would not be comparable."""
     changes = [
         f"the host's {key} was {then['host'].get(key)} and is now {now['host'][key]}"
         for key in host.IDENTITY
@@ -82,7 +81,14 @@ def check_resumable(run: Run, now: dict[str, Any]) -> None:
     ]
     if then["memory_method"] != now["memory_method"]:
         changes.append(f"memory was {then['memory_method']} and would be {now['memory_method']}")
-    if changes:
+    if "emulator" in then and then["emulator"] != now["emulator"]:
+        changes.append("the emulator or its page size has changed")
+    return changes
+
+
+def check_resumable(run: Run, now: dict[str, Any]) -> None:
+    """Refuse to add samples that would not be comparable with those already stored."""
+    if changes := differences(run.provenance, now):
         raise UserError(
             f"cannot resume {run.folder}: {'; '.join(changes)}. Old and new samples would not be "
             "comparable, so restore that or start a new run"

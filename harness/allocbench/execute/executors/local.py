@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from allocbench import host, paths
@@ -14,7 +15,7 @@ from allocbench.execute.workbench import Workbench
 from allocbench.plan import Block, Job, Plan, Sample
 
 if TYPE_CHECKING:
-    from allocbench.execute.executors import Observer, Perform
+    from allocbench.execute.executors import Observer, Perform, Placement, Request
 
 
 @dataclass
@@ -26,7 +27,10 @@ class LocalSession:
     def provenance(self) -> dict[str, Any]:
         return self.bench.provenance()
 
-    def execute(self, blocks: list[Block]) -> None:
+    def execute(self, blocks: list[Block], folder: Path) -> None:
+        self.perform_blocks(blocks)
+
+    def perform_blocks(self, blocks: list[Block]) -> None:
         jobs = [job for block in blocks for job in block.jobs]
         if not self.bench.plan.parallel:
             for job in jobs:
@@ -53,6 +57,14 @@ class LocalSession:
 
 
 @contextmanager
-def connect(plan: Plan, perform: Perform, observer: Observer) -> Iterator[LocalSession]:
+def session(plan: Plan, perform: Perform, observer: Observer) -> Iterator[LocalSession]:
     with paths.scratch() as scratch:
         yield LocalSession(Workbench(plan, scratch, observer.building), perform, observer)
+
+
+def planning(placement: Placement, arch: str | None) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def connect(request: Request) -> AbstractContextManager[LocalSession]:
+    return session(request.plan, request.perform, request.observer)

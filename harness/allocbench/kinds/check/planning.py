@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from allocbench import host
+from allocbench import target
 from allocbench.build import toolchain
 from allocbench.errors import UserError, unknown
 from allocbench.kinds.check import contract
@@ -31,7 +31,7 @@ def make_plan(wishes: Wishes, allocators: list[Allocator], arch: str, seed: int)
 
     no_cxx = _why_no_cxx(arch)
     skipped = {name: no_cxx for name, case in cases.items() if case.cxx and no_cxx}
-    if arch != host.arch():
+    if arch != target.arch():
         reason = "under emulation it would measure the emulator"
         skipped |= {name: reason for name, case in cases.items() if case.native}
     return Plan(
@@ -53,6 +53,7 @@ def make_plan(wishes: Wishes, allocators: list[Allocator], arch: str, seed: int)
     )
 
 
+@target.there
 def _why_no_cxx(arch: str) -> str:
     try:
         toolchain.compiler(arch, cxx=True)

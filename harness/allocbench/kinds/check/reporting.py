@@ -13,6 +13,7 @@ from allocbench.kinds.check.contract import (
     RECORDED,
     SKIPPED,
 )
+from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Sample
 from allocbench.store import Run
 
@@ -27,6 +28,7 @@ _COLUMNS = [
     "unit",
     "topic",
 ]
+_BEYOND_THE_EMULATOR = f"the emulator cannot run it, since {BASELINE} fails it too"
 _DEPLOYMENT = {
     "startup_time": "start-up",
     "reserved_address_space": "address space",
@@ -38,6 +40,11 @@ _DEPLOYMENT = {
 def samples(run: Run) -> list[Sample]:
     """In the plan's order, each with its case's level and expectation."""
     stored = {sample["job"]: sample for sample in run.samples}
+    if run.emulated:
+        failed = (sample for sample in run.samples if sample["verdict"] == FAIL)
+        beyond = {sample["case"] for sample in failed if sample["allocator"] == BASELINE}
+        excused = {"status": "ok", "verdict": SKIPPED, "observed": _BEYOND_THE_EMULATOR}
+        stored |= {s["job"]: s | excused for s in run.samples if s["case"] in beyond}
     return [
         {key: run.plan.cases[job.case][key] for key in ("topic", "level", "expected", "unit")}
         | stored[job.id]

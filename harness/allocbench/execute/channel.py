@@ -1,0 +1,36 @@
+"""The conversation between an executor and a worker: one JSON object a line.
+
+| The executor sends | The worker says |
+|---|---|
+| `question` (see target.py) | `reply` |
+| `plan` | `building`..., then `reply`: its provenance |
+| `jobs`, after `plan` | `started` and `finished`..., then `reply` |
+| `ping` | `pong` |
+
+`error` can take the place of any `reply`. A link can fail without either end being told, so each
+gives up on the other after a silence.
+"""
+
+import json
+from typing import Any
+
+PING_SECONDS = 15
+PATIENCE_SECONDS = 180
+
+
+def encode(**message: Any) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+class Lines:
+    """Messages from a stream that arrives in pieces of any size."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def feed(self, data: bytes) -> list[dict[str, Any]]:
+        self._pending += data
+        if b"\n" not in data:
+            return []
+        *whole, self._pending = self._pending.split(b"\n")
+        return [json.loads(line) for line in whole]

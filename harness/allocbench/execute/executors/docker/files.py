@@ -1,0 +1,74 @@
+"""Decides how each of this machine's files that a plan reads gets into its container."""
+
+import os
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from allocbench import target
+from allocbench.errors import UserError
+from allocbench.plan import Plan
+
+CODE, SCRATCH, _TMP = Path("/allocbench"), Path("/var/scratch"), Path("/tmp")
+_RESERVED = (CODE, SCRATCH, Path("/opt/venv"))
+
+
+@dataclass(frozen=True)
+class Files:
+    bound: list[Path] = field(default_factory=list)
+    # The members of each volume, by name. A volume starts with what the image has in its place.
+    copied: dict[Path, dict[str, Path]] = field(default_factory=dict)
+
+    @property
+    def volumes(self) -> list[Path]:
+        """Unnamed, so they go with the container; and on disk, so not charged as its memory."""
+        return sorted({CODE, SCRATCH, _TMP, *self.copied} - set(self.bound))
+
+
+def needed(plan: Plan, mounts: Iterable[str]) -> list[Path]:
+    """Less what we ship, what is the image's own, and what lies within another of them."""
+    names = [*plan.needs, *plan.files]
+    names += [name for a in plan.allocators for name in (a.folder, a.library)]
+    found = {Path(name) for name in names if Path(name).is_absolute()}
+    sources = (source for program in plan.programs.values() for source in program.sources)
+    found |= {Path(source).parent for source in sources if Path(source).is_absolute()}
+    found = {path for path in found if not target.owns(path)} | set(map(Path, mounts))
+    found = {Path(os.path.normpath(path)) for path in found}
+    return sorted(path for path in found if found.isdisjoint(path.parents))
+
+
+def _open_to_all(top: Path) -> bool:
+    for path in [top.resolve(), *top.rglob("*")]:
+        mode = path.lstat().st_mode
+        runs = stat.S_IXOTH if mode & stat.S_IXUSR else 0
+        if ~mode & (stat.S_IROTH | runs):
+            return False
+    return True
+
+
+def arrange(needs: list[Path], can_bind: bool) -> Files:
+    files = Files()
+    for path in needs:
+        if not path.exists():
+            raise UserError(f"{path} does not exist, and the container needs it")
+        # Root's containers run as nobody, who can read a copy of what is root's alone.
+        if can_bind and path.parent != path and (os.getuid() or _open_to_all(path)):
+            files.bound.append(path)
+            place = path
+        elif Path.home().is_relative_to(path):
+            raise UserError(
+                f"{path} would have to be copied to the Docker engine, with all of your home "
+                "folder; work in a folder further down"
+            )
+        else:
+            place = _TMP if _TMP in path.parents else path if path.is_dir() else path.parent
+            members = list(path.iterdir()) if path == place else [path]
+            names = {str(member.relative_to(place)): member for member in members}
+            files.copied.setdefault(place, {}).update(names)
+        if any(reserved.is_relative_to(place) for reserved in _RESERVED):
+            raise UserError(
+                f"{path} cannot be given to a container, whose own {place} it would hide; "
+                "work in a folder further down"
+            )
+    return files
