@@ -182,7 +182,8 @@ def test_redis_serves_on_a_private_socket(run, allocbench, redis, tmp_path, monk
 
 def test_a_redis_score_without_the_work_is_refused(run, allocbench, redis):
     (redis / "redis-benchmark").unlink()
-    write(redis / "redis-benchmark", "#!/bin/sh\necho 'lpush: 99999.00 requests per second'\n")
+    claim = "20000 requests completed, 99999.00 requests per second"
+    write(redis / "redis-benchmark", f"#!/bin/sh\necho '{claim}'\n")
     (redis / "redis-benchmark").chmod(0o755)
     run("-b", "redis", "--size", "short", status=1)
     assert {row["status"] for row in allocbench.rows("out")} == {"wrong-output"}

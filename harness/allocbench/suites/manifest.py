@@ -1,8 +1,10 @@
 """The part of suite.toml that is the same for every adapter."""
 
 import os
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from allocbench import paths
 from allocbench.errors import UserError, suggest, unknown
@@ -10,6 +12,7 @@ from allocbench.manifests import toml
 from allocbench.suites.model import SCORE, Metric, Output
 
 _RESERVED_METRICS = ("time", "cpu", "memory", "max_rss", "lazy_free")
+_ADDITIVE = ("defaults", "env", "files", "metrics", "params")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Suite:
     benchmarks: dict[str, toml.Table]  # read by the adapter
     tree: toml.Table | None  # for a suite that runs a tree which the user has built
     settings: toml.Table  # read by the adapter
+    defaults: toml.Table  # already merged into each benchmark
 
     def find_tree(self, given: Path | None) -> Path | None:
         """The user's built tree, from --suite-dir or the suite's variable."""
@@ -42,14 +46,38 @@ class Suite:
         return root
 
 
+def _merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """`own` wins. Tables of names, such as `params`, add up; a `score` or `ready` is replaced."""
+    merged = base | own
+    for key in base.keys() & own.keys() & set(_ADDITIVE):
+        if isinstance(base[key], dict) and isinstance(own[key], dict):
+            merged[key] = _merged(base[key], own[key])
+    return merged
+
+
+def _extended(table: toml.Table) -> toml.Table:
+    """The table, over the shipped one that it `extends`."""
+    if "extends" not in table:
+        return table
+    bases = {path.stem: path for path in (paths.DATA / "workloads" / "loads").glob("*.toml")}
+    base = _extended(toml.read(bases[table.choice("extends", bases)]))
+    if "sizes" in table:
+        base.data.pop("default_size", None)
+    return replace(table, data=_merged(base.data, table.data))
+
+
 def read(path: Path) -> Suite:
-    table = toml.read(path).allow(
+    table = _extended(toml.read(path)).allow(
         *("name", "description", "adapter", "default_size", "default_threads", "timeout"),
-        *("sizes", "tree", "benchmarks", "settings"),
+        *("sizes", "tree", "benchmarks", "settings", "extends", "defaults"),
     )
     folder = path.resolve().parent
     sizes = {name: table.table("sizes").scalars(name) for name in table.tables("sizes")}
-    benchmarks = table.tables("benchmarks")
+    defaults = table.table("defaults")
+    benchmarks = {
+        name: replace(own, data=_merged(defaults.data, own.data))
+        for name, own in table.tables("benchmarks").items()
+    }
     if not benchmarks:
         raise table.error("benchmarks", "missing; add at least one [benchmarks.NAME] table")
     if "geomean" in benchmarks:
@@ -66,6 +94,7 @@ def read(path: Path) -> Suite:
         benchmarks=benchmarks,
         tree=table.table("tree").allow("variable", "marker", "help") if "tree" in table else None,
         settings=table.table("settings"),
+        defaults=defaults,
     )
 
 
@@ -84,6 +113,20 @@ def find(text: str) -> Suite:
     if path.exists() or "/" in text or text.endswith(".toml"):
         return read(path)
     raise unknown("suite", text, known)
+
+
+def read_words(table: toml.Table, key: str, command: object) -> list[str]:
+    """A command is a list of words, or a string that is split as a shell would split it."""
+    if isinstance(command, str):
+        try:
+            command = shlex.split(command)
+        except ValueError as error:
+            raise table.error(key, f"cannot be split into words: {error}") from None
+        if operators := {"|", "<", ">", ">>", "&&", "||", ";", "2>&1"}.intersection(command):
+            raise table.error(key, f"'{min(operators)}' needs a shell; write sh -c '...'")
+    if not command or not isinstance(command, list) or not all(type(w) is str for w in command):
+        raise table.error(key, 'must be a string or a list of strings, such as ["ls", "-l"]')
+    return command
 
 
 def read_outputs(benchmark: toml.Table) -> list[Output]:

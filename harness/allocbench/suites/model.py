@@ -6,6 +6,7 @@ filled in from `Case.variables` and, on the machine that performs them, from `LA
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +42,7 @@ class Metric:
     unit: str
     better: str  # lower or higher; empty for a figure that gets no ratio
     pattern: str = ""  # finds it in the benchmark's output
+    group: str = ""  # the title of a table that it shares with others
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Case:
     program: str = ""  # a key of Plan.programs
     cwd: str = "{scratch}"
     env: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # written into the scratch folder first
     timeout: float = 3600.0
     exit_status: int = 0
     exempt: list[str] = field(default_factory=list)
@@ -79,6 +82,15 @@ class Case:
     def key(self) -> str:
         parts = (self.suite, self.benchmark, self.size, f"t{self.threads}", self.params_text)
         return "/".join(part for part in parts if part)
+
+    def texts(self) -> Iterator[tuple[str, str]]:
+        """Each text that may hold placeholders, with its key in a manifest."""
+        yield "cwd", self.cwd
+        yield from ((f"env.{name}", value) for name, value in self.env.items())
+        yield from ((f"files.{name}", text) for name, text in self.files.items())
+        for step in self.steps:
+            yield from (("command" if step.measured else "setup", word) for word in step.argv)
+            yield "stdin", step.stdin
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Case:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from allocbench.execute import messages
 from allocbench.execute.launcher import tail
-from allocbench.execute.proof import Failure
 from allocbench.execute.workbench import Result
 from allocbench.suites.model import SCORE, Metric, Output
 
@@ -17,11 +16,18 @@ _STREAMS = ("stdout", "stderr")
 _SEARCHED_BYTES = 1 << 20
 
 
-class Missing(Exception):
-    """The benchmark exited as if all was well, but without its result."""
+class Failed(Exception):
+    """The sample is void. A result to be stored, not an error of ours."""
 
     def __init__(self, status: str, detail: str) -> None:
-        self.failure = Failure(status, detail)
+        super().__init__(detail)
+        self.status = status
+        self.detail = detail
+
+
+def without_notes(text: bytes) -> bytes:
+    """A stream, less the notices that an allocator wrote into it."""
+    return messages.NOTE.sub(b"", text)
 
 
 def _content(path: Path, output: Output) -> Iterator[bytes]:
@@ -36,7 +42,7 @@ def _content(path: Path, output: Output) -> Iterator[bytes]:
             yield from (data[n : min(n + (1 << 20), end)] for n in range(0, end, 1 << 20))
             return
         text = data[:end]
-    lines: Iterable[bytes] = (messages.NOTE.sub(b"", text) if noted else text).splitlines(True)
+    lines: Iterable[bytes] = (without_notes(text) if noted else text).splitlines(True)
     if output.keep:
         lines = filter(re.compile(output.keep.encode()).search, lines)
     if output.drop:
@@ -61,11 +67,34 @@ def digest(outputs: list[Output], results: list[Result], cwd: Path) -> str | Non
                 break
             hashed.update(part)
         if empty and output.keep:
-            raise Missing("no-output", f"no line of {output.source} matches '{output.keep}'")
+            raise Failed("no-output", f"no line of {output.source} matches '{output.keep}'")
         if empty and not stream:
-            raise Missing("no-output", f"{output.source} is missing or empty")
+            raise Failed("no-output", f"{output.source} is missing or empty")
         hashed.update(b"\0")
     return hashed.hexdigest()[:16] if any(output.compare for output in outputs) else None
+
+
+def text_of(results: list[Result]) -> str:
+    """The ends of the commands' streams, which is where patterns look."""
+    text = "\n".join(tail(path, _SEARCHED_BYTES) for r in results for path in (r.stderr, r.stdout))
+    return text.replace("\r", "\n")
+
+
+def _number(figure: str) -> float:
+    try:
+        return float(re.sub(r",(?=\d{3}(?!\d))", "", figure))
+    except ValueError:
+        return math.nan
+
+
+def total(pattern: str, text: str) -> float:
+    """The sum of the pattern's groups over all its matches. Without a group, each match is 1."""
+    matches = list(re.finditer(pattern, text, re.MULTILINE)) if pattern else []
+    parts = [part for match in matches for part in match.groups() or ["1"] if part]
+    for part in parts:
+        if not math.isfinite(_number(part)):
+            raise Failed("no-score", f"'{pattern}' found '{part[:40]}', which is not a count")
+    return sum(map(_number, parts))
 
 
 def figures(metrics: dict[str, Metric], results: list[Result]) -> dict[str, float]:
@@ -73,17 +102,14 @@ def figures(metrics: dict[str, Metric], results: list[Result]) -> dict[str, floa
     wanted = {name: metric for name, metric in metrics.items() if metric.pattern}
     if not wanted:
         return {}
-    text = "\n".join(tail(path, _SEARCHED_BYTES) for r in results for path in (r.stderr, r.stdout))
+    text = text_of(results)
     found = {}
     for name, metric in wanted.items():
-        matches = list(re.finditer(metric.pattern, text.replace("\r", "\n"), re.MULTILINE))
+        matches = list(re.finditer(metric.pattern, text, re.MULTILINE))
         if not matches:
-            raise Missing("no-score", f"nothing in the output matches '{metric.pattern}'")
+            raise Failed("no-score", f"nothing in the output matches '{metric.pattern}'")
         figure = matches[-1][1 if matches[-1].re.groups else 0] or ""
-        try:
-            found[name] = float(re.sub(r",(?=\d{3}(?!\d))", "", figure))
-        except ValueError:
-            found[name] = math.nan
+        found[name] = _number(figure)
         if not math.isfinite(found[name]) or (name == SCORE and found[name] <= 0):
-            raise Missing("no-score", f"'{figure[:40]}' cannot be the {name}")
+            raise Failed("no-score", f"'{figure[:40]}' cannot be the {name}")
     return found

@@ -5,19 +5,21 @@ from weakref import WeakKeyDictionary
 
 from allocbench import paths
 from allocbench.execute.workbench import Workbench
-from allocbench.kinds.run import drivers, passes
+from allocbench.kinds.run import drivers, instruments, passes
 from allocbench.plan import Job, Sample
 from allocbench.suites.model import Case
 
 # One failure voids a case for that allocator, so waiting out its every timeout would buy nothing.
-_timed_out: WeakKeyDictionary[Workbench, set[tuple[str, str]]] = WeakKeyDictionary()
+_HANGS = ("timeout", "not-ready")
+_hung: WeakKeyDictionary[Workbench, dict[tuple[str, str], str]] = WeakKeyDictionary()
 
 
 def perform(job: Job, bench: Workbench) -> Sample:
-    hung = _timed_out.setdefault(bench, set())
-    if (job.case, job.allocator) in hung:
-        return job.spec | {"status": "timeout", "detail": "not run, after an earlier timeout"}
+    hung = _hung.setdefault(bench, {})
+    if status := hung.get((job.case, job.allocator)):
+        return job.spec | {"status": status, "detail": "not run, after an earlier timeout"}
     case = Case.from_json(bench.plan.cases[job.case])
+    warm_up = job.spec["pass"] == passes.WARM_UP
     with bench.folder() as folder:
         (folder / "work").mkdir()
         variables = case.variables | {
@@ -26,10 +28,12 @@ def perform(job: Job, bench: Workbench) -> Sample:
             "here": str(paths.locate(case.here)),
             "scratch": str(folder / "work"),
         }
-        attempt = drivers.Attempt(case, job.allocator, job.spec["pass"], bench, folder, variables)
-        sample = drivers.find(case.driver).measure(attempt)
-    if sample["status"] == "timeout":
-        hung.add((job.case, job.allocator))
-    if sample["status"] != "ok" or attempt.pass_name == passes.WARM_UP:
+        name = passes.TIME if warm_up else job.spec["pass"]
+        instrument = instruments.find(name)(bench, job.allocator, folder)
+        attempt = drivers.Attempt(case, job.allocator, instrument, bench, folder, variables)
+        sample = drivers.take(attempt)
+    if sample["status"] in _HANGS:
+        hung[job.case, job.allocator] = sample["status"]
+    if sample["status"] != "ok" or warm_up:
         sample.pop("metrics", None)
     return job.spec | sample

@@ -1,7 +1,7 @@
 """Adapters turn a suite's benchmarks into cases. Each is a module here with a `select` function,
 named by the `adapter` key of a suite.toml."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -19,6 +19,8 @@ class Request:
     threads: list[int]
     tree: Path | None
     arch: str
+    config: str | None = None  # which of the tree's configurations, where it has several
+    params: dict[str, list[str]] = field(default_factory=dict)  # in place of the manifest's values
 
 
 class Adapter(Protocol):

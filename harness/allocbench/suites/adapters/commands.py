@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -12,27 +11,28 @@ from allocbench.build.programs import Program
 from allocbench.errors import suggest
 from allocbench.manifests import template
 from allocbench.manifests.toml import Table
+from allocbench.suites import servers
 from allocbench.suites.adapters import Request
-from allocbench.suites.manifest import Suite, read_metrics, read_outputs
+from allocbench.suites.manifest import Suite, read_metrics, read_outputs, read_words
 from allocbench.suites.model import LATE_VARIABLES, Case, Selection, Step
 
 _KEYS = (
     *("description", "sources", "flags", "command", "commands", "setup", "stdin", "cwd", "env"),
     *("params", "timeout", "exit_status", "exempt", "outputs", "score", "metrics", "package"),
+    *("files", *servers.KEYS),
 )
 
 
 def select(suite: Suite, request: Request) -> Selection:
     suite.settings.allow()
+    suite.defaults.allow(*_KEYS)
     selection = Selection()
     for name in request.benchmarks:
         table = suite.benchmarks[name].allow(*_KEYS)
         cases = _cases(suite, name, table, request)
-        executables = dict(_executable(case, step) for case in cases for step in case.steps)
+        executables = dict(_executable(case, argv[0]) for case in cases for argv in _commands(case))
         if missing := [word for word, path in executables.items() if path is None]:
-            package = table.get("package", str, "")
-            remedy = f"; install the package {package}" if package else ""
-            selection.skipped[name] = f"{missing[0]} was not found{remedy}"
+            selection.skipped[name] = f"{missing[0]} was not found{_remedy(table, missing[0])}"
             continue
         if "sources" in table:
             selection.programs[cases[0].program] = _program(suite, table)
@@ -54,29 +54,32 @@ def _program(suite: Suite, table: Table) -> Program:
     return Program([paths.portable(source) for source in sources], table.items("flags", str))
 
 
-def _executable(case: Case, step: Step) -> tuple[str, str | None]:
-    """A step's program and its path: None if it is missing, empty if only a run can tell."""
+def _commands(case: Case) -> list[list[str]]:
+    commands = [step.argv for step in case.steps]
+    if case.driver == servers.DRIVER:
+        server = servers.Server.of(case)
+        questions = [question.command for question in (server.ready, server.served) if question]
+        commands += filter(None, [server.load, server.warm_up, *questions])
+    return commands
+
+
+def _remedy(table: Table, program: str) -> str:
+    loads = "load" in table and read_words(table, "load", table.data["load"])[0] == program
+    package = table.get("load_package" if loads else "package", str, "")
+    return f"; install the package {package}" if package else ""
+
+
+def _executable(case: Case, word: str) -> tuple[str, str | None]:
+    """A command's program and its path: None if it is missing, empty if only a run can tell."""
     known = case.variables | {"here": str(paths.locate(case.here))}
-    if template.names(step.argv[0]) - known.keys():
-        return step.argv[0], ""
-    word = template.expand(step.argv[0], known)
+    if template.names(word) - known.keys():
+        return word, ""
+    word = template.expand(word, known)
     if "/" in word and not Path(word).is_absolute():
         return word, ""
+    if case.driver == servers.DRIVER and word == case.steps[-1].argv[0]:
+        word = servers.locate(word, case.env)
     return word, shutil.which(word, path=case.env.get("PATH", os.environ.get("PATH")))
-
-
-def _words(table: Table, key: str, command: object) -> list[str]:
-    """A command is a list of words, or a string that is split as a shell would split it."""
-    if isinstance(command, str):
-        try:
-            command = shlex.split(command)
-        except ValueError as error:
-            raise table.error(key, f"cannot be split into words: {error}") from None
-        if operators := {"|", "<", ">", ">>", "&&", "||", ";", "2>&1"}.intersection(command):
-            raise table.error(key, f"'{min(operators)}' needs a shell; write sh -c '...'")
-    if not command or not isinstance(command, list) or not all(type(w) is str for w in command):
-        raise table.error(key, 'must be a string or a list of strings, such as ["ls", "-l"]')
-    return command
 
 
 def _steps(table: Table) -> list[Step]:
@@ -85,33 +88,43 @@ def _steps(table: Table) -> list[Step]:
     key = "commands" if "commands" in table else "command"
     measured = table.get(key, list) if key == "commands" else [table.data.get(key)]
     stdin = table.get("stdin", str, "")
-    steps = [Step(_words(table, key, command), stdin) for command in measured or [None]]
+    steps = [Step(read_words(table, key, command), stdin) for command in measured or [None]]
     if "setup" in table:
-        steps.insert(0, Step(_words(table, "setup", table.data["setup"]), measured=False))
+        steps.insert(0, Step(read_words(table, "setup", table.data["setup"]), measured=False))
     return steps
 
 
-def _parameter_sets(table: Table) -> list[dict[str, str]]:
+def _files(table: Table) -> dict[str, str]:
+    files = table.table("files")
+    for name in files.data:
+        if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).name:
+            raise files.error(name, "must name a file within the scratch folder")
+    return {name: files.get(name, str) for name in files.data}
+
+
+def _parameter_sets(table: Table, given: dict[str, list[str]]) -> list[dict[str, str]]:
     params, choices = table.table("params"), {}
     for name, value in params.data.items():
         values = value if isinstance(value, list) else [value]
         if not values or not all(type(item) in (str, int, float) for item in values):
             raise params.error(name, "must be a string, a number or a list of those")
-        choices[name] = list(dict.fromkeys(map(str, values)))
+        choices[name] = list(dict.fromkeys(map(str, given.get(name, values))))
     return [dict(zip(choices, one, strict=True)) for one in itertools.product(*choices.values())]
 
 
 def _placeholders(table: Table, case: Case, known: set[str]) -> set[str]:
     """The placeholders that a case uses, all of which must be known."""
-    texts = [("cwd", case.cwd), *((f"env.{name}", value) for name, value in case.env.items())]
-    for step in case.steps:
-        texts += [("command" if step.measured else "setup", word) for word in step.argv]
-        texts.append(("stdin", step.stdin))
+    texts = list(case.texts())
+    if case.driver == servers.DRIVER:
+        texts += servers.Server.of(case).texts()
+        known = known | set(servers.VARIABLES)
     used = set()
     for key, text in texts:
         for name in sorted(template.names(text) - known):
             raise table.error(key, f"unknown placeholder {{{name}}}; {suggest(name, known)}")
         used |= template.names(text)
+    if case.driver == servers.DRIVER and "port" not in table and not used & {"port", "socket"}:
+        raise table.error("command", "must listen on {port} or {socket}, unless you give `port`")
     return used
 
 
@@ -129,13 +142,15 @@ def _cases(suite: Suite, name: str, table: Table, request: Request) -> list[Case
         program=f"{suite.name}/{name}" if "sources" in table else "",
         cwd=table.get("cwd", str, "{scratch}"),
         env=table.scalars("env"),
+        files=_files(table),
         timeout=table.positive("timeout", suite.timeout),
         exit_status=table.get("exit_status", int, 0),
         exempt=table.items("exempt", str),
         outputs=read_outputs(table),
         metrics=read_metrics(table),
     )
-    parameter_sets = _parameter_sets(table)
+    base = servers.attach(table, base)
+    parameter_sets = _parameter_sets(table, request.params)
     known = {*variables, *parameter_sets[0], *LATE_VARIABLES, "threads"}
     if not base.program:
         known.remove("program")

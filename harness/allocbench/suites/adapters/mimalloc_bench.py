@@ -20,9 +20,7 @@ _OWN_KEYS = (
     "thread_factor",
     "fixed_time",
     "fixed_size",
-    "driver",
 )
-_DEFAULT_DRIVER = "steps"
 
 
 def select(suite: Suite, request: Request) -> Selection:
@@ -83,16 +81,12 @@ def _find_needs(table: Table, tree: Path) -> dict[str, str] | None:
 
 
 def _why_not_for(arch: str, table: Table, needs: dict[str, str]) -> str:
-    """Scripts, installed programs and a driver's client can run natively only."""
-    header = elf.inspect(Path(needs["exe"])) if "exe" in needs and "driver" not in table else None
+    """Scripts, installed programs and a server's client can run natively only."""
+    header = elf.inspect(Path(needs["exe"])) if "exe" in needs and "load" not in table else None
     built_for = header.arch if header else host.arch()
     return "" if built_for == arch else f"it runs {built_for} programs, not {arch} ones"
 
 
 def _adjusted(case: Case, table: Table) -> Case:
     threads = case.threads * table.count("thread_factor", 1)
-    return replace(
-        case,
-        variables=case.variables | {"threads": str(threads)},
-        driver=table.get("driver", str, _DEFAULT_DRIVER),
-    )
+    return replace(case, variables=case.variables | {"threads": str(threads)})

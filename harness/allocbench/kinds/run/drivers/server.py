@@ -1,0 +1,235 @@
+"""Starts a server under the allocator, puts a load on it from outside, and stops it.
+
+The server alone is preloaded and measured. It is sent nothing until its own processes are known
+to hold the port, so a server that someone else runs is never touched.
+"""
+
+import re
+import resource
+import signal
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from allocbench.execute import accounts, messages
+from allocbench.execute.launcher import Command, Tree, tail
+from allocbench.execute.workbench import Result
+from allocbench.kinds.run import endpoints, outputs, processes
+from allocbench.kinds.run.drivers import Attempt
+from allocbench.kinds.run.outputs import Failed
+from allocbench.manifests import template
+from allocbench.plan import Sample
+from allocbench.suites import servers
+from allocbench.suites.model import Step
+from allocbench.suites.servers import Question, Server
+
+_POLL_SECONDS = 0.02
+_PAUSE_IN_REPLY_SECONDS = 0.25
+_STOP_SECONDS = 10
+_OPEN_FILES = 65536
+
+
+def perform(attempt: Attempt) -> Sample:
+    case, server = attempt.case, Server.of(attempt.case)
+    scratch = Path(attempt.variables["scratch"])
+    used = {name for _, text in [*case.texts(), *server.texts()] for name in template.names(text)}
+    port = server.port or (endpoints.free_port() if "port" in used else 0)
+    endpoint = endpoints.Endpoint(port, scratch / "server.sock")
+    endpoint.check_unused()
+    server_cpus, client_cpus = processes.split_cpus(case.threads if case.threaded else None)
+    connections = case.params.get("connections", "")
+    most_threads = int(connections) if connections.isdecimal() else len(client_cpus)
+    attempt.variables.update(port=str(port), client_threads=str(min(len(client_cpus), most_threads)))
+    attempt.variables["socket"] = endpoints.socket_name(endpoint.path, attempt.cwd)
+
+    command = _prepare(attempt, server, server_cpus)
+    with attempt.start(attempt.instrument.around_server(command)) as running:
+        session = _Session(attempt, server, endpoint, running.tree, server_cpus, client_cpus)
+        try:
+            outcome: dict[str, float] | Failed = session.run()
+        except Failed as failed:
+            outcome = failed
+        stopped = _stop(running.tree)
+        result = running.wait()
+    # The server's own failure is the cause of whatever its client saw.
+    _judge(attempt, server, command, result, stopped)
+    if isinstance(outcome, Failed):
+        raise outcome
+    if stopped == "not":
+        raise Failed("exit", "the server ended before it was asked to")
+    pinned = {"cpus": {"server": server_cpus, "client": client_cpus}}
+    return attempt.instrument.read([result], outcome) | pinned
+
+
+def _prepare(attempt: Attempt, server: Server, cpus: list[int]) -> Command:
+    attempt.write_files()
+    *setup, step = attempt.case.steps
+    for earlier in setup:
+        attempt.assist(attempt.command(earlier), "setup")
+    command = attempt.command(step)
+    program = servers.locate(command.argv[0], attempt.case.env)
+    account = accounts.unprivileged() if server.unprivileged else None
+    if account:
+        scratch = Path(attempt.variables["scratch"])
+        for path in (scratch, *scratch.rglob("*")):
+            if not path.is_symlink():
+                account.give(path)
+    return replace(
+        command,
+        argv=[program, *command.argv[1:]],
+        cpus=cpus,
+        account=account,
+        limits={resource.RLIMIT_NOFILE: _OPEN_FILES},
+    )
+
+
+def _stop(tree: Tree) -> str:
+    """Gives how the server was stopped: "asked", "killed", or "not" if it had ended already."""
+    if not tree.running:
+        return "not"
+    tree.send_signal()
+    deadline = time.monotonic() + _STOP_SECONDS
+    while tree.running and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    if not tree.running:
+        return "asked"
+    tree.kill()
+    return "killed"
+
+
+def _judge(attempt: Attempt, server: Server, command: Command, result: Result, stopped: str) -> None:
+    usage, expected = result.usage, attempt.case.exit_status
+    obeyed = usage.signal == signal.SIGTERM or usage.exit_status == 128 + signal.SIGTERM
+    if stopped == "killed" or (stopped == "asked" and obeyed):
+        result = replace(result, usage=replace(usage, exit_status=expected, signal=None))
+    if failure := result.failure(expected):
+        denied = command.account and "permission denied" in failure.detail.lower()
+        hint = "; it runs as nobody, who must be able to reach its files and TMPDIR" if denied else ""
+        raise Failed(failure.status, f"the server: {failure.detail}{hint}")
+    said = outputs.text_of([result])
+    logged = re.search(server.log_errors, said, re.MULTILINE) if server.log_errors else None
+    if complaint := messages.misuse(said) or (logged and logged[0]):
+        raise Failed("server-error", f"the server logged: {complaint[:200]}")
+
+
+@dataclass(frozen=True)
+class _Session:
+    """The client's side of one sample."""
+
+    attempt: Attempt
+    server: Server
+    endpoint: endpoints.Endpoint
+    tree: Tree
+    server_cpus: list[int]
+    client_cpus: list[int]
+
+    def run(self) -> dict[str, float]:
+        self._wait_until_ready()
+        seen = set(processes.descendants(self.tree.pid))
+        try:
+            if self.server.warm_up:
+                self._load(self._client(self.server.warm_up), "the warm-up")
+            seen.update(processes.descendants(self.tree.pid))
+            return self._measure()
+        finally:
+            # This takes the place of any other failure, since it explains a client's errors.
+            lost = seen.difference(processes.descendants(self.tree.pid))
+            if lost and self.tree.running and not self.server.recycles:
+                raise Failed(
+                    "worker-died",
+                    f"{len(lost)} of the server's {len(seen)} processes ended under load (if it "
+                    "retires them on purpose, set recycles = true)",
+                )
+
+    def _client(self, argv: list[str]) -> Command:
+        command = self.attempt.command(Step(argv))
+        return replace(
+            command,
+            env={**command.env, "no_proxy": f"{endpoints.LOOPBACK},localhost"},
+            cpus=self.client_cpus,
+            limits={resource.RLIMIT_NOFILE: _OPEN_FILES},
+        )
+
+    def _answer(self, question: Question) -> str | None:
+        """None if the question's command failed."""
+        timeout = self.server.ready_timeout
+        if question.send:
+            request = self.attempt.expand(question.send)
+            return self.endpoint.ask(request, question.expect, timeout, _PAUSE_IN_REPLY_SECONDS)
+        if not question.command:
+            return "\n".join(tail(self.tree.folder / s, 1 << 20) for s in ("stdout", "stderr"))
+        command = replace(self._client(question.command), timeout=timeout)
+        result = self.attempt.bench.run(command, None, self.attempt.folder)
+        return None if result.failure() else outputs.text_of([result])
+
+    def _why_not_ready(self) -> str:
+        if not self.endpoint.is_served_by(self.tree.pid):
+            where = f"port {self.endpoint.port}" if self.endpoint.port else "its socket"
+            return f"it does not listen on {where}"
+        if not (ready := self.server.ready):
+            return ""
+        answer = self._answer(ready)
+        if answer is None:
+            return f"{ready.command[0]} fails"
+        if re.search(ready.expect, answer, re.MULTILINE):
+            return ""
+        return f"its answer {answer[:60]!r} does not match '{ready.expect}'"
+
+    def _wait_until_ready(self) -> None:
+        deadline = time.monotonic() + self.server.ready_timeout
+        while reason := self._why_not_ready():
+            if not self.tree.running:
+                raise Failed(
+                    "exit", "the server ended before it answered; it must stay in the foreground"
+                )
+            if time.monotonic() > deadline:
+                waited = f"{self.server.ready_timeout:g} s"
+                raise Failed("not-ready", f"the server is not ready after {waited}: {reason}")
+            time.sleep(_POLL_SECONDS)
+
+    def _load(self, command: Command, name: str) -> Result:
+        result = self.attempt.assist(command, "load", name)
+        if errors := outputs.total(self.server.errors, outputs.text_of([result])):
+            raise Failed("errors", f"{errors:,.0f} requests failed in {name}")
+        return result
+
+    def _served(self) -> float:
+        question = self.server.served
+        return outputs.total(question.expect, self._answer(question) or "") if question else 0
+
+    def _measure(self) -> dict[str, float]:
+        server, root = self.server, self.tree.pid
+        command = self.attempt.instrument.around_load(
+            self._client(server.load), processes.descendants(root)
+        )
+        served, cpu = self._served(), processes.cpu_seconds(root)
+        result = self._load(command, "the load")
+        cpu = processes.cpu_seconds(root) - cpu
+        if reason := self._why_not_ready():
+            raise Failed("not-ready", f"the server is unwell after the load: {reason}")
+
+        figures = outputs.figures(self.attempt.case.metrics, [result])
+        if server.requests:
+            requests = outputs.total(server.requests, outputs.text_of([result]))
+            if requests < 1:
+                raise Failed("no-score", f"no requests were counted by '{server.requests}'")
+            if server.served and (served := self._served() - served) < requests:
+                claim = f"the load claims {requests:,.0f} requests"
+                raise Failed("wrong-output", f"{claim}, but the server counted {served:,.0f}")
+            figures |= {"requests": requests, "cpu_per_request": cpu / requests * 1e6}
+        if server.errors:
+            figures["errors"] = 0
+        return figures | self._busy(result, cpu)
+
+    def _busy(self, load: Result, server_cpu: float) -> dict[str, float]:
+        """Each side's use of the CPUs that it could use, in percent."""
+        seconds = load.usage.seconds
+        client = (load.usage.user_seconds + load.usage.system_seconds) / seconds
+        if any("client_threads" in template.names(word) for word in self.server.load):
+            capacity = int(self.attempt.variables["client_threads"])
+        else:  # one that never used more than a CPU is taken to have one thread
+            capacity = len(self.client_cpus) if client > 1.05 else 1
+        return {
+            "server_busy": 100 * server_cpu / seconds / len(self.server_cpus),
+            "client_busy": 100 * client / capacity,
+        }

@@ -1,0 +1,53 @@
+"""Counts a workload's calls to the allocator, through native/census.c over glibc's malloc."""
+
+import array
+from dataclasses import replace
+from pathlib import Path
+
+from allocbench import paths
+from allocbench.build.programs import Program
+from allocbench.execute import proof
+from allocbench.execute.launcher import Command
+from allocbench.execute.workbench import Result
+from allocbench.kinds.run.instruments import Base
+from allocbench.plan import Sample
+
+LIBRARY = "libcensus.so"
+CALLS = ("malloc", "calloc", "realloc", "aligned", "free")
+# The layout of `struct shard`, and their number, in native/census.c.
+_SHARDS, _WORDS, _BYTES_AT, _BUCKETS_AT = 64, 72, 5, 7
+
+
+def program() -> Program:
+    return Program([str(paths.PACKAGE / "native" / "census.c")], ["-shared", "-fPIC"])
+
+
+class Instrument(Base):
+    @property
+    def _file(self) -> Path:
+        return self.folder / "census"
+
+    def around(self, command: Command) -> Command:
+        if not self._file.exists():
+            self._file.write_bytes(bytes(_SHARDS * _WORDS * 8))
+        if command.account:
+            command.account.give(self._file)
+        overrides = {"ALLOCBENCH_CENSUS": str(self._file)}
+        return replace(command, shim=self.bench.programs[LIBRARY], overrides=overrides)
+
+    def proved(self, result: Result, command: Command, exempt: list[str]) -> Result:
+        """Here it is the census that must have served every call."""
+        census = self.bench.usable(self.bench.programs[LIBRARY], command.account)
+        verdict = proof.examine(result.folder / "witness", result.usage, census, False, exempt)
+        return replace(result, proof=verdict)
+
+    def read(self, results: list[Result], figures: dict[str, float]) -> Sample:
+        words = array.array("Q", self._file.read_bytes())
+        totals = [sum(words[index::_WORDS]) for index in range(_WORDS)]
+        metrics = {f"calls.{name}": count for name, count in zip(CALLS, totals, strict=False)}
+        buckets = totals[_BUCKETS_AT:]
+        return {
+            "metrics": metrics | {"allocations": sum(buckets), "bytes": totals[_BYTES_AT]},
+            "sizes": [[1 << power, count] for power, count in enumerate(buckets) if count],
+            "seconds": sum(result.usage.seconds for result in results),
+        }
