@@ -1,6 +1,7 @@
 """From result folders to samples and reports, whatever their kind."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -11,11 +12,28 @@ from allocbench.analyse.report import Report
 from allocbench.errors import UserError, suggest
 
 
-def read_runs(dirs: Iterable[str | PathLike[str]]) -> list[store.Run]:
+def read_runs(
+    dirs: Iterable[str | PathLike[str]], emulated_ratios: bool = False
+) -> list[store.Run]:
     folders = {Path(folder).resolve(): Path(folder) for folder in dirs}
     if not folders:
         raise UserError("name at least one result folder")
-    return [store.read(folder) for folder in folders.values()]
+    return [replace(store.read(f), emulated_ratios=emulated_ratios) for f in folders.values()]
+
+
+def _place(run: store.Run) -> str:
+    host, target = run.provenance["host"], run.plan.arch
+    if run.emulated:
+        target += ", emulated"
+    if emulator := run.provenance.get("emulator"):
+        target += f" with {emulator['page_size'] // 1024} KiB pages"
+    parts = [f"{host['name']}: {host['cpu']} ({target})", f"{host['cpus']} CPUs"]
+    parts += [f"Linux {host['kernel']}", host["libc"]]
+    if container := run.provenance.get("container"):
+        parts.append(f"Docker image {container['image'].removeprefix('sha256:')[:12]}")
+    if nodes := {sample["node"] for sample in run.samples if "node" in sample}:
+        parts.append(f"{len(nodes)} Slurm node{'s' if len(nodes) > 1 else ''}")
+    return ", ".join(parts)
 
 
 def make_report(run: store.Run, details: bool = False, data: str | None = None) -> Report:
@@ -30,12 +48,7 @@ def make_report(run: store.Run, details: bool = False, data: str | None = None) 
             raise UserError(f"{run.folder} has no '{data}' data; {suggest(data, report.data)}")
         report.frame = report.data[data]()
     report.frame = report.frame.assign(**run.columns)
-    host = run.provenance["host"]
-    target = f"{run.plan.arch}, emulated" if run.emulated else run.plan.arch
-    report.subtitle = (
-        f"{host['name']}: {host['cpu']} ({target}), {host['cpus']} CPUs, "
-        f"Linux {host['kernel']}, {host['libc']}"
-    )
+    report.subtitle = _place(run)
     if missing := len(run.plan.jobs) - len(run.samples):
         report.notes.insert(
             0,
@@ -50,6 +63,15 @@ def make_report(run: store.Run, details: bool = False, data: str | None = None) 
             f"Re-implementations from the papers, not their authors' code: {', '.join(ours)}."
         )
     return report
+
+
+def joined_reports(runs: list[store.Run]) -> list[Report]:
+    """Tables across machines. They rearrange the runs' own figures, and add no rows of data."""
+    joined = []
+    for name in dict.fromkeys(run.plan.kind for run in runs):
+        if join := getattr(kinds.find(name), "join", None):
+            joined.append(join([run for run in runs if run.plan.kind == name]))
+    return [report for report in joined if report]
 
 
 def load_samples(dirs: Iterable[str | PathLike[str]]) -> pd.DataFrame:

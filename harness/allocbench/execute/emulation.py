@@ -10,10 +10,19 @@ from allocbench.build.programs import build_idler
 from allocbench.errors import UserError
 from allocbench.plan import Plan
 
+_POINTER_BYTES = 8
 
-def variables(plan: Plan) -> dict[str, str]:
-    """A variable, not a flag, so that it reaches an emulator that a workload starts in turn."""
-    return {"QEMU_PAGESIZE": str(plan.page_size)} if plan.page_size else {}
+
+def variables(page_size: int | None) -> dict[str, str]:
+    """Variables, not flags, so that they reach an emulator that a workload starts in turn."""
+    if not page_size:
+        return {}
+    # The guest's loader starts its private heap in the rest of its own last page. When that page is
+    # larger than the host's, qemu refuses system calls on that memory, and preloading fails. The
+    # table for this search path, which names / many times, is too big to fit there, and so moves
+    # that heap to pages of its own.
+    folders = [os.environ.get("LD_LIBRARY_PATH", ""), *["/"] * (page_size // _POINTER_BYTES)]
+    return {"QEMU_PAGESIZE": str(page_size), "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
 
 
 def describe(plan: Plan, env: dict[str, str]) -> dict[str, Any] | None:
@@ -25,7 +34,7 @@ def describe(plan: Plan, env: dict[str, str]) -> dict[str, Any] | None:
                 f"--page-size needs an emulated --arch: on {plan.arch} itself the kernel sets it"
             )
         return None
-    command = [*emulator, "-E", "LD_SHOW_AUXV=1", build_idler(plan.arch)]
+    command = [*emulator, "-E", "LD_SHOW_AUXV=1", str(build_idler(plan.arch))]
     done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
     version = toolchain.version((emulator[0],))
     shown = re.search(r"AT_PAGESZ:\s*(\d+)", done.stdout)

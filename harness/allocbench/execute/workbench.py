@@ -88,7 +88,7 @@ class Workbench:
     ) -> None:
         self.plan = plan
         self.allocators = {allocator.label: allocator for allocator in plan.allocators}
-        self.env = without_tuning(os.environ, plan.allocators) | emulation.variables(plan)
+        self.env = without_tuning(os.environ, plan.allocators) | emulation.variables(plan.page_size)
         self._scratch = scratch
         self._emulator = toolchain.emulator(plan.arch)
         self._trees: set[Tree] = set()

@@ -1,6 +1,7 @@
 """Kinds of plan. Each is a subpackage here, found by the name in `Plan.kind`.
 
 A kind's command makes its plan; the three functions below are all that the pipeline asks of it.
+It may also have `join(runs)`, which gives one more report over several machines' runs, or None.
 """
 
 from __future__ import annotations

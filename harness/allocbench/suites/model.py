@@ -109,5 +109,6 @@ class Selection:
     cases: list[Case] = field(default_factory=list)
     programs: dict[str, Program] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)  # hashed, so that a resumed run is the same
+    needs: list[str] = field(default_factory=list)  # folders that the cases read
     skipped: dict[str, str] = field(default_factory=dict)  # the reason, by benchmark
     notes: list[str] = field(default_factory=list)

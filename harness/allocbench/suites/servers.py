@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from allocbench import target
 from allocbench.manifests.toml import Table
 from allocbench.suites.manifest import read_words
 from allocbench.suites.model import SCORE, Case, Metric
@@ -74,9 +74,9 @@ class Server:
 
 def locate(word: str, env: dict[str, str]) -> str:
     """A program's path if it is in a folder for servers but not on PATH; otherwise the word, unchanged."""
-    if "/" in word or shutil.which(word, path=env.get("PATH")):
+    if "/" in word or target.which(word, path=env.get("PATH")):
         return word
-    return shutil.which(word, path=os.pathsep.join(_SERVER_FOLDERS)) or word
+    return target.which(word, path=os.pathsep.join(_SERVER_FOLDERS)) or word
 
 
 def _question(benchmark: Table, key: str) -> Question | None:

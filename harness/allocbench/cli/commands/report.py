@@ -29,12 +29,18 @@ from allocbench.render import formats
     metavar="NAME",
     help="Other figures for csv or json: `layout` or `curves`, from protect.",
 )
+@click.option(
+    "--emulated-ratios",
+    is_flag=True,
+    help="Give cost ratios for emulated runs too, marked as such.",
+)
 def command(
     dirs: tuple[Path, ...],
     format_name: str | None,
     output: Path | None,
     details: bool,
     data: str | None,
+    emulated_ratios: bool,
 ) -> None:
     """Report on stored results."""
     from allocbench import results
@@ -46,7 +52,9 @@ def command(
     format_name = format_name or (extension if extension in formats.names() else "table")
     if data and format_name not in ("csv", "json"):
         raise UserError("--data chooses the rows of csv or json; add --format csv")
-    reports = [results.make_report(run, details, data) for run in results.read_runs(dirs)]
+    runs = results.read_runs(dirs, emulated_ratios)
+    reports = [results.make_report(run, details, data) for run in runs]
+    reports += results.joined_reports(runs)
     text = formats.find(format_name).render(reports, to_stdout=output is None)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)

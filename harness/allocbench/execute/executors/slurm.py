@@ -39,7 +39,7 @@ def split(blocks: list[Block], most: int) -> list[list[str]]:
     """The jobs of each task. A case stays whole, so its warm-up is on the node that times it."""
     cases = dict.fromkeys(block.jobs[0].case for block in blocks)
     task_of = {case: number % most for number, case in enumerate(cases)}
-    tasks = defaultdict(list)
+    tasks: dict[int, list[str]] = defaultdict(list)
     for block in blocks:
         tasks[task_of[block.jobs[0].case]] += [job.id for job in block.jobs]
     return list(tasks.values())

@@ -1,7 +1,8 @@
 """`allocbench run`: what an allocator costs in time and memory."""
 
+from allocbench.kinds.run.joining import join
 from allocbench.kinds.run.judging import samples
 from allocbench.kinds.run.performing import perform
 from allocbench.kinds.run.reporting import report
 
-__all__ = ["perform", "report", "samples"]
+__all__ = ["join", "perform", "report", "samples"]

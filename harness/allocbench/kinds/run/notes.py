@@ -93,7 +93,8 @@ def _disturbed(summary: Summary, names: dict[str, str]) -> Iterator[str]:
 
 def _legend(summary: Summary) -> Iterator[str]:
     if summary.run.emulated:
-        yield "Emulated: these figures are mostly the emulator's, so no ratios are given."
+        withheld = "" if summary.run.has_ratios else ", so no ratios are given"
+        yield f"Emulated: these figures are mostly the emulator's{withheld}."
     elif len(summary.labels) > 1:
         yield f"Above 1× is worse. {tables.NOISE_MARK} marks a difference inside the noise."
     small = [

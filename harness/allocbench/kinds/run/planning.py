@@ -1,12 +1,11 @@
 """From the flags of `allocbench run` to a plan."""
 
 import random
-import shutil
 from collections import defaultdict
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from allocbench import host
+from allocbench import paths, target
 from allocbench.errors import UserError, unknown
 from allocbench.kinds.run import passes
 from allocbench.manifests import template
@@ -62,6 +61,7 @@ def make_plan(wishes: Wishes, allocators: list[Allocator], arch: str, seed: int)
         blocks=schedule(list(cases), [a.label for a in allocators], rounds, random.Random(seed)),
         programs=selection.programs,
         files=list(dict.fromkeys(selection.files)),
+        needs=list(dict.fromkeys(selection.needs)),
         settings={"rounds": rounds},
         notes=skipped + selection.notes,
     )
@@ -118,10 +118,11 @@ def _from_suites(wishes: Wishes, arch: str) -> Selection:
         merged.cases += found.cases
         merged.programs |= found.programs
         merged.files += found.files
+        merged.needs += [paths.portable(folder) for folder in (suite.folder, tree) if folder]
         merged.skipped |= found.skipped
         merged.notes += found.notes
-    if (most := max((case.threads for case in merged.cases), default=1)) > host.cpus():
-        merged.notes.append(f"{most} threads share {host.cpus()} CPUs here.")
+    if (most := max((case.threads for case in merged.cases), default=1)) > target.cpus():
+        merged.notes.append(f"{most} threads share {target.cpus()} CPUs here.")
     return merged
 
 
@@ -132,7 +133,7 @@ def _from_command(wishes: Wishes) -> Selection:
             f"'{wishes.command[0]}' was taken as a command to measure, which cannot be combined "
             "with --suite, --suite-dir, -b or --size"
         )
-    program = shutil.which(wishes.command[0])
+    program = target.which(wishes.command[0])
     if not program:
         hint = "; for a suite, use --suite" if wishes.command[0] in manifest.shipped() else ""
         raise UserError(f"cannot run '{wishes.command[0]}': not found, or not executable{hint}")
@@ -154,4 +155,4 @@ def _from_command(wishes: Wishes) -> Selection:
         )
         for threads in wishes.threads or [1]
     ]
-    return Selection(cases, files=[str(Path(program).absolute())])
+    return Selection(cases, files=[str(Path(program).absolute())], needs=[str(Path.cwd())])

@@ -87,7 +87,7 @@ class Summary:
             complete = len(self.samples) == len(self.run.plan.jobs)
             return Estimate("unavailable" if complete else PENDING)
         better, logs = self.metrics[key][metric].better, {}
-        if better and (key, BASELINE) not in self.failures and not self.run.emulated:
+        if better and (key, BASELINE) not in self.failures and self.run.has_ratios:
             baseline = self._values.get((key, BASELINE, metric), {})
             pair = (values, baseline) if better == "lower" else (baseline, values)
             logs = stats.log_ratios(*pair)

@@ -61,7 +61,7 @@ def _absolute(estimate: Estimate, unit: str) -> Cell:
     return Cell("" if estimate.value is None else f"{number(estimate.value)} {unit}".strip())
 
 
-def _relative(estimate: Estimate, unit: str) -> Cell:
+def relative(estimate: Estimate, unit: str) -> Cell:
     ratio = estimate.ratio
     if ratio is None:
         return _absolute(estimate, unit)
@@ -85,12 +85,12 @@ def _table(summary: Summary, title: str, metric: str, keys: list[str]) -> Table:
             [
                 Cell(names[key] + mark),
                 _absolute(summary.shown(key, BASELINE, metric), unit),
-                *(_relative(summary.shown(key, label, metric), unit) for label in others),
+                *(relative(summary.shown(key, label, metric), unit) for label in others),
             ]
         )
     for mean in summary.means:
         if mean.metric == metric and mean.cases and others:
-            cells = [_relative(mean.estimates[label], "") for label in others]
+            cells = [relative(mean.estimates[label], "") for label in others]
             table.footer.append([Cell(mean_name(summary, mean)), Cell(""), *cells])
     return table
 
@@ -98,7 +98,8 @@ def _table(summary: Summary, title: str, metric: str, keys: list[str]) -> Table:
 def _blocks(summary: Summary, pass_name: str) -> str:
     count = summary.run.plan.settings["rounds"][pass_name]
     if summary.run.emulated:
-        return "emulated, so not a measure of cost"
+        ratios = f"ratio to {BASELINE}; " if summary.run.has_ratios else ""
+        return f"{ratios}emulated, so not a measure of cost"
     if count == 1:
         return f"ratio to {BASELINE}; 1 block, so no interval"
     return f"ratio to {BASELINE} and its 95% interval, {count} blocks"

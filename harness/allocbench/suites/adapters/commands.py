@@ -1,12 +1,10 @@
 """Benchmarks that are command lines, written out in the manifest. See docs/suites.md."""
 
 import itertools
-import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from allocbench import host, paths
+from allocbench import paths, target
 from allocbench.build.programs import Program
 from allocbench.errors import suggest
 from allocbench.manifests import template
@@ -36,7 +34,7 @@ def select(suite: Suite, request: Request) -> Selection:
             continue
         if "sources" in table:
             selection.programs[cases[0].program] = _program(suite, table)
-        elif request.arch != host.arch() and not request.tree:
+        elif request.arch != target.arch() and not request.tree:
             selection.skipped[name] = f"it runs this machine's programs, not {request.arch} ones"
             continue
         selection.cases += cases
@@ -79,7 +77,7 @@ def _executable(case: Case, word: str) -> tuple[str, str | None]:
         return word, ""
     if case.driver == servers.DRIVER and word == case.steps[-1].argv[0]:
         word = servers.locate(word, case.env)
-    return word, shutil.which(word, path=case.env.get("PATH", os.environ.get("PATH")))
+    return word, target.which(word, path=case.env.get("PATH"))
 
 
 def _steps(table: Table) -> list[Step]:

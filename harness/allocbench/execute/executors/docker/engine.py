@@ -12,6 +12,7 @@ import requests
 import urllib3
 from docker.context import ContextAPI
 from docker.errors import APIError, DockerException
+from docker.utils import kwargs_from_env
 
 from allocbench import host
 from allocbench.errors import UserError
@@ -63,7 +64,7 @@ def reason(error: BaseException) -> str:
 
 def _settings() -> dict[str, Any]:
     if os.environ.get("DOCKER_HOST"):
-        return dict(docker.utils.kwargs_from_env())
+        return dict(kwargs_from_env())
     context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
     if context is None or context.Name == "default":
         return {"base_url": _DEFAULT_ADDRESS}

@@ -28,7 +28,7 @@ def default_name(arch: str) -> str:
 
 def _inspect(engine: Engine, name: str) -> dict[str, Any] | None:
     with suppress(NotFound):
-        return dict(engine.api.inspect_image(name))
+        return dict(engine.api.inspect_image(name))  # type: ignore[no-untyped-call]
     return None
 
 
@@ -125,7 +125,7 @@ def build(engine: Engine, name: str, arch: str, base: str | None, fresh: bool, s
             for line in filter(str.strip, event.get("stream", "").splitlines()):
                 log.append(line)
                 say(line)
-    return str(engine.api.inspect_image(name)["Id"])
+    return str(find(engine, name, arch)["Id"])
 
 
 def _failure(error: str, log: list[str]) -> UserError:
