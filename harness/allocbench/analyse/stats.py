@@ -6,6 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 CONFIDENCE = 0.95
+# Stopping once an interval is narrow favours runs whose spread came out too low. At this nominal
+# level, such intervals still hold the true ratio 95% of the time, as the tests simulate.
+SEQUENTIAL_CONFIDENCE = 0.97
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,10 @@ class Ratio:
 
 
 @functools.cache
-def _t_quantile(degrees_of_freedom: int) -> float:
+def _t_quantile(degrees_of_freedom: int, confidence: float) -> float:
     from scipy.special import stdtrit  # slow to import, and needed by reports alone
 
-    return float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2))
+    return float(stdtrit(degrees_of_freedom, (1 + confidence) / 2))
 
 
 def typical(values: Collection[float]) -> float:
@@ -50,7 +53,7 @@ def mean_per_block(series: Sequence[Mapping[int, float]]) -> dict[int, float]:
     return {block: math.fsum(logs[block] for logs in series) / len(series) for block in blocks}
 
 
-def ratio(logs: Collection[float]) -> Ratio | None:
+def ratio(logs: Collection[float], confidence: float = CONFIDENCE) -> Ratio | None:
     """The mean of per-block log ratios, with Student's t interval, back on the ratio scale."""
     n = len(logs)
     if n == 0:
@@ -59,5 +62,5 @@ def ratio(logs: Collection[float]) -> Ratio | None:
     if n == 1:
         return Ratio(math.exp(mean), None, None, 1)
     variance = math.fsum((value - mean) ** 2 for value in logs) / (n - 1)
-    margin = _t_quantile(n - 1) * math.sqrt(variance / n)
+    margin = _t_quantile(n - 1, confidence) * math.sqrt(variance / n)
     return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin), n)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import cast
 
 import click
 
@@ -96,9 +97,11 @@ class _Recorder(Display):
     """Stores each sample before showing it."""
 
     writer: store.Writer
+    samples: list[Sample]
 
     def finished(self, sample: Sample) -> None:
         self.writer.append(sample)
+        self.samples.append(sample)
         super().finished(sample)
 
 
@@ -139,7 +142,7 @@ def _carry_out(
             session = stack.enter_context(executors.find(where.executor).connect(request))
             if earlier:
                 store.check_resumable(earlier, session.provenance())
-                folder = earlier.folder
+                folder, provenance = earlier.folder, earlier.provenance
             else:
                 provenance = session.provenance() | {"placement": asdict(where)}
                 new = out or store.fresh_folder(plan.kind)
@@ -147,8 +150,9 @@ def _carry_out(
                 recorder.writer, folder = stack.enter_context(store.Writer(new)), new
                 if dropped := provenance["dropped_variables"]:
                     recorder.say(f"Ignoring {', '.join(dropped)}: settings come from -a alone.")
-            recorder.say(f"Running {len(plan.jobs) - len(finished)} jobs into {folder}")
-            session.execute(plan.remaining({sample["job"] for sample in finished}), folder)
+            count = f"{'up to ' if plan.checkpoints else ''}{len(plan.jobs) - len(finished)}"
+            recorder.say(f"Running {count} jobs into {folder}")
+            _execute(session, recorder, store.Run(folder, plan, provenance, list(finished)))
     except KeyboardInterrupt:
         if folder:
             recorder.say(f"Interrupted, {_kept(folder)}")
@@ -161,6 +165,23 @@ def _carry_out(
         raise _Unfinished from None
     recorder.say(f"Finished in {duration(time.monotonic() - started)}")
     return folder
+
+
+def _execute(session: executors.Session, recorder: _Recorder, run: store.Run) -> None:
+    """Perform what is left of the plan, or as much of it as its kind wants."""
+    recorder.samples = run.samples
+    finished = {sample["job"] for sample in run.samples}
+    for stage in run.plan.stages():
+        if blocks := stage.remaining(finished):
+            session.execute(blocks, run.folder)
+        finished -= stage.jobs.keys()
+        last = stage.blocks[-1].id
+        # Samples beyond this checkpoint show that the run had already gone past it.
+        if last in run.plan.checkpoints and not finished:
+            kind = cast(kinds.OpenEnded, kinds.find(run.plan.kind))
+            if reason := kind.enough(run):
+                recorder.writer.stop(last, reason)
+                return
 
 
 def _read_quietly(folder: Path) -> store.Run:

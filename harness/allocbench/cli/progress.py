@@ -1,5 +1,6 @@
 """Progress on stderr: a bar on a terminal, and an occasional line in a log."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from typing import Self
@@ -33,6 +34,7 @@ class Forecast:
         self._left = Counter((job.case, job.allocator) for job in plan.jobs.values())
         self._workers = host.cpus() if plan.parallel else 1
         self._seconds: dict[tuple[str, ...], float] = defaultdict(float)
+        self._budget: float = plan.settings.get("budget") or math.inf
         self._count: Counter[tuple[str, ...]] = Counter()
 
     def record(self, sample: Sample) -> None:
@@ -49,7 +51,7 @@ class Forecast:
         for key, left in self._left.items():
             kin = next(kin for kin in (key, key[:1], ()) if kin in self._count)
             total += left * self._seconds[kin] / self._count[kin]
-        return total / self._workers
+        return min(total / self._workers, max(0, self._budget - self._seconds[()]))
 
 
 class Display:

@@ -32,5 +32,12 @@ class Kind(Protocol):
         """From the store alone, and from any subset of the plan's samples."""
 
 
+class OpenEnded(Kind, Protocol):
+    """A kind whose plans may have checkpoints."""
+
+    def enough(self, run: Run) -> str:
+        """Why to stop at the checkpoint that these samples reach, in a sentence; or nothing."""
+
+
 def find(name: str) -> Kind:
     return cast(Kind, discovery.module(__name__, name, "kind of run"))

@@ -1,9 +1,11 @@
 """Turns the text given to -a into an allocator with checked settings."""
 
+import itertools
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from allocbench import elf, host, paths
@@ -12,6 +14,7 @@ from allocbench.manifests import catalogue, peers
 from allocbench.manifests.catalogue import BASELINE, Entry
 
 DEFAULT = ("freeguard", "guarder", "s2malloc")
+MOST_IN_SWEEP = 256
 
 # Paths may hold colons and values may hold commas, so each splits only before a "name=".
 _KEY = r"(?:env\.)?\w+="
@@ -108,13 +111,38 @@ def parse(text: str, arch: str | None = None) -> Allocator:
     )
 
 
+def sweep(text: str, arch: str | None = None) -> list[Allocator]:
+    r"""One allocator for each combination of the values written `a|b|c`. `\|` is a plain bar."""
+    parts = _SPEC.fullmatch(text)
+    if not parts or "|" not in (parts[3] or ""):
+        return [parse(text, arch)]
+    label, target, settings = parts.groups()
+    choices = []
+    for setting in re.split(rf",(?={_KEY})", settings):
+        key, _, values = setting.partition("=")
+        each = (value.replace("\\|", "|") for value in re.split(r"(?<!\\)\|", values))
+        choices.append([f"{key}={value}" for value in dict.fromkeys(each)])
+    if math.prod(map(len, choices)) > MOST_IN_SWEEP:
+        raise UserError(f"'{text}' is a sweep over more than {MOST_IN_SWEEP} allocators")
+    found = []
+    for one in itertools.product(*choices):
+        allocator = parse(f"{f'{label}=' if label else ''}{target}:{','.join(one)}", arch)
+        swept = [setting for setting, all_ in zip(one, choices, strict=True) if len(all_) > 1]
+        if label and swept:
+            allocator = replace(allocator, label=f"{label}:{','.join(swept)}")
+        found.append(allocator)
+    return found
+
+
 def select(texts: Iterable[str], arch: str | None = None) -> list[Allocator]:
     """The allocators of a plan: the baseline, then those asked for or else the default ones."""
     chosen = {BASELINE: parse(BASELINE)}
     everything = [e.name for e in catalogue.entries().values() if e.origin != "example"]
     everything += peers.installed(arch or host.arch())
     for text in list(texts) or DEFAULT:
-        for allocator in (parse(one, arch) for one in (everything if text == "all" else [text])):
+        for allocator in (
+            [parse(e, arch) for e in everything] if text == "all" else sweep(text, arch)
+        ):
             if chosen.setdefault(allocator.label, allocator) != allocator:
                 raise UserError(
                     f"two allocators are labelled '{allocator.label}'; "

@@ -6,7 +6,8 @@ allocbench can build what it needs and perform any block of it.
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -53,6 +54,8 @@ class Plan:
     needs: list[str] = field(default_factory=list)
     capabilities: list[str] = field(default_factory=list)  # that a container must grant: PERFMON
     page_size: int | None = None  # for the emulator to present, in bytes
+    # After each of these blocks, the kind's `enough` may declare the run complete.
+    checkpoints: list[str] = field(default_factory=list)
 
     @cached_property
     def jobs(self) -> dict[str, Job]:
@@ -62,11 +65,25 @@ class Plan:
         blocks = (Block(b.id, [j for j in b.jobs if j.id not in finished]) for b in self.blocks)
         return [block for block in blocks if block.jobs]
 
+    def stages(self) -> Iterator[Plan]:
+        """The plan cut at its checkpoints."""
+        ends, start = set(self.checkpoints), 0
+        for end, block in enumerate(self.blocks, 1):
+            if block.id in ends or end == len(self.blocks):
+                yield replace(self, blocks=self.blocks[start:end])
+                start = end
+
+    def up_to(self, last: str) -> Plan:
+        """The plan without the blocks after this one."""
+        end = [block.id for block in self.blocks].index(last) + 1
+        return replace(self, blocks=self.blocks[:end])
+
     def same_work(self, other: Plan) -> bool:
         """Whether the two differ in nothing but their seed and order."""
         fields = ("kind", "arch", "allocators", "cases", "programs", "settings", "page_size")
         same_fields = all(getattr(self, name) == getattr(other, name) for name in fields)
-        return same_fields and self.jobs.keys() == other.jobs.keys()
+        # The settings decide the blocks of a plan with checkpoints, and it may have been cut short.
+        return same_fields and (bool(self.checkpoints) or self.jobs.keys() == other.jobs.keys())
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

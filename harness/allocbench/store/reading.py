@@ -3,7 +3,7 @@
 import json
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from allocbench.errors import UserError
 from allocbench.plan import Plan, Sample
 
 FORMAT = 1
-HEADER, SAMPLES = "run.json", "samples.jsonl"
+HEADER, SAMPLES, STOP = "run.json", "samples.jsonl", "stop.json"
 _HOST_KEYS = {"name", "arch", "cpu", "cpus", "kernel", "libc"}
 
 
@@ -48,7 +48,19 @@ class Run:
 
 def read(folder: Path) -> Run:
     plan, provenance = _read_header(folder)
+    plan = _cut_short(plan, folder / STOP)
     return Run(folder, plan, provenance, _read_samples(folder / SAMPLES, plan))
+
+
+def _cut_short(plan: Plan, path: Path) -> Plan:
+    """A run that had measured enough is complete at the checkpoint where it stopped."""
+    if not path.exists():
+        return plan
+    try:
+        stop = json.loads(path.read_bytes())
+        return replace(plan.up_to(stop["after"]), notes=[*plan.notes, str(stop["reason"])])
+    except (KeyError, TypeError, ValueError):
+        raise UserError(f"{path}:1: damaged; delete it, and --resume will write it anew") from None
 
 
 def _read_header(folder: Path) -> tuple[Plan, dict[str, Any]]:

@@ -13,7 +13,7 @@ from typing import Any, Self
 from allocbench import host
 from allocbench.errors import UserError
 from allocbench.plan import Plan, Sample
-from allocbench.store.reading import FORMAT, HEADER, SAMPLES, Run
+from allocbench.store.reading import FORMAT, HEADER, SAMPLES, STOP, Run
 
 
 def fresh_folder(kind: str) -> Path:
@@ -126,6 +126,15 @@ class Writer:
         except ValueError:
             self._file.truncate(len(data) - len(last))
         self._mended = True
+
+    def stop(self, after: str, reason: str) -> None:
+        """Record that the run is complete with this block."""
+        os.fsync(self._file.fileno())
+        staged = self._folder / f".{STOP}"
+        with staged.open("w") as file:
+            print(json.dumps({"after": after, "reason": reason}), file=file, flush=True)
+            os.fsync(file.fileno())
+        staged.rename(self._folder / STOP)
 
     def append(self, sample: Sample) -> None:
         """Store a sample. Its `log` text, if any, moves to a file whose name takes its place."""

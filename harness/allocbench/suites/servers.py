@@ -73,7 +73,7 @@ class Server:
 
 
 def locate(word: str, env: dict[str, str]) -> str:
-    """A program's path if it is in a folder for servers but not on PATH; otherwise the word, unchanged."""
+    """The word, or the program's path if it is in a folder for servers but not on PATH."""
     if "/" in word or target.which(word, path=env.get("PATH")):
         return word
     return target.which(word, path=os.pathsep.join(_SERVER_FOLDERS)) or word

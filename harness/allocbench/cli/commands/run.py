@@ -1,49 +1,46 @@
 """allocbench run"""
 
-import math
+import re
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
-from allocbench.cli import options
-from allocbench.errors import UserError
+from allocbench.cli import options, workload
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
-@click.command(
-    "run", epilog=options.ALLOC_HELP, context_settings={"allow_interspersed_args": False}
-)
-@click.option(
-    "--suite",
-    "suites",
-    metavar="SUITE",
-    multiple=True,
-    help="A suite's name or manifest; repeat for several.  [default: quick]",
-)
-@click.option(
-    "--suite-dir",
-    metavar="DIR",
-    type=click.Path(path_type=Path),
-    help="The tree that you built, for a suite such as parsec.",
-)
-@click.option(
-    "-b",
-    "--benchmark",
-    "benchmarks",
-    metavar="NAME",
-    multiple=True,
-    help="Only this benchmark; repeat for several.",
-)
-@click.option("--size", metavar="SIZE", help="An input size, from `allocbench list suites`.")
-@click.option("--threads", type=options.Counts(4096), help="Thread counts, such as 1,2.")
+def _fraction(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    # A bare 0.5 could mean half a percent or a half, so the sign is required.
+    found = re.fullmatch(rf"({_NUMBER}) ?%", text.strip())
+    if not found or not 0 < float(found[1]) <= 100:
+        raise click.BadParameter(f"'{text}' is not a percentage up to 100%, such as 2%.")
+    return float(found[1]) / 100
+
+
+def _duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    found = re.fullmatch(rf"(?:({_NUMBER})h)?(?:({_NUMBER})m)?(?:({_NUMBER})s?)?", text[:40])
+    parts = zip(found.groups("0"), _SECONDS.values(), strict=True) if found else ()
+    if not (seconds := sum(float(part) * unit for part, unit in parts)) or len(text) > 40:
+        raise click.BadParameter(f"'{text}' is not a length of time such as 90s, 10m or 1h30m.")
+    return seconds
+
+
+@click.command("run", epilog=options.ALLOC_HELP, context_settings=workload.CONTEXT)
+@workload.workload
 @click.option(
     "--repeat",
     metavar="N",
     type=click.IntRange(min=1),
     default=5,
     show_default=True,
-    help="Timed blocks.",
+    help="Timed blocks; with --precision, the fewest.",
 )
 @click.option(
     "--memory-repeat",
@@ -52,23 +49,20 @@ from allocbench.errors import UserError
     help="Blocks that measure memory.  [default: --repeat, up to 3]",
 )
 @click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=click.FloatRange(min=0, min_open=True),
-    help="Fail a workload that runs for longer.  [default: the suite's, or 3600]",
+    "--precision",
+    metavar="PERCENT",
+    callback=_fraction,
+    help="Repeat until every interval on time or score is this narrow, such as 2%.",
 )
 @click.option(
-    "--output-check/--no-output-check",
-    default=True,
-    help="Whether output that is repeatable under glibc must match it.",
+    "--budget",
+    metavar="TIME",
+    callback=_duration,
+    help="Repeat for at most this long, such as 90s or 2h.  [default: 10m with --precision]",
 )
-@click.option(
-    "--exempt",
-    metavar="PROGRAM",
-    multiple=True,
-    help="A helper program that the allocator need not serve, such as a static one.",
-)
-@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@click.option("--control", is_flag=True, help="Run glibc a second time, to show the noise floor.")
+@click.option("--perf", is_flag=True, help="Add a pass that reads perf's counters.")
+@click.option("--syscalls", is_flag=True, help="Add a pass that counts mmap, brk and their kin.")
 @options.measuring
 def command(flags: options.Measuring, **own: Any) -> int:
     """Measure time and memory against glibc.
@@ -78,7 +72,4 @@ def command(flags: options.Measuring, **own: Any) -> int:
     from allocbench.cli.driver import drive
     from allocbench.kinds.run.planning import Wishes, make_plan
 
-    wishes = Wishes(**own)
-    if wishes.timeout is not None and not math.isfinite(wishes.timeout):
-        raise UserError("--timeout must be a number of seconds")
-    return drive("run", flags, partial(make_plan, wishes))
+    return drive("run", flags, partial(make_plan, Wishes(**own)))

@@ -4,5 +4,6 @@ from allocbench.kinds.run.joining import join
 from allocbench.kinds.run.judging import samples
 from allocbench.kinds.run.performing import perform
 from allocbench.kinds.run.reporting import report
+from allocbench.kinds.run.stopping import enough
 
-__all__ = ["join", "perform", "report", "samples"]
+__all__ = ["enough", "join", "perform", "report", "samples"]

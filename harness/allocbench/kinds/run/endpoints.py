@@ -59,7 +59,9 @@ class Endpoint:
         return listeners <= ours
 
     def _taken(self) -> Failed:
-        return Failed("port-taken", f"another program listens on port {self.port}; it was left alone")
+        return Failed(
+            "port-taken", f"another program listens on port {self.port}; it was left alone"
+        )
 
     @contextmanager
     def _connection(self, timeout: float) -> Iterator[socket.socket]:

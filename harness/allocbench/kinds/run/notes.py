@@ -1,14 +1,17 @@
 """What a reader must know before trusting a run's tables."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from allocbench.kinds.run import judging, passes, tables
+from allocbench.kinds.run import judging, passes, stopping, tables
+from allocbench.kinds.run.planning import CONTROL
 from allocbench.kinds.run.summary import Summary
 from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Sample
 
 _DISTURBED_FACTOR, _DISTURBED_MIB = 1.2, 2
+_SATURATED_PERCENT = 90
 _METHODS = {
     "traced": "traced at every large release",
     "polled": "polled, so a spike of under a few milliseconds can be missed",
@@ -60,6 +63,8 @@ def _caveats(summary: Summary, names: dict[str, str]) -> Iterator[str]:
             leaky.add(names[sample["case"]])
     for label, messages in said.items():
         yield from (f"{label} noted: {message}" for message in list(messages)[:3])
+    reasons = (sample["unavailable"] for sample in summary.samples if "unavailable" in sample)
+    yield from (f"Unavailable: {reason}." for reason in dict.fromkeys(reasons))
     if leaky:
         yield f"Left processes running, which were counted and killed: {', '.join(sorted(leaky))}."
     if exempt := sorted({name for case in summary.cases.values() for name in case.exempt}):
@@ -91,6 +96,34 @@ def _disturbed(summary: Summary, names: dict[str, str]) -> Iterator[str]:
         )
 
 
+def _servers(summary: Summary, names: dict[str, str]) -> Iterator[str]:
+    def busiest(key: str, side: str) -> float:
+        return max(summary.estimates[key, label, side].value or 0 for label in summary.labels)
+
+    keys = [key for key in names if "client_busy" in summary.cases[key].metrics]
+    client_bound = [key for key in keys if busiest(key, "client_busy") >= _SATURATED_PERCENT]
+    idle = [key for key in keys if 0 < busiest(key, "server_busy") < _SATURATED_PERCENT]
+    advice = "Its score can hide an allocator's cost; compare cpu_per_request."
+    for key in client_bound:
+        role = "the bottleneck, not the server," if key in idle else "as busy as the server"
+        yield f"The client was {role} on {names[key]}. {advice}"
+    if unsaturated := [names[key] for key in idle if key not in client_bound]:
+        yield f"The server was not kept busy on {', '.join(unsaturated)}. {advice}"
+
+
+def _precision(summary: Summary, names: dict[str, str]) -> Iterator[str]:
+    wanted, reached = summary.run.plan.settings.get("precision"), stopping.widest(summary)
+    if wanted and reached and wanted < reached < math.inf:
+        yield f"Not within ±{wanted * 100:g}%: an interval on time or score is ±{reached:.1%}."
+    if summary.run.plan.settings.get("control"):
+        ratios = [summary.shown(key, CONTROL, "time").ratio for key in names]
+        if gaps := [abs(math.log(ratio.value)) for ratio in ratios if ratio]:
+            yield (
+                f"{CONTROL} is {BASELINE} again, so its ratios are pure noise: up to "
+                f"{math.expm1(max(gaps)):.1%} in time or score."
+            )
+
+
 def _legend(summary: Summary) -> Iterator[str]:
     if summary.run.emulated:
         withheld = "" if summary.run.has_ratios else ", so no ratios are given"
@@ -114,5 +147,7 @@ def notes(summary: Summary) -> list[str]:
         *_failures(summary, names),
         *_caveats(summary, names),
         *_disturbed(summary, names),
+        *_servers(summary, names),
+        *_precision(summary, names),
         *_legend(summary),
     ]

@@ -21,10 +21,10 @@ def descendants(root: int) -> list[int]:
     """The live processes below this one."""
     children = defaultdict(list)
     for entry in os.scandir("/proc"):
-        if entry.name.isdecimal() and (fields := _stat(entry.name)):
-            # A zombie with more threads than itself has only lost its main thread.
-            if fields[0] != "Z" or int(fields[17]) > 1:
-                children[int(fields[1])].append(int(entry.name))
+        fields = _stat(entry.name) if entry.name.isdecimal() else []
+        # A zombie with more threads than itself has only lost its main thread.
+        if fields and (fields[0] != "Z" or int(fields[17]) > 1):
+            children[int(fields[1])].append(int(entry.name))
     found = children[root]
     for pid in found:
         found += children[pid]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from allocbench.analyse.report import Report
-from allocbench.kinds.run import chart, notes, passes, tables
+from allocbench.kinds.run import chart, curves, notes, passes, tables
 from allocbench.kinds.run.summary import Estimate, Summary
 from allocbench.store import Run
 
@@ -24,7 +24,8 @@ def _rows(summary: Summary) -> Iterator[tuple[Any, ...]]:
     for (key, label, name), estimate in summary.estimates.items():
         case, metric = summary.cases[key], summary.metrics[key][name]
         # Counters and the like exist for some allocators only, and their absence is no news.
-        if estimate.value is None and not metric.better and name not in ("time", "cpu"):
+        expected = metric.better or metric.group or name in ("time", "cpu")
+        if estimate.value is None and not expected:
             continue
         identity = tuple(case.identity.values())
         yield (*identity, label, name, metric.unit, metric.better, *_figures(estimate))
@@ -58,6 +59,6 @@ def report(run: Run) -> Report:
         frame=frame.assign(memory_method=run.provenance["memory_method"]),
         tables=tables.tables(summary),
         notes=notes.notes(summary),
-        figures=chart.figures(summary, title),
+        figures=chart.figures(summary, title) + curves.figures(summary),
         failed=bool(summary.failures),
     )

@@ -78,6 +78,11 @@ class Summary:
             metrics |= {"time": Metric("s", ""), "cpu": Metric("s", "")}
         return metrics | case.metrics
 
+    def _ratio(self, logs: dict[int, float]) -> stats.Ratio | None:
+        sequential = self.run.plan.settings.get("precision")
+        level = stats.SEQUENTIAL_CONFIDENCE if sequential else stats.CONFIDENCE
+        return stats.ratio(logs.values(), level)
+
     def _estimate(self, key: str, label: str, metric: str) -> Estimate:
         # One failure voids the rest: the samples that survived are not a fair draw.
         if failures := self.failures.get((key, label)):
@@ -92,7 +97,7 @@ class Summary:
             pair = (values, baseline) if better == "lower" else (baseline, values)
             logs = stats.log_ratios(*pair)
         value = stats.typical(values.values())
-        return Estimate("ok", value, len(logs or values), logs, stats.ratio(logs.values()))
+        return Estimate("ok", value, len(logs or values), logs, self._ratio(logs))
 
     def _groups(self) -> dict[tuple[str, int], list[str]]:
         """A case that takes no thread count belongs to the mean at each of them."""
@@ -123,6 +128,6 @@ class Summary:
             logs = stats.mean_per_block([part.logs for part in parts])
             one_unit = all(self.headline(key, metric) == metric for key in common)
             value = stats.typical([part.value or 0 for part in parts]) if one_unit else None
-            estimates[label] = Estimate("ok", value, len(logs), logs, stats.ratio(logs.values()))
+            estimates[label] = Estimate("ok", value, len(logs), logs, self._ratio(logs))
         dropped = [key for key in keys if key not in common]
         return Mean(suite, threads, metric, common, dropped, estimates)

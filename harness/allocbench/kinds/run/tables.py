@@ -7,6 +7,7 @@ from allocbench.analyse.report import Cell, Table, Tone
 from allocbench.kinds.run import passes
 from allocbench.kinds.run.summary import PENDING, Estimate, Mean, Summary
 from allocbench.manifests.catalogue import BASELINE
+from allocbench.suites.model import Case
 
 START_UP_BELOW = {"time": 0.1, "memory": 1}
 START_UP_MARK, NOISE_MARK = "*", "~"
@@ -24,8 +25,11 @@ def _factor(value: float) -> str:
 
 
 def row_names(summary: Summary) -> dict[str, str]:
+    return case_names(summary.cases)
+
+
+def case_names(cases: dict[str, Case]) -> dict[str, str]:
     """Each case's benchmark, with only what is needed to tell it from the others."""
-    cases = summary.cases
     several_suites = len({case.suite for case in cases.values()}) > 1
     several_sizes = len({case.size for case in cases.values()}) > 1
     several_threads = len({case.threads for case in cases.values() if case.threaded}) > 1
@@ -49,6 +53,8 @@ def mean_name(summary: Summary, mean: Mean) -> str:
 
 
 def is_start_up(summary: Summary, key: str, metric: str) -> bool:
+    if summary.headline(key, metric) != metric:  # a score comes from the benchmark's own clock
+        return False
     value = summary.estimates[key, BASELINE, metric].value
     return metric in START_UP_BELOW and value is not None and value < START_UP_BELOW[metric]
 
@@ -58,7 +64,11 @@ def _absolute(estimate: Estimate, unit: str) -> Cell:
         return Cell(estimate.status, tone="muted")
     if estimate.status != "ok":
         return Cell(estimate.status, tone="failed")
-    return Cell("" if estimate.value is None else f"{number(estimate.value)} {unit}".strip())
+    if estimate.value is None:
+        return Cell("")
+    if not unit and estimate.value == round(estimate.value):  # a count
+        return Cell(f"{estimate.value:,.0f}")
+    return Cell(f"{number(estimate.value)}{'' if unit == '%' else ' '}{unit}".strip())
 
 
 def relative(estimate: Estimate, unit: str) -> Cell:
@@ -96,13 +106,33 @@ def _table(summary: Summary, title: str, metric: str, keys: list[str]) -> Table:
 
 
 def _blocks(summary: Summary, pass_name: str) -> str:
-    count = summary.run.plan.settings["rounds"][pass_name]
+    # Not the plan's settings: a run that stopped by itself has fewer blocks than they allow.
+    specs = (job.spec for job in summary.run.plan.jobs.values())
+    return _basis(summary, max(spec["block"] for spec in specs if spec["pass"] == pass_name))
+
+
+def _basis(summary: Summary, count: int) -> str:
     if summary.run.emulated:
         ratios = f"ratio to {BASELINE}; " if summary.run.has_ratios else ""
         return f"{ratios}emulated, so not a measure of cost"
     if count == 1:
         return f"ratio to {BASELINE}; 1 block, so no interval"
     return f"ratio to {BASELINE} and its 95% interval, {count} blocks"
+
+
+def _group_table(summary: Summary, title: str, rows: list[tuple[str, str]]) -> Table:
+    names = row_names(summary)
+    compared = [row for row in rows if summary.metrics[row[0]][row[1]].better]
+    count = max((summary.estimates[key, BASELINE, name].n for key, name in compared), default=0)
+    title = f"{title}: {_basis(summary, count)}" if count else title
+    columns = ["benchmark", "metric", *summary.labels]
+    table = Table(title, columns, [], key_columns=2, text_columns=2)
+    for key, name in rows:
+        unit = summary.metrics[key][name].unit
+        first, *others = (summary.estimates[key, label, name] for label in summary.labels)
+        cells = [_absolute(first, unit), *(relative(other, unit) for other in others)]
+        table.rows.append([Cell(names[key]), Cell(name.rpartition(".")[2]), *cells])
+    return table
 
 
 def tables(summary: Summary) -> list[Table]:
@@ -113,9 +143,12 @@ def tables(summary: Summary) -> list[Table]:
         _table(summary, f"{'Time or score' if scored else 'Time'}: {timed}", "time", keys),
         _table(summary, f"Peak memory: {watched}", "memory", keys),
     ]
-    further = defaultdict(list)
+    further, groups = defaultdict(list), defaultdict(list)
     for key, case in summary.cases.items():
         for metric, declared in case.metrics.items():
-            if declared.better and metric != summary.headline(key, "time"):
+            if declared.group:
+                groups[declared.group].append((key, metric))
+            elif declared.better and metric != summary.headline(key, "time"):
                 further[metric].append(key)
-    return found + [_table(summary, f"{m}: {timed}", m, some) for m, some in further.items()]
+    found += [_table(summary, f"{m}: {timed}", m, some) for m, some in further.items()]
+    return found + [_group_table(summary, title, rows) for title, rows in groups.items()]

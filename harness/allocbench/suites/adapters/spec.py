@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from allocbench import elf, host
+from allocbench import elf, target
 from allocbench.errors import UserError, suggest
 from allocbench.suites.adapters import Request
 from allocbench.suites.manifest import Suite
@@ -20,7 +20,7 @@ def select(suite: Suite, request: Request) -> Selection:
     for name in request.benchmarks:
         folder = request.tree / settings.get("folder", str) / name
         programs = sorted(path for path in folder.glob("exe/*_base.*") if path.is_file())
-        targets = {header.arch if (header := elf.inspect(p)) else host.arch() for p in programs}
+        targets = {header.arch if (header := elf.inspect(p)) else target.arch() for p in programs}
         if not programs:
             selection.skipped[name] = "not built in this install"
         elif request.arch not in targets:

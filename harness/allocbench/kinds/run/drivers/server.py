@@ -39,7 +39,9 @@ def perform(attempt: Attempt) -> Sample:
     server_cpus, client_cpus = processes.split_cpus(case.threads if case.threaded else None)
     connections = case.params.get("connections", "")
     most_threads = int(connections) if connections.isdecimal() else len(client_cpus)
-    attempt.variables.update(port=str(port), client_threads=str(min(len(client_cpus), most_threads)))
+    attempt.variables.update(
+        port=str(port), client_threads=str(min(len(client_cpus), most_threads))
+    )
     attempt.variables["socket"] = endpoints.socket_name(endpoint.path, attempt.cwd)
 
     command = _prepare(attempt, server, server_cpus)
@@ -97,14 +99,18 @@ def _stop(tree: Tree) -> str:
     return "killed"
 
 
-def _judge(attempt: Attempt, server: Server, command: Command, result: Result, stopped: str) -> None:
+def _judge(
+    attempt: Attempt, server: Server, command: Command, result: Result, stopped: str
+) -> None:
     usage, expected = result.usage, attempt.case.exit_status
     obeyed = usage.signal == signal.SIGTERM or usage.exit_status == 128 + signal.SIGTERM
     if stopped == "killed" or (stopped == "asked" and obeyed):
         result = replace(result, usage=replace(usage, exit_status=expected, signal=None))
     if failure := result.failure(expected):
         denied = command.account and "permission denied" in failure.detail.lower()
-        hint = "; it runs as nobody, who must be able to reach its files and TMPDIR" if denied else ""
+        hint = (
+            "; it runs as nobody, who must be able to reach its files and TMPDIR" if denied else ""
+        )
         raise Failed(failure.status, f"the server: {failure.detail}{hint}")
     said = outputs.text_of([result])
     logged = re.search(server.log_errors, said, re.MULTILINE) if server.log_errors else None

@@ -16,7 +16,9 @@ class Instrument(Base):
         timeline = []
         for result in results:
             offset = (result.usage.start_ns - results[0].usage.start_ns) / 1e9
-            timeline += [(round(offset + seconds, 4), mib) for seconds, mib in result.usage.timeline]
+            timeline += [
+                (round(offset + seconds, 4), mib) for seconds, mib in result.usage.timeline
+            ]
             counters = result.counters()
             metrics.update({f"counter.{name}": value for name, value in counters.totals.items()})
             for name, points in counters.series.items():

@@ -52,8 +52,9 @@ class Instrument(PerfTool):
 
     def read_files(self, files: list[Path], figures: dict[str, float]) -> Sample:
         parsed = [parse(path.read_text()) for path in files]
+        requests = figures["requests"] if "cpu_per_request" in figures else 1
         totals = {
-            name: sum(counts[name] for counts, _ in parsed) / figures.get("requests", 1)
+            name: sum(counts[name] for counts, _ in parsed) / requests
             for name in _EVENTS.values()
             if all(name in counts for counts, _ in parsed)
         }
