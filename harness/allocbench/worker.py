@@ -75,9 +75,10 @@ class _Conversation:
     def _perform(self, plan: Plan) -> None:
         with local.session(plan, kinds.find(plan.kind).perform, self) as session:
             self.tell(reply=session.provenance())
-            wanted = set(self._requests.get()["jobs"])
-            session.perform_blocks(plan.remaining(plan.jobs.keys() - wanted))
-        self.tell(reply=None)
+            while True:
+                wanted = set(self._requests.get()["jobs"])
+                session.perform_blocks(plan.remaining(plan.jobs.keys() - wanted))
+                self.tell(reply=None)
 
 
 class _Task:

@@ -4,7 +4,7 @@
 |---|---|
 | `question` (see target.py) | `reply` |
 | `plan` | `building`..., then `reply`: its provenance |
-| `jobs`, after `plan` | `started` and `finished`..., then `reply` |
+| `jobs`, any number of times after `plan` | `started` and `finished`..., then `reply` |
 | `ping` | `pong` |
 
 `error` can take the place of any `reply`. A link can fail without either end being told, so each
