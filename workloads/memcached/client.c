@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { KEYS = 256, SMALLEST = 32, DOUBLINGS = 6, MESSAGE = (SMALLEST << DOUBLINGS) + 128 };
+enum { KEYS = 256, SMALLEST = 32, DOUBLINGS = 6, MESSAGE = 2048 + 128 };
 
 struct connection {
     int socket;
@@ -145,7 +145,7 @@ int main(int argc, char **argv) {
     while (answered < requests) {
         struct epoll_event ready[64];
         int count = epoll_wait(events, ready, 64, -1);
-        for (int i = 0; i < count; i++) {
+        for (int i = 0; i < count && answered < requests; i++) {
             struct connection *link = ready[i].data.ptr;
             if (!receive_reply(link))
                 continue;

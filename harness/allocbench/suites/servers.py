@@ -60,8 +60,9 @@ class Server:
     @staticmethod
     def of(case: Case) -> Server:
         data: dict[str, Any] = case.details[DRIVER]
-        questions = {key: data[key] and Question(**data[key]) for key in ("ready", "served")}
-        return Server(**data | questions)
+        asked = (key for key in ("ready", "served") if data[key])
+        nested: dict[str, Any] = {key: Question(**data[key]) for key in asked}
+        return Server(**data | nested)
 
     def texts(self) -> Iterator[tuple[str, str]]:
         """Each text that may hold placeholders, with its key."""

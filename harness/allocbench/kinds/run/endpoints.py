@@ -14,6 +14,7 @@ from allocbench.kinds.run.outputs import Failed
 LOOPBACK = "127.0.0.1"
 _LONGEST_SOCKET_PATH = 107
 _LONGEST_REPLY = 1 << 20
+_PAUSE_SECONDS, _PAUSE_AFTER_MATCH_SECONDS = 1, 0.01
 
 
 def free_port() -> int:
@@ -77,14 +78,13 @@ class Endpoint:
                     os.close(folder)
             yield link
 
-    def ask(self, request: str, expect: str, timeout: float, quiet: float) -> str:
-        """The reply, read until it matches, ends, or has paused for `quiet` seconds."""
+    def ask(self, request: str, expect: str, timeout: float) -> str:
+        """The reply, read until it ends or pauses. Many servers keep the connection open."""
         reply = ""
         with suppress(OSError), self._connection(timeout) as link:
             link.sendall(request.encode())
             while len(reply) < _LONGEST_REPLY and (part := link.recv(1 << 16)):
                 reply += part.decode(errors="replace")
-                if re.search(expect, reply, re.MULTILINE):
-                    break
-                link.settimeout(quiet)
+                matched = re.search(expect, reply, re.MULTILINE)
+                link.settimeout(_PAUSE_AFTER_MATCH_SECONDS if matched else _PAUSE_SECONDS)
         return reply

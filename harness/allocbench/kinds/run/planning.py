@@ -47,7 +47,9 @@ def make_plan(wishes: Wishes, allocators: list[Allocator], arch: str, seed: int)
         allocators = [allocators[0], replace(allocators[0], label=CONTROL), *allocators[1:]]
     cases = {case.key: _with_counters(case, wishes) for case in selection.cases}
     jobs_a_round = len(cases) * len(allocators)
-    settings = _settings(wishes, jobs_a_round) | ({"control": True} if wishes.control else {})
+    settings = _settings(wishes, jobs_a_round)
+    if wishes.control:
+        settings["control"] = True
     if sum(settings["rounds"].values()) * jobs_a_round > MOST_JOBS:
         raise UserError(f"that would be more than {MOST_JOBS:,} samples; lower --repeat")
     labels = [allocator.label for allocator in allocators]

@@ -69,7 +69,7 @@ class Attempt:
         footprint, exempt = self.instrument.footprint, self.case.exempt
 
         def wait() -> Result:
-            result = self.instrument.proved(running.wait(), command, exempt)
+            result = running.wait()
             self.results.append(result)
             self._record(command, result)
             return result

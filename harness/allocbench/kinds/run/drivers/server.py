@@ -24,7 +24,7 @@ from allocbench.suites.model import Step
 from allocbench.suites.servers import Question, Server
 
 _POLL_SECONDS = 0.02
-_PAUSE_IN_REPLY_SECONDS = 0.25
+_SETTLE_SECONDS = 0.05
 _STOP_SECONDS = 10
 _OPEN_FILES = 65536
 
@@ -130,12 +130,12 @@ class _Session:
     client_cpus: list[int]
 
     def run(self) -> dict[str, float]:
-        self._wait_until_ready()
-        seen = set(processes.descendants(self.tree.pid))
+        self._wait_until_ready("after its start")
+        seen = self._lasting_processes()
         try:
             if self.server.warm_up:
                 self._load(self._client(self.server.warm_up), "the warm-up")
-            seen.update(processes.descendants(self.tree.pid))
+                seen |= self._lasting_processes()
             return self._measure()
         finally:
             # This takes the place of any other failure, since it explains a client's errors.
@@ -146,6 +146,12 @@ class _Session:
                     f"{len(lost)} of the server's {len(seen)} processes ended under load (if it "
                     "retires them on purpose, set recycles = true)",
                 )
+
+    def _lasting_processes(self) -> set[int]:
+        """Not those that only helped to start the server, or answered a question."""
+        first = set(processes.descendants(self.tree.pid))
+        time.sleep(_SETTLE_SECONDS)
+        return first.intersection(processes.descendants(self.tree.pid))
 
     def _client(self, argv: list[str]) -> Command:
         command = self.attempt.command(Step(argv))
@@ -161,7 +167,7 @@ class _Session:
         timeout = self.server.ready_timeout
         if question.send:
             request = self.attempt.expand(question.send)
-            return self.endpoint.ask(request, question.expect, timeout, _PAUSE_IN_REPLY_SECONDS)
+            return self.endpoint.ask(request, question.expect, timeout)
         if not question.command:
             return "\n".join(tail(self.tree.folder / s, 1 << 20) for s in ("stdout", "stderr"))
         command = replace(self._client(question.command), timeout=timeout)
@@ -181,7 +187,7 @@ class _Session:
             return ""
         return f"its answer {answer[:60]!r} does not match '{ready.expect}'"
 
-    def _wait_until_ready(self) -> None:
+    def _wait_until_ready(self, when: str) -> None:
         deadline = time.monotonic() + self.server.ready_timeout
         while reason := self._why_not_ready():
             if not self.tree.running:
@@ -190,7 +196,7 @@ class _Session:
                 )
             if time.monotonic() > deadline:
                 waited = f"{self.server.ready_timeout:g} s"
-                raise Failed("not-ready", f"the server is not ready after {waited}: {reason}")
+                raise Failed("not-ready", f"the server is not ready {waited} {when}: {reason}")
             time.sleep(_POLL_SECONDS)
 
     def _load(self, command: Command, name: str) -> Result:
@@ -211,8 +217,7 @@ class _Session:
         served, cpu = self._served(), processes.cpu_seconds(root)
         result = self._load(command, "the load")
         cpu = processes.cpu_seconds(root) - cpu
-        if reason := self._why_not_ready():
-            raise Failed("not-ready", f"the server is unwell after the load: {reason}")
+        self._wait_until_ready("after the load")
 
         figures = outputs.figures(self.attempt.case.metrics, [result])
         if server.requests:

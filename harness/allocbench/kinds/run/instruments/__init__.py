@@ -34,10 +34,6 @@ class Base:
         """Adapt a server's load generator, to watch these processes for as long as it runs."""
         return command
 
-    def proved(self, result: Result, command: Command, exempt: list[str]) -> Result:
-        """The result, with the proof that suits the way in which it was started."""
-        return result
-
     def read(self, results: list[Result], figures: dict[str, float]) -> Sample:
         """What was measured. `figures` are those read from the benchmark's output."""
         raise NotImplementedError

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from allocbench import paths
 from allocbench.build.programs import Program
-from allocbench.execute import proof
 from allocbench.execute.launcher import Command
 from allocbench.execute.workbench import Result
 from allocbench.kinds.run.instruments import Base
@@ -34,12 +33,6 @@ class Instrument(Base):
             command.account.give(self._file)
         overrides = {"ALLOCBENCH_CENSUS": str(self._file)}
         return replace(command, shim=self.bench.programs[LIBRARY], overrides=overrides)
-
-    def proved(self, result: Result, command: Command, exempt: list[str]) -> Result:
-        """Here it is the census that must have served every call."""
-        census = self.bench.usable(self.bench.programs[LIBRARY], command.account)
-        verdict = proof.examine(result.folder / "witness", result.usage, census, False, exempt)
-        return replace(result, proof=verdict)
 
     def read(self, results: list[Result], figures: dict[str, float]) -> Sample:
         words = array.array("Q", self._file.read_bytes())

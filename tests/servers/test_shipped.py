@@ -1,0 +1,87 @@
+"""The real servers and programs, briefly, under our allocators."""
+
+import json
+
+import pytest
+
+from allocbench.suites import servers
+
+OURS = ("freeguard", "guarder", "s2malloc")
+# Each suite's programs, and the allocator that `make test` gives each of its benchmarks.
+SERVERS = {
+    "nginx": (("nginx", "wrk"), {"workers": "s2malloc", "single": "guarder"}),
+    "lighttpd": (("lighttpd", "wrk"), {"lighttpd": "freeguard"}),
+    "apache": (("apache2", "wrk"), {"prefork": "freeguard", "threaded": "s2malloc"}),
+    "redis": (("redis-server", "redis-benchmark"), {"set": "guarder", "list": "s2malloc"}),
+    "memcached": (("memcached", "memcaslap"), {"mixed": "guarder", "memaslap": "freeguard"}),
+}
+BRIEFLY = ("--size", "test", "--repeat", 1, "--out", "out")
+
+
+def cases():
+    for suite, (_, benchmarks) in SERVERS.items():
+        for benchmark, usual in benchmarks.items():
+            yield pytest.param(suite, benchmark, [usual], id=f"{suite}-{benchmark}")
+            others = [name for name in OURS if name != usual]
+            name = f"{suite}-{benchmark}-others"
+            yield pytest.param(suite, benchmark, others, id=name, marks=pytest.mark.full)
+
+
+def flags(allocators):
+    return [word for name in allocators for word in ("-a", name)]
+
+
+@pytest.mark.parametrize(("suite", "benchmark", "allocators"), list(cases()))
+def test_server(allocbench, require, tmp_path, suite, benchmark, allocators):
+    for program in SERVERS[suite][0]:
+        require(servers.locate(program, {}))
+    allocbench("run", "--suite", suite, "-b", benchmark, *flags(allocators), *BRIEFLY)
+    rows = allocbench.rows("out")
+    for name in allocators:
+        values = {r["metric"]: float(r["value"]) for r in rows if r["allocator"] == name}
+        assert min(values[m] for m in ("score", "memory", "requests", "cpu_per_request")) > 0
+        if benchmark != "memaslap":
+            assert 0 < values["latency_p50"] <= values["latency_p99"] <= values["latency_p999"]
+    # Debian's Redis links jemalloc, which must serve neither the baseline nor the others.
+    for sample in map(json.loads, (tmp_path / "out/samples.jsonl").read_text().splitlines()):
+        library = "libc.so.6" if sample["allocator"] == "glibc" else f"lib{sample['allocator']}.so"
+        assert {program["malloc"] for program in sample["served"]} == {library}
+    assert (tmp_path / "out/memory-over-time.png").exists()
+
+
+def test_a_sweep_over_connections_with_counters(allocbench, require, tmp_path):
+    for program in ("redis-server", "perf"):
+        require(program)
+    sweep = ("--connections", "1,8", "--perf", "--syscalls")
+    allocbench("run", "--suite", "redis", "-b", "list", "-a", "glibc", *sweep, *BRIEFLY)
+    rows = {(row["params"], row["metric"]): row for row in allocbench.rows("out")}
+    assert {params for params, _ in rows} == {"connections=1", "connections=8"}
+    assert float(rows["connections=8", "syscalls.brk"]["value"]) > 0
+    faults = rows["connections=8", "perf.page_faults"]
+    assert faults["unit"] == "per request"
+    assert faults["status"] == "unavailable" or 0 < float(faults["value"]) < 1
+    assert (tmp_path / "out/connections.png").exists()
+
+
+@pytest.mark.parametrize(
+    "allocators", [OURS[2:], pytest.param(OURS[:2], marks=pytest.mark.full)], ids="-".join
+)
+def test_apps_give_glibcs_output(allocbench, require, tmp_path, allocators):
+    for program in ("sqlite3", "g++", "perl", "lua5.4", "pbzip2"):
+        require(program)
+    allocbench("run", "--suite", "apps", *flags(allocators), *BRIEFLY)
+    stored = list(map(json.loads, (tmp_path / "out/samples.jsonl").read_text().splitlines()))
+    digests = {(sample["case"], sample["output"]) for sample in stored}
+    assert len(digests) == len({digest for _, digest in digests}) == 7
+
+
+def test_micro_times_malloc_and_free_apart(allocbench):
+    allocbench("run", "--suite", "micro", "-a", "guarder", "--threads", "1,2", *BRIEFLY)
+    rows = [row for row in allocbench.rows("out") if row["unit"] == "ns"]
+    values = {(r["allocator"], r["threads"], r["params"], r["metric"]): r["value"] for r in rows}
+    cells = {key[:3] for key in values}
+    assert len(cells) == 2 * 2 * 5
+    for cell in cells:
+        malloc, free, pair = (float(values[*cell, name]) for name in ("malloc", "free", "score"))
+        assert min(malloc, free) > 0
+        assert malloc + free == pytest.approx(pair, abs=0.01)
