@@ -6,6 +6,7 @@
  * new threads also look in turn at the other states. */
 #include "core.h"
 
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -72,6 +73,14 @@ AB_SLOW ab_thread *ab_thread_attach(void) {
     int32_t owner = own_id();
     ab_lock_acquire(&lock);
     ab_thread *state = owner != ABANDONED ? adopt() : NULL;
+    if (state == NULL && owner != ABANDONED && retired != NULL) {
+        /* pthread_join returns a moment before the kernel forgets the thread. Letting it finish
+         * is much cheaper than building up another heap. */
+        ab_lock_release(&lock);
+        sched_yield();
+        ab_lock_acquire(&lock);
+        state = adopt();
+    }
     if (state == NULL) {
         state = create();
     }
