@@ -63,21 +63,28 @@ PROBE(double_free_reallocated) {
     free_wrongly(block, trial.buggy ? NULL : successor);
 }
 
-static void *give_on_this_thread(void *block) {
-    give(block);
-    return NULL;
+static pthread_barrier_t handover;
+static char *handed_over;
+
+static void *free_on_this_thread(void *unused) {
+    give(take(8));
+    pthread_barrier_wait(&handover);
+    pthread_barrier_wait(&handover);
+    reach_misuse();
+    if (trial.buggy)
+        give(handed_over);
+    return unused;
 }
 
+/* The thread is fully started first: starting it allocates, and could reuse the freed block. */
 PROBE(double_free_cross_thread) {
-    char *block = culprit_in_company();
     pthread_t thread;
-    give(block);
-    /* Starting a thread allocates, so the twin starts one too. */
-    reach_misuse();
-    if (pthread_create(&thread, NULL, give_on_this_thread, trial.buggy ? block : NULL) != 0) {
-        journal->reached = 0;
+    pthread_barrier_init(&handover, NULL, 2);
+    if (pthread_create(&thread, NULL, free_on_this_thread, NULL) != 0)
         return;
-    }
+    pthread_barrier_wait(&handover);
+    handed_over = freed_block();
+    pthread_barrier_wait(&handover);
     pthread_join(thread, NULL);
     accepted();
     carry_on(NULL);

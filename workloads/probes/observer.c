@@ -4,13 +4,59 @@
 #include "journal.h"
 
 #include <dlfcn.h>
+#include <execinfo.h>
+#include <limits.h>
+#include <link.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 static Journal *journal;
+static struct sigaction previous_segv, previous_bus;
 
-/* Loading is all that can be known of such a program's progress. */
+/* Names the instruction that faulted, or the call to libc in which it did, as object+offset. */
+__attribute__((noinline)) static void name_the_instruction(void) {
+    enum { FAULTING_FRAME = 3, MOST_FRAMES = 12 }; /* after ours and the kernel's stub */
+    void *frames[MOST_FRAMES];
+    int count = backtrace(frames, MOST_FRAMES);
+    for (int i = FAULTING_FRAME; i < count; i++) {
+        /* A return address is just past its call. */
+        char *address = (char *)frames[i] - (i > FAULTING_FRAME);
+        Dl_info info;
+        struct link_map *object;
+        if (!dladdr1(address, &info, (void **)&object, RTLD_DL_LINKMAP))
+            break;
+        if (strstr(object->l_name, "/libc.so"))
+            continue;
+        char path[PATH_MAX], line[PATH_MAX + 64];
+        const char *name = realpath(object->l_name[0] ? object->l_name : "/proc/self/exe", path);
+        int length = snprintf(line, sizeof line, "\nobserver: fault at %s+0x%lx\n",
+                              name ? basename(name) : "", (uintptr_t)address - object->l_addr);
+        if (write(STDOUT_FILENO, line, (size_t)length) < 0)
+            _exit(EXIT_FAILURE);
+        break;
+    }
+}
+
+/* The fault happens again on return, for whoever handled it before. */
+static void on_fault(int number, siginfo_t *info, __attribute__((unused)) void *context) {
+    /* An address near zero is not in the heap: it is a pointer read from there, now followed. The
+     * kernel also gives zero for an address that no memory can have. */
+    if ((uintptr_t)info->si_addr >= 65536)
+        name_the_instruction();
+    sigaction(number, number == SIGSEGV ? &previous_segv : &previous_bus, NULL);
+}
+
 __attribute__((constructor)) static void start(void) {
     journal = open_journal();
-    journal->reached = 1;
+    if (getenv("OBSERVER_LOCATES_FAULTS")) {
+        void *frame;
+        backtrace(&frame, 1); /* loads the unwinder now, while the heap is sound */
+        struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO};
+        sigaction(SIGSEGV, &action, &previous_segv);
+        sigaction(SIGBUS, &action, &previous_bus);
+    }
 }
 
 static void count_call(int change) {
@@ -22,12 +68,20 @@ static void call_ended(__attribute__((unused)) const int *scope) {
     count_call(-1);
 }
 
+/* dlsym may itself call free, to drop an earlier error, so that is looked up before anything. */
+static void *find_next(const char *name) {
+    static void *next_free;
+    if (!next_free)
+        next_free = dlsym(RTLD_NEXT, "free");
+    return strcmp(name, "free") == 0 ? next_free : dlsym(RTLD_NEXT, name);
+}
+
 /* Built with -fexceptions, so the count also drops when operator new throws. */
 #define FORWARD(type, name, parameters, arguments)                                                 \
     type name parameters {                                                                         \
         static __typeof__(name) *next;                                                             \
         if (!next)                                                                                 \
-            next = (__typeof__(name) *)dlsym(RTLD_NEXT, #name);                                    \
+            next = (__typeof__(name) *)find_next(#name);                                           \
         count_call(1);                                                                             \
         __attribute__((cleanup(call_ended), unused)) int scope = 0;                                \
         return next arguments;                                                                     \

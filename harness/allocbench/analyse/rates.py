@@ -55,7 +55,7 @@ def columns(counts: Mapping[str, int]) -> dict[str, float | None]:
 def percent(share: float) -> str:
     """Only all is 100%, and only none is 0%."""
     rounded = round(100 * share)
-    return f"{min(max(rounded, share > 0), 100 - (share < 1))}%"
+    return f"{min(max(rounded, int(share > 0)), 100 - (share < 1))}%"
 
 
 def tone(stopped: float, survived: float) -> Tone:

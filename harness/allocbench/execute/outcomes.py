@@ -3,12 +3,13 @@
 import re
 import signal
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from allocbench.execute import messages
-from allocbench.execute.trials import Trial
+from allocbench.execute.proof import Failure
+from allocbench.execute.trials import Batch, Trial
 from allocbench.plan import Sample
 
 DETECTED, FAULTED, HARMLESS, MISSED, CRASHED, INVALID = OUTCOMES = (
@@ -25,7 +26,7 @@ STOPS = (DETECTED, FAULTED)
 _DELIBERATE = (signal.SIGABRT, signal.SIGILL, signal.SIGTRAP)
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS)
 _VARYING = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|(?<===)\d+(?===)")
-_MOST_ENDINGS = 8
+_MOST_ENDINGS, _MOST_NAMED = 8, 4
 
 
 @dataclass(frozen=True)
@@ -108,9 +109,34 @@ def summarise(verdicts: Iterable[Verdict]) -> Sample:
     }
 
 
-def void(count: int, status: str, detail: str) -> Sample:
-    """A batch whose trials cannot count, because a control failed."""
-    return summarise([Verdict(INVALID, False, detail)] * count) | {
-        "status": status,
-        "detail": detail,
-    }
+def void(count: int, failure: Failure) -> Sample:
+    """A batch whose trials cannot count."""
+    problem = {"status": failure.status, "detail": failure.detail}
+    return summarise([Verdict(INVALID, False, failure.detail)] * count) | problem
+
+
+def summarise_batch(batch: Batch, diagnostic: str) -> Sample:
+    if batch.unproven:
+        return void(len(batch.trials), batch.unproven)
+    return summarise(judge(trial, diagnostic) for trial in batch.trials)
+
+
+def unclean(batch: Batch, status: str, what: str) -> Failure | None:
+    """For runs without a bug, which must all get to their end with every marker intact."""
+    if batch.unproven and batch.unproven.status == "wrong-allocator":
+        return batch.unproven
+    for trial in batch.trials:
+        if judge(trial).outcome != HARMLESS:
+            seen = "a marker changed or leaked" if trial.missed else describe(trial)
+            return Failure(status, f"{what} failed: {seen}")
+    return batch.unproven
+
+
+def no_credit(samples: Iterable[Sample]) -> Iterator[str]:
+    """A note for each reason why an allocator's batches were void."""
+    failures: dict[tuple[str, str], dict[str, None]] = {}
+    for sample in (sample for sample in samples if sample["status"] != "ok"):
+        failures.setdefault((sample["allocator"], sample["detail"]), {})[sample["case"]] = None
+    for (label, detail), cases in failures.items():
+        which = ", ".join(cases) if len(cases) <= _MOST_NAMED else f"{len(cases)} cases"
+        yield f"{label} gets no credit for {which}: {detail}."

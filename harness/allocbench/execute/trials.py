@@ -1,4 +1,7 @@
-"""Many fresh processes under one allocator, through native/repeat.c."""
+"""Many fresh processes under one allocator, through native/repeat.c.
+
+The caps on each trial are the plan's settings `timeout` and `memory_mib`.
+"""
 
 import functools
 import hashlib
@@ -14,14 +17,8 @@ from allocbench.execute.proof import Failure
 from allocbench.execute.workbench import Workbench
 
 _JOURNAL = struct.Struct("=6I")  # workloads/probes/journal.h
-
-
-@dataclass(frozen=True)
-class Caps:
-    """On each trial."""
-
-    seconds: float
-    memory_mib: int
+_EMULATED_PATIENCE = 10
+_FEWEST_TWINS, _TRIALS_PER_TWIN = 3, 8
 
 
 @dataclass(frozen=True)
@@ -57,6 +54,22 @@ def seeds(bench: Workbench, label: str, name: str) -> dict[str, int]:
     return {"PROBE_SEED": first >> 2} | own
 
 
+def twins_for(count: int) -> int:
+    """How many bug-free runs vouch for this many trials."""
+    return max(_FEWEST_TWINS, count // _TRIALS_PER_TWIN)
+
+
+def drain(bench: Workbench, label: str) -> dict[str, str]:
+    """The variable that makes a trial wait for an asynchronous allocator."""
+    milliseconds = max(bench.plan.settings["drain_ms"], bench.allocators[label].drain_ms)
+    return {"PROBE_DRAIN_MS": str(milliseconds)}
+
+
+def timeout(bench: Workbench) -> float:
+    patience = 1 if bench.plan.arch == host.arch() else _EMULATED_PATIENCE
+    return float(bench.plan.settings["timeout"] * patience)
+
+
 @functools.cache
 def _repeater() -> Path:
     return build_repeater(host.arch())
@@ -67,15 +80,16 @@ def repeat(
     label: str,
     command: Command,
     count: int,
-    caps: Caps,
     name: str,
     stop_at_failure: bool = False,
 ) -> Batch:
-    wrapper = [str(_repeater()), f"-n{count}", f"-t{caps.seconds}", f"-m{caps.memory_mib}"]
+    """The command's own timeout, if it has one, is for each trial."""
+    caps = [f"-t{command.timeout or timeout(bench)}", f"-m{bench.plan.settings['memory_mib']}"]
+    wrapper = [str(_repeater()), f"-n{count}", *caps]
     wrapper += [f"-s{variable}={first}" for variable, first in seeds(bench, label, name).items()]
     wrapper += ["-x", "--"] if stop_at_failure else ["--"]
     with bench.folder() as folder:
-        wrapped = replace(command, wrapper=wrapper, cwd=command.cwd or folder)
+        wrapped = replace(command, wrapper=wrapper, cwd=command.cwd or folder, timeout=None)
         result = bench.run(wrapped, label, folder)
         if result.usage.exit_status != 0:
             failure = result.failure()

@@ -1,6 +1,5 @@
 """allocbench protect"""
 
-import math
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import click
 
 from allocbench.cli import options
+from allocbench.cli.judging import judging
 from allocbench.errors import UserError
 
 _SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
@@ -55,39 +55,9 @@ _SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
     type=click.Path(path_type=Path),
     help="A built mimalloc-bench tree, to run its security programs too.",
 )
-@click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=click.FloatRange(min=0, min_open=True),
-    default=10,
-    show_default=True,
-    help="A trial that runs for longer has hung.",
-)
-@click.option(
-    "--trial-memory",
-    "memory_mib",
-    metavar="MIB",
-    type=click.IntRange(1, 1 << 20),
-    default=2048,
-    show_default=True,
-    help="A trial with more resident memory is killed.",
-)
-@click.option(
-    "--drain",
-    "drain_ms",
-    metavar="MS",
-    type=click.IntRange(0, 1000),
-    default=0,
-    help="Time for an allocator that frees asynchronously to catch up before it is judged.",
-)
-@click.option(
-    "--diagnostic",
-    metavar="REGEX",
-    default="",
-    help="How a foreign allocator reports misuse on stderr, if it does so outside its own calls.",
-)
+@judging
 @options.measuring
-def command(flags: options.Measuring, **own: Any) -> int:
+def command(flags: options.Measuring, rules: dict[str, Any], **own: Any) -> int:
     """Measure how often an allocator stops each kind of heap bug.
 
     Runs each probe in many fresh processes, measures how predictable the heap's layout is, and
@@ -96,9 +66,7 @@ def command(flags: options.Measuring, **own: Any) -> int:
     from allocbench.cli.driver import drive
     from allocbench.kinds.protect.planning import Wishes, make_plan
 
-    wishes = Wishes(**own)
-    if not math.isfinite(wishes.timeout):
-        raise UserError("--timeout must be a number of seconds")
+    wishes = Wishes(rules=rules, **own)
     if wishes.sizes and min(wishes.sizes) < _SMALLEST_SIZE:
         raise UserError(f"--sizes must be at least {_SMALLEST_SIZE}, to hold a marker and a field")
     return drive("protect", flags, partial(make_plan, wishes))

@@ -78,28 +78,27 @@ def adjacency(trace: Sequence[int], size: int) -> float:
     return sum(abs(after - before) - size < size + 32 for before, after in pairs) / len(pairs)
 
 
-def size_from_neighbours(trace: Sequence[int], sizes: int) -> float:
-    """How often a block has the size of the nearest of a few whose sizes are known.
-
-    Block i of the trace has size number i % sizes.
-    """
-    stride = len(trace) // (sizes * _KNOWN_PER_SIZE) // sizes * sizes + 1
-    known_indices = set(range(0, stride * sizes * _KNOWN_PER_SIZE, stride))
-    known = sorted((trace[index], index % sizes) for index in known_indices)
-    right = 0
-    for index, address in enumerate(trace):
+def size_from_neighbours(trace: Sequence[int], sizes: Sequence[int]) -> float:
+    """How often a block has the size of the nearest of a few blocks whose sizes are known."""
+    blocks = list(zip(trace, sizes, strict=True))
+    known = []
+    for size in set(sizes):
+        alike = [block for block in blocks if block[1] == size]
+        known += alike[:: math.ceil(len(alike) / _KNOWN_PER_SIZE)]
+    known.sort()
+    right = -len(known)  # each of these is its own nearest
+    for address, size in blocks:
         place = bisect.bisect(known, (address, 0))
         nearby = known[max(place - 1, 0) : place + 1]
-        _, guess = min((abs(other - address), number) for other, number in nearby)
-        right += guess == index % sizes and index not in known_indices
-    return right / (len(trace) - len(known))
+        right += min((abs(other - address), guess) for other, guess in nearby)[1] == size
+    return right / (len(blocks) - len(known))
 
 
-def size_from_alignment(trace: Sequence[int], sizes: int) -> float:
+def size_from_alignment(trace: Sequence[int], sizes: Sequence[int]) -> float:
     """How often an address's trailing zeros give its size away: learnt on the first half of the
     trace and tried on the second."""
-    pairs = [(address & -address, index % sizes) for index, address in enumerate(trace)]
+    pairs = [(address & -address, size) for address, size in zip(trace, sizes, strict=True)]
     half = len(pairs) // 2
     guesses = dict(pair for pair, _ in reversed(Counter(pairs[:half]).most_common()))
-    right = sum(guesses.get(alignment) == number for alignment, number in pairs[half:])
+    right = sum(guesses.get(alignment) == size for alignment, size in pairs[half:])
     return right / (len(pairs) - half)

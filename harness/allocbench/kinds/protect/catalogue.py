@@ -11,6 +11,8 @@ FOLDER = paths.DATA / "workloads" / "probes"
 # The parts of a run. MODEL is the game on s2malloc as its paper's analysis assumes it.
 PROBES, LAYOUT, GAME, MODEL, OUTSIDE = "probes", "layout", "game", "model", "mimalloc-bench"
 
+# The compiler must not reason about allocator calls, nor add checks of its own.
+FLAGS = ("-fno-builtin", "-U_FORTIFY_SOURCE", "-ldl")
 _PROBE_SOURCES = ("trial", "crowd", "frees", "space", "time", "metadata", "game")
 
 
@@ -47,7 +49,7 @@ def cases() -> dict[str, Case]:
 
 def _program(names: tuple[str, ...], *flags: str) -> Program:
     sources = [paths.portable(FOLDER / f"{name}.c") for name in names]
-    return Program(sources, ["-fno-builtin", "-U_FORTIFY_SOURCE", *flags, "-ldl"])
+    return Program(sources, [*FLAGS, *flags])
 
 
 def probe_program() -> Program:

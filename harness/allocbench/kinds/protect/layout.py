@@ -1,5 +1,7 @@
 """The layout measures: taking them from an allocator's addresses, and showing them."""
 
+import math
+import random
 import statistics
 from collections.abc import Iterator
 from typing import Any
@@ -26,7 +28,8 @@ MEASURES = {
     "size_from_neighbours": (f"size guessed from neighbours (1 in {len(_MIXED_SIZES)})", "share"),
     "size_from_alignment": (f"size guessed from alignment (1 in {len(_MIXED_SIZES)})", "share"),
 }
-NEVER = _CHURNED // 2  # a reuse delay that stands for this many or more
+# The most that a trace can show. A measure that reaches its limit stands for that or more.
+_LIMITS = {"entropy": 13.5, "reuse_delay": _CHURNED // 2}
 
 
 class _Failed(Exception):
@@ -39,7 +42,7 @@ def _output(job: Job, bench: Workbench, process: int, *arguments: object) -> lis
     command = Command(
         [str(bench.programs["addresses"]), *map(str, arguments)],
         overrides={variable: str(seed) for variable, seed in seeds.items()},
-        timeout=bench.plan.settings["timeout"] * _PATIENCE,
+        timeout=trials.timeout(bench) * _PATIENCE,
     )
     with bench.folder() as folder:
         result = bench.run(command, job.allocator, folder)
@@ -61,8 +64,8 @@ def _of_one_size(job: Job, bench: Workbench, process: int, size: int) -> dict[st
     if 2 ** (growing := addresses.entropy(grown, size, reuses=False)) < count / 16:
         bits.append(growing)
     measured = {
-        "entropy": min(bits),
-        "reuse_delay": min(statistics.median(delays), NEVER),
+        "entropy": min(*bits, _LIMITS["entropy"]),
+        "reuse_delay": min(statistics.median(delays), _LIMITS["reuse_delay"]),
         "immediate_reuse": delays.count(1) / len(delays),
         "adjacency": addresses.adjacency(grown, size),
     }
@@ -70,10 +73,12 @@ def _of_one_size(job: Job, bench: Workbench, process: int, size: int) -> dict[st
 
 
 def _of_mixed_sizes(job: Job, bench: Workbench, process: int) -> dict[str, float]:
-    trace = [int(line) for line in _output(job, bench, process, "mixed", _MIXED, *_MIXED_SIZES)]
+    # In a fixed rotation, a simple allocator's addresses would show the rotation's period.
+    sizes = random.Random(process).choices(_MIXED_SIZES, k=_MIXED)
+    trace = [int(line) for line in _output(job, bench, process, "mixed", _MIXED, *sizes)]
     return {
-        "size_from_neighbours": addresses.size_from_neighbours(trace, len(_MIXED_SIZES)),
-        "size_from_alignment": addresses.size_from_alignment(trace, len(_MIXED_SIZES)),
+        "size_from_neighbours": addresses.size_from_neighbours(trace, sizes),
+        "size_from_alignment": addresses.size_from_alignment(trace, sizes),
     }
 
 
@@ -113,9 +118,8 @@ def _cell(sample: Sample | None, name: str) -> Cell:
     value = sample["metrics"].get(name) if sample else None
     if value is None:
         return Cell("–", tone="muted")
-    if name == "reuse_delay":
-        return Cell(f"≥{NEVER:,}" if value >= NEVER else f"{value:,.0f}")
-    return Cell(f"{value:.1f}" if name == "entropy" else f"{value:.1%}")
+    form = {"entropy": ".1f", "reuse_delay": ",.0f"}.get(name, ".1%")
+    return Cell(f"{'≥' if value >= _LIMITS.get(name, math.inf) else ''}{value:{form}}")
 
 
 def table(samples: list[Sample], labels: list[str]) -> Table:

@@ -44,6 +44,7 @@ def interpret(name: str, trial: Trial) -> Trial:
     """Fills in the journal from what such a program does tell."""
     return replace(
         trial,
+        reached=True,
         missed=_TOKEN in trial.stdout,
         finished=not trial.in_call,
         accessing=not _NO_BAD_ACCESS.match(name),

@@ -1,12 +1,11 @@
 """From the flags of `allocbench protect` to a plan."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from allocbench import host, paths, s2model
+from allocbench import paths, s2model
 from allocbench.errors import UserError, unknown
 from allocbench.kinds.protect import catalogue, outside
 from allocbench.kinds.protect.catalogue import GAME, LAYOUT, MODEL, OUTSIDE, PROBES, Case
@@ -26,7 +25,6 @@ MODEL_LABEL = "s2malloc:model"
 MODEL_SIZE = s2model.Parameters().size
 _MODEL_OPTIONS = "zero_below=0,canary_bytes=0"
 _LAYOUT_PROCESSES = 3
-_EMULATED_PATIENCE = 10
 
 
 @dataclass(frozen=True)
@@ -39,17 +37,10 @@ class Wishes:
     sprays: list[int]
     rounds: int
     suite_dir: Path | None
-    timeout: float
-    memory_mib: int
-    drain_ms: int
-    diagnostic: str
+    rules: dict[str, Any]
 
 
 def make_plan(wishes: Wishes, allocators: list[Allocator], arch: str, seed: int) -> Plan:
-    try:
-        re.compile(wishes.diagnostic)
-    except re.error as error:
-        raise UserError(f"--diagnostic is not a regular expression: {error}") from None
     cases = _choose(wishes, arch)
     blocks = [
         _block(name, spec, [allocator.label for allocator in allocators])
@@ -79,13 +70,7 @@ def make_plan(wishes: Wishes, allocators: list[Allocator], arch: str, seed: int)
         blocks=blocks,
         programs=programs,
         files=files,
-        settings={
-            "rounds": wishes.rounds,
-            "timeout": wishes.timeout * (1 if arch == host.arch() else _EMULATED_PATIENCE),
-            "memory_mib": wishes.memory_mib,
-            "drain_ms": wishes.drain_ms,
-            "diagnostic": wishes.diagnostic,
-        },
+        settings=wishes.rules | {"rounds": wishes.rounds},
         parallel=True,
     )
 

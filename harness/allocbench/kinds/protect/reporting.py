@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from allocbench.analyse import rates
 from allocbench.analyse.report import Report
+from allocbench.execute import outcomes
 from allocbench.kinds.protect import games, layout, outside
 from allocbench.kinds.protect.catalogue import GAME, LAYOUT, MODEL, OUTSIDE, PROBES
 from allocbench.kinds.protect.matrix import Matrix
@@ -13,7 +14,6 @@ from allocbench.plan import Sample
 from allocbench.store import Run
 
 _COLUMNS = ["probe", "size", "allocator", *rates.COLUMNS, "bug_class", "part", "status"]
-_MOST_NAMED = 4
 
 
 def samples(run: Run) -> list[Sample]:
@@ -68,14 +68,7 @@ def report(run: Run) -> Report:
 
 
 def _notes(run: Run, results: list[Sample]) -> Iterator[str]:
-    failures = defaultdict(list)
-    for sample in results:
-        if sample["status"] != "ok":
-            failures[sample["allocator"], sample["detail"]].append(sample["case"])
-    for (label, detail), cases in failures.items():
-        names = list(dict.fromkeys(cases))
-        which = ", ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} cases"
-        yield f"{label} gets no credit for {which}: {detail}."
+    yield from outcomes.no_credit(results)
     if probes := [sample for sample in results if sample["part"] == PROBES]:
         yield (
             "Stopped is detected by the allocator or trapped by the bad access. Harmless is a run "

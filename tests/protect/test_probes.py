@@ -1,0 +1,74 @@
+"""Each probe's bug really happens, and its twin has none."""
+
+import subprocess
+
+import pytest
+
+from allocbench import host
+from allocbench.build.programs import build_program
+from allocbench.kinds.protect import catalogue
+
+CASES = catalogue.cases()
+PROBES = [name for name, case in CASES.items() if case.part == catalogue.PROBES]
+# Memcheck 3.19 does not compare a delete's size with the block's.
+SEEN_BY_VALGRIND = [name for name in PROBES if not name.startswith("delete_as")]
+SMOKE = ("double_free_delayed", "overflow_terminator", "stale_data")
+
+
+@pytest.fixture(scope="module")
+def probe():
+    return build_program("probe", catalogue.probe_program(), host.arch())
+
+
+def test_manifest_and_program_list_the_same_probes(probe):
+    listed = subprocess.check_output([probe, "--list"], text=True).split()
+    assert set(listed) == {case.probe for case in CASES.values() if case.probe} | {"control"}
+    assert len(PROBES) >= 30
+
+
+def test_every_probe_can_be_missed(protect, mock):
+    allocators = [
+        mock("tags", "naive"),
+        mock("list", "naive", NAIVE_CACHE="plain"),
+        mock("masked", "naive", NAIVE_CACHE="masked"),
+        mock("lazy", "naive", NAIVE_CACHE="plain", NAIVE_LAZY_CALLOC="1"),
+    ]
+    # A one-byte error reaches a victim only where blocks touch, as FreeGuard's do.
+    rows = protect([*allocators, "freeguard:canary=off"], ["probes"], "--sizes=64", "--trials=6")
+    missed = {row["probe"] for row in rows if row["missed"] != "0"}
+    # This one has no victim: the question is whether it is stopped, which is tested below.
+    assert missed == set(PROBES) - {"write_after_free"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=() if n in SMOKE else pytest.mark.full) for n in SEEN_BY_VALGRIND],
+)
+def test_valgrind_sees_the_bug_and_nothing_in_its_twin(probe, require, name):
+    def errors(mode):
+        command = [require("valgrind"), "-q", "--error-exitcode=99", "--exit-on-first-error=yes"]
+        done = subprocess.run([*command, probe, name, "48", mode], capture_output=True, text=True)
+        return done.returncode, done.stderr
+
+    assert errors("twin") == (0, "")
+    # A skipping overflow may land in another live block, where Memcheck sees nothing wrong.
+    assert errors("bug")[0] == 99 or name == "overflow_skipping"
+
+
+@pytest.mark.parametrize("sizes", ["40", pytest.param(None, marks=pytest.mark.full)])
+def test_no_twin_raises_an_alarm_under_any_allocator(protect, sizes):
+    flags = [f"--sizes={sizes}"] if sizes else []
+    rows = protect(["all"], ["probes", "game"], "--trials=1", "--rounds=20", *flags)
+    assert {(row["status"], row["invalid"]) for row in rows} == {("ok", "0")}
+
+
+def test_rates_follow_the_mitigations(protect):
+    allocators = ["on=s2malloc", "off=s2malloc:canary_bytes=0,free_canary_bytes=0,free_checks=0"]
+    probes = ["overflow_one_byte", "write_after_free", "double_free", "read_after_free"]
+    rows = protect(allocators, probes, "--sizes=100,1048576", "--trials=20")
+    found = {(r["probe"], r["size"], r["allocator"]): float(r["stop_rate"]) for r in rows}
+    for probe in probes[:3]:
+        assert found[probe, "100", "on"] >= 0.9
+        assert found[probe, "100", "off"] == 0
+    faulted = {(r["size"], r["faulted"]) for r in rows if r["probe"] == "read_after_free"}
+    assert faulted == {("100", "0"), ("1048576", "20")}
