@@ -31,6 +31,7 @@ class Table:
     key_columns: int = 1  # repeated if a wide table has to be split
     text_columns: int = 1  # this many are aligned left, and the rest right
     caption: list[str] = field(default_factory=list)  # paragraphs between the title and the rows
+    command: str = ""  # after the caption, and kept on one line so that it can be copied
     detail: bool = False  # so long that it is shown only when asked for
 
 

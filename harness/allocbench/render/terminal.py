@@ -65,6 +65,8 @@ def print_table(out: Console, table: Table) -> None:
     out.print(Text(printable(table.title), "bold"))
     for paragraph in table.caption:
         out.print(Text(printable(paragraph)), width=min(out.width, _PROSE_WIDTH))
+    if table.command:
+        out.print(Text(f"$ {printable(table.command)}", "dim"), soft_wrap=True)
     for group in _groups(widths, table, out.width):
         drawn = rich.table.Table(
             box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)

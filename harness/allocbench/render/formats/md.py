@@ -40,6 +40,7 @@ def render(reports: Sequence[Report], to_stdout: bool) -> str:
         blocks += [f"## {_escape(report.title)}", _escape(report.subtitle)]
         for table in report.tables:
             blocks += [f"### {_escape(table.title)}", *map(_escape, table.caption)]
+            blocks += [f"    {printable(table.command)}"] * bool(table.command)
             blocks.append("\n".join(_table(table)))
         if report.notes:
             blocks.append("\n".join(f"- {_escape(note)}" for note in report.notes))

@@ -1,0 +1,79 @@
+"""allocbench cve replay, and allocbench cve verify"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from allocbench.cli import options
+from allocbench.cli.judging import judging
+
+if TYPE_CHECKING:
+    from allocbench.cves.planning import Request
+
+_IDS_HELP = (
+    "ID is a case from `allocbench list cves`, `real` or `model` for all of a kind, or the path "
+    f"of a case's folder. The default is every case.\n\n{options.ALLOC_HELP}"
+)
+_ids = click.argument("names", metavar="[ID]...", nargs=-1)
+
+
+@click.group("cve")
+def command() -> None:
+    """Replay known heap bugs under each allocator."""
+
+
+def _request(flags: options.Measuring, names: tuple[str, ...], settings: dict[str, Any]) -> Request:
+    from allocbench.cves.planning import Request
+
+    return Request(names, settings, None if flags.dry_run else partial(click.echo, err=True))
+
+
+@command.command("replay", epilog=_IDS_HELP)
+@_ids
+@click.option(
+    "--trials",
+    metavar="N",
+    type=click.IntRange(1, 1_000_000),
+    default=30,
+    show_default=True,
+    help="Processes for each case and allocator.",
+)
+@judging
+@options.measuring
+def replay(
+    flags: options.Measuring, names: tuple[str, ...], trials: int, rules: dict[str, Any]
+) -> int:
+    """Measure what each allocator does about real, long-fixed heap bugs.
+
+    Real cases run the vulnerable release, which is installed from conda-forge into the cache.
+    Models need only a compiler. Each goes as far as the memory error and a marker value.
+    """
+    from allocbench.cli.driver import drive
+    from allocbench.cves.planning import make_plan
+    from allocbench.kinds.cve.performing import jobs_of
+
+    request = _request(flags, names, rules | {"trials": trials})
+    return drive("cve", flags, partial(make_plan, "cve", jobs_of, request))
+
+
+@command.command("verify", epilog=_IDS_HELP)
+@_ids
+@judging
+@options.measuring
+def verify(flags: options.Measuring, names: tuple[str, ...], rules: dict[str, Any]) -> int:
+    """Show with valgrind that each case has the error that it claims.
+
+    Also checks that the fixed code is clean, and raises no alarm under any allocator: without -a,
+    all are tried. Exits with 1 if a case does not verify.
+    """
+    from allocbench.cli.driver import drive
+    from allocbench.cves.planning import make_plan
+    from allocbench.kinds.verify.performing import jobs_of
+
+    flags = replace(flags, allocators=flags.allocators or ("all",))
+    request = _request(flags, names, rules)
+    return drive("verify", flags, partial(make_plan, "verify", jobs_of, request))
