@@ -1,4 +1,4 @@
-"""Reads cves/<id>/case.toml. docs/adding-a-cve-case.md describes the keys."""
+"""Reads cves/<id>/case.toml. docs/cve-replay.md describes the keys."""
 
 import re
 from dataclasses import dataclass
