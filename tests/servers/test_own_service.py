@@ -122,25 +122,20 @@ def test_an_unprivileged_server_loads_the_allocator_from_a_closed_cache(
     assert used == {"libexample.so"}
 
 
-@pytest.mark.parametrize(
-    ("server", "client", "said"),
-    [
+def test_the_report_says_which_side_limited_the_load(allocbench, suite, tmp_path):
+    allocbench("run", "--suite", suite(warm_up="false"), "-a", "glibc", *ONCE)
+    stored = samples(tmp_path)
+    for server, client, said in [
         (60, 99, "The client was the bottleneck"),
         (99, 99, "The client was as busy as the server"),
         (40, 40, "The server was not kept busy"),
         (99, 40, ""),
-    ],
-)
-def test_the_report_says_which_side_limited_the_load(
-    allocbench, suite, tmp_path, server, client, said
-):
-    allocbench("run", "--suite", suite(warm_up="false"), "-a", "glibc", *ONCE)
-    stored = samples(tmp_path)
-    stored[-1]["metrics"] |= {"server_busy": server, "client_busy": client}
-    (tmp_path / "out/samples.jsonl").write_text("".join(f"{json.dumps(s)}\n" for s in stored))
-    report = " ".join(allocbench("report", "out").stdout.split())
-    assert said in report
-    assert ("compare cpu_per_request" in report) == bool(said)
+    ]:
+        stored[-1]["metrics"] |= {"server_busy": server, "client_busy": client}
+        (tmp_path / "out/samples.jsonl").write_text("".join(f"{json.dumps(s)}\n" for s in stored))
+        report = " ".join(allocbench("report", "out").stdout.split())
+        assert said in report
+        assert ("compare cpu_per_request" in report) == bool(said)
 
 
 def select(path):

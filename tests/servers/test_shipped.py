@@ -54,7 +54,7 @@ def test_a_sweep_over_connections_with_counters(allocbench, require, tmp_path):
         require(program)
     sweep = ("--connections", "1,8", "--perf", "--syscalls")
     allocbench("run", "--suite", "redis", "-b", "list", "-a", "glibc", *sweep, *BRIEFLY)
-    rows = {(row["params"], row["metric"]): row for row in allocbench.rows("out")}
+    rows = {(r["params"], r["metric"]): r for r in allocbench.rows("out") if r["params"]}
     assert {params for params, _ in rows} == {"connections=1", "connections=8"}
     assert float(rows["connections=8", "syscalls.brk"]["value"]) > 0
     faults = rows["connections=8", "perf.page_faults"]

@@ -51,14 +51,21 @@ def perform(attempt: Attempt) -> Sample:
             outcome: dict[str, float] | Failed = session.run()
         except Failed as failed:
             outcome = failed
-        stopped = _stop(running.tree)
+        asked_ns = time.monotonic_ns()
+        killed = _stop(running.tree, gently=session.answered)
         result = running.wait()
+    usage = result.usage
+    early = usage.start_ns + usage.seconds * 1e9 < asked_ns
+    obeyed = usage.signal == signal.SIGTERM or usage.exit_status == 128 + signal.SIGTERM
+    if not early and (killed or obeyed):
+        result = replace(result, usage=replace(usage, exit_status=case.exit_status, signal=None))
     # The server's own failure is the cause of whatever its client saw.
-    _judge(attempt, server, command, result, stopped)
+    _judge(attempt, server, command, result)
+    if early:
+        when = "it was asked to" if session.answered else "it answered"
+        raise Failed("exit", f"the server ended before {when}; it must stay in the foreground")
     if isinstance(outcome, Failed):
         raise outcome
-    if stopped == "not":
-        raise Failed("exit", "the server ended before it was asked to")
     pinned = {"cpus": {"server": server_cpus, "client": client_cpus}}
     return attempt.instrument.read([result], outcome) | pinned
 
@@ -85,28 +92,20 @@ def _prepare(attempt: Attempt, server: Server, cpus: list[int]) -> Command:
     )
 
 
-def _stop(tree: Tree) -> str:
-    """Gives how the server was stopped: "asked", "killed", or "not" if it had ended already."""
-    if not tree.running:
-        return "not"
-    tree.send_signal()
-    deadline = time.monotonic() + _STOP_SECONDS
-    while tree.running and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
-    if not tree.running:
-        return "asked"
+def _stop(tree: Tree, gently: bool) -> bool:
+    """Gives whether it had to be killed."""
+    if gently:
+        tree.send_signal()
+        deadline = time.monotonic() + _STOP_SECONDS
+        while tree.running and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+    stubborn = tree.running
     tree.kill()
-    return "killed"
+    return stubborn
 
 
-def _judge(
-    attempt: Attempt, server: Server, command: Command, result: Result, stopped: str
-) -> None:
-    usage, expected = result.usage, attempt.case.exit_status
-    obeyed = usage.signal == signal.SIGTERM or usage.exit_status == 128 + signal.SIGTERM
-    if stopped == "killed" or (stopped == "asked" and obeyed):
-        result = replace(result, usage=replace(usage, exit_status=expected, signal=None))
-    if failure := result.failure(expected):
+def _judge(attempt: Attempt, server: Server, command: Command, result: Result) -> None:
+    if failure := result.failure(attempt.case.exit_status):
         denied = command.account and "permission denied" in failure.detail.lower()
         hint = (
             "; it runs as nobody, who must be able to reach its files and TMPDIR" if denied else ""
@@ -118,7 +117,7 @@ def _judge(
         raise Failed("server-error", f"the server logged: {complaint[:200]}")
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Session:
     """The client's side of one sample."""
 
@@ -128,9 +127,11 @@ class _Session:
     tree: Tree
     server_cpus: list[int]
     client_cpus: list[int]
+    answered: bool = False
 
     def run(self) -> dict[str, float]:
         self._wait_until_ready("after its start")
+        self.answered = True
         seen = self._lasting_processes()
         try:
             if self.server.warm_up:
@@ -191,9 +192,7 @@ class _Session:
         deadline = time.monotonic() + self.server.ready_timeout
         while reason := self._why_not_ready():
             if not self.tree.running:
-                raise Failed(
-                    "exit", "the server ended before it answered; it must stay in the foreground"
-                )
+                raise Failed("exit", f"the server ended {when}")
             if time.monotonic() > deadline:
                 waited = f"{self.server.ready_timeout:g} s"
                 raise Failed("not-ready", f"the server is not ready {waited} {when}: {reason}")
