@@ -78,7 +78,8 @@ static void place_next_guard(ab_cursor *cursor, size_t unit, ab_rng *rng) {
     while (guard < cursor->bag_end && ab_random_below(rng, 100) >= guard_percent) {
         guard += unit;
     }
-    cursor->guard = guard < cursor->bag_end ? guard : cursor->bag_end;
+    /* The next bag starts with a guard, so guards that keep apart avoid the last unit. */
+    cursor->guard = guard + (guards_apart ? unit : 0) < cursor->bag_end ? guard : cursor->bag_end;
     if (cursor->guard != cursor->bag_end) {
         ab_guard(guard, unit);
     }

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import platform
 import re
 import shutil
 import signal
@@ -10,9 +11,12 @@ import struct
 import subprocess
 import sys
 import tomllib
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
+
+from allocbench.execute import emulation
 
 HERE = Path(__file__).parent
 SOURCES = HERE.parents[1] / "allocators"
@@ -23,8 +27,49 @@ OPERATIONS = [
 ]
 
 
+@dataclass(frozen=True)
+class Target:
+    """What a heap runs on: this machine, or AArch64 under qemu-user."""
+
+    page: int
+    compiler: str = "cc"
+    cmake: dict = field(default_factory=dict)
+    emulator: tuple = ()
+
+    def preloaded(self, library, program):
+        """The command and the variables that run the program with this library."""
+        if not self.emulator:
+            return [program], {"LD_PRELOAD": str(library)}
+        command = [*self.emulator, "-E", f"LD_PRELOAD={library}", program]
+        return command, emulation.variables(self.page)
+
+
+@pytest.fixture
+def target(request, tool):
+    kib = getattr(request, "param", None)
+    if kib is None:
+        return Target(os.sysconf("SC_PAGESIZE"))
+    compiler = tool("aarch64-linux-gnu-gcc")
+    cmake = {"C_COMPILER": compiler, "SYSTEM_NAME": "Linux", "SYSTEM_PROCESSOR": "aarch64"}
+    emulator = (tool("qemu-aarch64-static"), "-L", "/usr/aarch64-linux-gnu")
+    return Target(kib * 1024, compiler, {f"CMAKE_{k}": v for k, v in cmake.items()}, emulator)
+
+
+@pytest.fixture
+def page(target):
+    return target.page
+
+
 def pytest_generate_tests(metafunc):
-    """`plugin` is every allocator in the tree, and `hardened` those that are not examples."""
+    """`plugin` is every allocator in the tree, and `hardened` those that are not examples.
+
+    A test that uses `heap` also runs on AArch64 at each page size, unless it is marked `native`.
+    """
+    native = metafunc.definition.get_closest_marker("native") or platform.machine() == "aarch64"
+    if "target" in metafunc.fixturenames and not native:
+        marks = [pytest.mark.full] if metafunc.definition.get_closest_marker("many_forks") else []
+        sizes = [pytest.param(kib, id=f"aarch64-{kib}K", marks=marks) for kib in (4, 16, 64)]
+        metafunc.parametrize("target", [pytest.param(None, id="native"), *sizes], indirect=True)
     if "plugin" in metafunc.fixturenames:
         metafunc.parametrize("plugin", [manifest["name"] for manifest in MANIFESTS])
     if "hardened" in metafunc.fixturenames:
@@ -104,6 +149,7 @@ class Stopped(Exception):
 
     def __init__(self, status, stderr):
         super().__init__(f"status {status}: {stderr}")
+        stderr = re.sub(r"qemu: uncaught target signal .*\n", "", stderr)
         self.status, self.stderr = status, stderr
         report = re.match(r"allocbench: \w+: ([a-z ]+) at (0x[0-9a-f]+)\n", stderr)
         aborted = report and status == -signal.SIGABRT
@@ -171,15 +217,16 @@ class Heap:
 
 
 @pytest.fixture
-def heap(library, program):
+def heap(library, program, target):
     """heap(name, option=value...) starts a Heap, with a fixed seed unless one is given."""
     started = []
 
     def start(name, *, path=None, command=None, env=None, **options):
         variables = {f"{name}_{key}".upper(): str(v) for key, v in ({"seed": 1} | options).items()}
         if command is None:
-            command = [program("puppet.c")]
-            variables["LD_PRELOAD"] = str(path or library(name))
+            puppet = program("puppet.c", compiler=target.compiler)
+            command, preload = target.preloaded(path or library(name, **target.cmake), puppet)
+            variables |= preload
         started.append(Heap(command, variables | (env or {})))
         return started[-1]
 

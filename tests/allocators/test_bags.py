@@ -1,10 +1,7 @@
 """The mechanisms that FreeGuard and Guarder share, each with its option on and off."""
 
-import os
-
 import pytest
 
-PAGE = os.sysconf("SC_PAGESIZE")
 pytestmark = pytest.mark.parametrize("name", ["freeguard", "guarder"])
 
 
@@ -69,11 +66,12 @@ def test_only_live_neighbours_are_checked(heap, name):
 @pytest.mark.parametrize(
     ("percent", "low", "high"), [(0, 0, 0), (None, 0.08, 0.12), (40, 0.36, 0.44)]
 )
-def test_share_of_slots_followed_by_a_guard(heap, name, method, percent, low, high):
+def test_share_of_slots_followed_by_a_guard(heap, page, name, method, percent, low, high):
     h = heap(name, guard_method=method, **({} if percent is None else {"guard_percent": percent}))
-    blocks = h.many(PAGE - 1, 4000)
+    blocks = h.many(page - 1, 4000)
     assert all(h.readable(block) for block in blocks)
-    assert low <= sum(not h.readable(block + PAGE) for block in blocks) / len(blocks) <= high
+    high += page / (2 << 20) if high else 0  # each bag, of 2 MiB or more, ends at a guard too
+    assert low <= sum(not h.readable(block + page) for block in blocks) / len(blocks) <= high
 
 
 def test_metadata_survives_a_heap_that_is_overwritten(heap, name):
@@ -113,7 +111,7 @@ def test_realloc_stays_in_place_while_the_size_fits(heap, name):
     assert h.realloc(block, 1024) != block
 
 
-def test_large_object_ends_with_its_mapping(heap, name):
+def test_large_object_ends_with_its_mapping(heap, page, name):
     h = heap(name)
     size = (2 << 20) + 40
-    assert -(h.malloc(size) + size) % PAGE == 8
+    assert -(h.malloc(size) + size) % page == 8

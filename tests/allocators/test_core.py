@@ -203,6 +203,7 @@ def test_states_of_ended_threads_are_reused(heap, hardened, tmp_path):
     assert counters_in(tmp_path / "counters")[-1]["counters"]["thread_states"] < 30
 
 
+@pytest.mark.native
 def test_common_case_makes_no_system_call(library, program, heap, hardened, tool, tmp_path):
     def calls(rounds):
         log = tmp_path / str(rounds)
@@ -222,11 +223,11 @@ def test_operators_defer_to_a_programs_own(library, program, plugin, tool):
 
 
 @pytest.fixture
-def hooks(library, tmp_path_factory):
+def hooks(library, target, tmp_path_factory):
     """A plugin outside the tree, in a folder with an awkward name."""
     folder = tmp_path_factory.getbasetemp() / "my plugins [é]"
     shutil.copytree(HOOKS, folder, dirs_exist_ok=True)
-    return library("hooks", ALLOCBENCH_PLUGINS=folder)
+    return library("hooks", ALLOCBENCH_PLUGINS=folder, **target.cmake)
 
 
 def test_plugin_classifies_its_own_faults_only(heap, hooks):
@@ -256,6 +257,7 @@ def test_hooks_run_and_counters_form_a_series(heap, hooks, tmp_path):
     assert [child["counters"][name] for name in hooks_run] == [0, 0, 0, 0, 1, 1]
 
 
+@pytest.mark.native
 def test_plugin_exports_a_symbol_and_is_told_the_size_on_free(hooks, tmp_path):
     script = (
         "import ctypes; c = ctypes.CDLL(None); c.malloc.restype = ctypes.c_void_p;"

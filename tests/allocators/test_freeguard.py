@@ -4,12 +4,16 @@ from collections import Counter
 
 import pytest
 
+# Bags shrink to fit the address space, of which qemu-user gives its guest only 39 bits.
+full_sized_bags = pytest.mark.native
+
 
 def bag_size(h):
     """A thread's bags are consecutive, so its first slots of two sizes are one bag apart."""
     return round((h.malloc(200) - h.malloc(100)) / -(1 << 20))
 
 
+@full_sized_bags
 def test_bag_size_is_random_unless_set(heap):
     def sizes(**options):
         options |= {"list_bits": 0, "guard_percent": 0}
@@ -19,6 +23,7 @@ def test_bag_size_is_random_unless_set(heap):
     assert sizes(bag_mib=8) == {8}
 
 
+@full_sized_bags
 @pytest.mark.parametrize(("options", "pointers"), [({}, 4), ({"list_bits": 0}, 1)])
 def test_fresh_slots_come_evenly_from_the_bump_pointers(heap, options, pointers):
     blocks = heap("freeguard", bag_mib=4, **options).many(40, 2000)
@@ -93,6 +98,7 @@ def test_a_guard_separates_bags(heap):
     assert (guarded(), guarded(guard_percent=0)) == ({True}, {False})
 
 
+@full_sized_bags
 def test_objects_above_one_mib_are_mapped_directly(heap):
     h = heap("freeguard")
     in_bag, mapped = h.malloc((1 << 20) - 1), h.malloc(1 << 20)

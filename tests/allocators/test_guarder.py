@@ -1,12 +1,9 @@
 """Guarder's own mechanisms, each with its option on and off."""
 
 import math
-import os
 from collections import Counter
 
 import pytest
-
-PAGE = os.sysconf("SC_PAGESIZE")
 
 
 def next_addresses(h, draws):
@@ -20,6 +17,7 @@ def next_addresses(h, draws):
 
 @pytest.mark.parametrize("bits", [2, 5])
 @pytest.mark.parametrize("drain", ["fresh", "lowest"])
+@pytest.mark.many_forks
 def test_every_draw_is_uniform_over_at_least_two_to_the_e_slots(heap, bits, drain):
     h = heap("guarder", entropy_bits=bits)
     # The buffer starts with 2^(E+1) slots, and is refilled only when it has fewer than 2^E.
@@ -62,10 +60,10 @@ def test_freed_slots_enter_the_buffer_oldest_first(heap):
     assert all(freed_as <= step + 8 for step, freed_as in returned)
 
 
-def test_guards_are_never_consecutive(heap):
+def test_guards_are_never_consecutive(heap, page):
     h = heap("guarder", guard_percent=90)
-    blocks = h.many(PAGE - 1, 300)
-    pages = [h.readable(page) for page in range(min(blocks), max(blocks), PAGE)]
+    blocks = h.many(page - 1, 300)
+    pages = [h.readable(start) for start in range(min(blocks), max(blocks), page)]
     assert pages.count(0) > 300
     assert "00" not in "".join(map(str, pages))
 

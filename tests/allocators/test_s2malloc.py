@@ -1,12 +1,10 @@
 """S2malloc's mechanisms, each with its option on and off."""
 
 import itertools
-import os
 from collections import Counter
 
 import pytest
 
-PAGE = os.sysconf("SC_PAGESIZE")
 # Slots in address order, each with its block at its start.
 PLAIN = {"entropy_bits": 0, "random_offset": 0, "guard_percent": 0}
 
@@ -86,15 +84,16 @@ def test_sub_bags_of_different_sizes_interleave(heap):
 @pytest.mark.parametrize(
     ("percent", "low", "high"), [(0, 0, 0), (None, 0.05, 0.16), (60, 0.5, 0.7)]
 )
-def test_share_of_sub_bags_with_a_guard(heap, method, percent, low, high):
+def test_share_of_sub_bags_with_a_guard(heap, page, method, percent, low, high):
     options = {} if percent is None else {"guard_percent": percent}
     h = heap("s2malloc", guard_method=method, **options)
     blocks = h.many(70, 256 * 200)  # 96-byte slots, some of which straddle pages
     guards = {
-        page for page in range(min(blocks) & -PAGE, max(blocks), PAGE) if not h.readable(page)
+        start for start in range(min(blocks) & -page, max(blocks), page) if not h.readable(start)
     }
-    assert low <= len(guards) / 200 <= high
-    assert not guards & {edge & -PAGE for block in blocks for edge in (block, block + 70)}
+    sub_bags = 200 + len(guards) * min(1, page / (256 * 96))  # more make up for the guarded slots
+    assert low <= len(guards) / sub_bags <= high
+    assert not guards & {edge & -page for block in blocks for edge in (block, block + 70)}
 
 
 @pytest.mark.parametrize("size", [0, 1, 16, 47, 48, 1000, 5000, 49152])
@@ -188,6 +187,7 @@ def test_slot_that_was_never_used_is_checked_too(heap, size):
     ("options", "checked"),
     [({"nearby": 0}, 1), ({}, 5), ({"nearby": 4}, 9), ({"check_on_free": 1}, 10)],
 )
+@pytest.mark.many_forks
 def test_detection_time_follows_the_number_of_slots_checked(heap, options, checked):
     waits = []
     for seed in range(1, 201):
