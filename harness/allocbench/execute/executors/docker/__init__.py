@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from docker.errors import APIError
 
 from allocbench import target
 from allocbench.execute.executors import Placement, Request
 from allocbench.execute.executors.docker import containers, files, images
-from allocbench.execute.executors.docker.engine import reach
+from allocbench.execute.executors.docker.engine import reach, reason
 from allocbench.plan import Block
 
 
@@ -61,17 +64,27 @@ def connect(request: Request) -> Iterator[DockerSession]:
     plan, placement = request.plan, request.placement
     # A resumed run keeps its image, even if the name has since been given to a newer one.
     name = (request.earlier or {}).get("container", {}).get("image") or placement.image
-    with reach() as engine:
+    with reach() as engine, ExitStack() as stack:
         image = images.find(engine, name, plan.arch)["Id"]
         needs = files.needed(plan, placement.mount)
         arranged = files.arrange(needs, engine.sees_our_files)
         if copies := [str(path) for path in needs if path not in arranged.bound]:
             request.say(f"Copying into the container: {', '.join(copies)}")
+        start = partial(containers.start, engine, image, placement, arranged)
+        granted = plan.capabilities
+        try:
+            worker = stack.enter_context(start(granted))
+        except APIError as error:
+            if not granted or "capability" not in reason(error):
+                raise
+            # The jobs then report what they could not measure, as they would on any machine.
+            request.say(f"Going on with no capability, as the engine says: {reason(error)}")
+            granted = []
+            worker = stack.enter_context(start(granted))
         facts = {
             "image": image,
             "engine": engine.info["ServerVersion"],
             "user": containers.user()[0],
-            "capabilities": [f"CAP_{name}" for name in plan.capabilities],
+            "capabilities": [f"CAP_{name}" for name in granted],
         }
-        with containers.start(engine, image, placement, arranged, plan.capabilities) as worker:
-            yield DockerSession(request, worker, facts)
+        yield DockerSession(request, worker, facts)
