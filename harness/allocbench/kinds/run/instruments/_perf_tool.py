@@ -38,7 +38,10 @@ class PerfTool(Base):
             return ""
         if failure.status == "not-started":
             return "perf was not found; install the package linux-perf"
-        return "perf may not watch processes here; it needs kernel.perf_event_paranoid at 2 or less"
+        return (
+            "perf may not watch processes here; it needs kernel.perf_event_paranoid at 2 or less "
+            "and, in a container, an engine that grants CAP_PERFMON"
+        )
 
     def _perf(self, *arguments: str) -> list[str]:
         self._files.append(self.folder / f"perf-{len(self._files)}")
