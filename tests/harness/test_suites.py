@@ -111,5 +111,5 @@ def test_output_rules(printed, tmp_path, rule, alike, different):
 
 @pytest.mark.parametrize("text", ["nothing", "score 0", "score nan", "score 1,5"])
 def test_an_unusable_score_fails_the_sample(printed, text):
-    with pytest.raises(outputs.Missing):
+    with pytest.raises(outputs.Failed):
         outputs.figures({"score": Metric("", "higher", r"score (\S+)")}, printed(text))

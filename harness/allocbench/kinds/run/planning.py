@@ -53,22 +53,21 @@ def make_plan(wishes: Wishes, allocators: list[Allocator], arch: str, seed: int)
     if sum(settings["rounds"].values()) * jobs_a_round > MOST_JOBS:
         raise UserError(f"that would be more than {MOST_JOBS:,} samples; lower --repeat")
     labels = [allocator.label for allocator in allocators]
-    rounds = schedule(list(cases), labels, settings["rounds"], random.Random(seed))
-    open_rounds = rounds[stopping.FEWEST_BLOCKS_ON_BUDGET : -1] if "budget" in settings else []
+    blocks = schedule(list(cases), labels, settings["rounds"], random.Random(seed))
     return Plan(
         kind="run",
         arch=arch,
         seed=seed,
         allocators=allocators,
         cases={key: asdict(case) for key, case in cases.items()},
-        blocks=[block for blocks in rounds for block in blocks],
+        blocks=blocks,
         programs=selection.programs,
         files=list(dict.fromkeys(selection.files)),
         settings=settings,
         notes=selection.notes,
         needs=list(dict.fromkeys(selection.needs)),
         capabilities=["PERFMON"] if wishes.perf else [],
-        checkpoints=[blocks[-1].id for blocks in open_rounds],
+        checkpoints=_checkpoints(blocks) if "budget" in settings else [],
     )
 
 
@@ -102,22 +101,20 @@ def _with_counters(case: Case, wishes: Wishes) -> Case:
     return replace(case, metrics=metrics)
 
 
-def schedule(
-    cases: list[str], labels: list[str], counts: dict[str, int], rng: random.Random
-) -> list[list[Block]]:
-    """Rounds of blocks, of which round 0 is the warm-up.
+def _checkpoints(blocks: list[Block]) -> list[str]:
+    """The last block of each round after which the run may stop. Round 0 is the warm-up."""
+    last = {block.jobs[0].spec["block"]: block.id for block in blocks}
+    return list(last.values())[stopping.FEWEST_BLOCKS_ON_BUDGET : -1]
 
-    Each block runs one case once under every allocator, back to back in a fresh random order, so
-    that drift in the machine falls on all of them alike.
-    """
-    rounds = [[passes.block(case, passes.WARM_UP, 0, [BASELINE]) for case in cases]]
-    for number in range(1, max(counts.values()) + 1):
-        rounds.append(
-            [
-                passes.block(case, name, number, rng.sample(labels, len(labels)))
-                for name, count in counts.items()
-                if number <= count
-                for case in rng.sample(cases, len(cases))
-            ]
-        )
-    return rounds
+
+def schedule(
+    cases: list[str], labels: list[str], rounds: dict[str, int], rng: random.Random
+) -> list[Block]:
+    """Each block runs one case once under every allocator, back to back in a fresh random order,
+    so that drift in the machine falls on all of them alike."""
+    blocks = [passes.block(case, passes.WARM_UP, 0, [BASELINE]) for case in cases]
+    for number in range(1, max(rounds.values()) + 1):
+        for name in (name for name, count in rounds.items() if number <= count):
+            for case in rng.sample(cases, len(cases)):
+                blocks.append(passes.block(case, name, number, rng.sample(labels, len(labels))))
+    return blocks
