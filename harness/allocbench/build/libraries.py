@@ -34,6 +34,11 @@ def _system_libc(arch: str) -> Path:
             mapped = Path(line.split(maxsplit=5)[-1])
             if mapped.name.startswith(("libc.so.6", "libc-2.")) and mapped.exists():
                 return mapped
+    else:  # the one that the guest will load, which need not be the cross compiler's
+        for folder in (f"lib/{arch}-linux-gnu", "lib", "lib64"):
+            library = toolchain.guest_root(arch) / folder / "libc.so.6"
+            if (header := elf.inspect(library)) and header.arch == arch:
+                return library.resolve()
     asked = [*toolchain.compiler(arch), "-print-file-name=libc.so.6"]
     found = Path(toolchain.run(asked, "looking for glibc").strip())
     if not found.is_absolute():

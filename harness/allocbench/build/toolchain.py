@@ -59,7 +59,12 @@ def emulator(arch: str) -> list[str]:
     found = shutil.which(f"qemu-{arch}-static") or shutil.which(f"qemu-{arch}")
     if not found:
         raise UserError(f"running {arch} programs here needs the package qemu-user-static")
-    return [found, "-L", os.environ.get("QEMU_LD_PREFIX", f"/usr/{arch}-linux-gnu")]
+    return [found, "-L", str(guest_root(arch))]
+
+
+def guest_root(arch: str) -> Path:
+    """Where an emulated program finds its loader and libraries."""
+    return Path(os.environ.get("QEMU_LD_PREFIX", f"/usr/{arch}-linux-gnu"))
 
 
 def run(command: Sequence[str | Path], doing: str) -> str:
