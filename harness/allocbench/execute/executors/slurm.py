@@ -119,18 +119,16 @@ class SlurmSession:
         request, home = self.request, folder / "slurm"
         pending = {job.id for block in blocks for job in block.jobs}
 
-        def follow(array: Array) -> None:
-            def collect() -> None:
-                for sample in array.collect():
-                    if sample["job"] in pending:
-                        request.observer.finished(sample)
-                        pending.remove(sample["job"])
+        def collect(array: Array) -> None:
+            for sample in array.collect():
+                if sample["job"] in pending:
+                    request.observer.finished(sample)
+                    pending.remove(sample["job"])
 
-            try:
-                with array.cancelled_on_failure():
-                    array.wait(collect)
-            finally:
-                collect()
+        def follow(array: Array) -> None:
+            """What an interruption leaves uncollected is safe in the spool for the next resume."""
+            with array.cancelled_on_failure():
+                array.wait(lambda: collect(array))
 
         # An allocbench that was killed leaves its array running, and that work is not wasted.
         for left in sorted(home.glob(f"{_PREFIX}*")):
