@@ -5,7 +5,6 @@ import functools
 import os
 import platform
 import re
-import shutil
 import signal
 import struct
 import subprocess
@@ -45,13 +44,13 @@ class Target:
 
 
 @pytest.fixture
-def target(request, tool):
+def target(request, require):
     kib = getattr(request, "param", None)
     if kib is None:
         return Target(os.sysconf("SC_PAGESIZE"))
-    compiler = tool("aarch64-linux-gnu-gcc")
+    compiler = require("aarch64-linux-gnu-gcc")
     cmake = {"C_COMPILER": compiler, "SYSTEM_NAME": "Linux", "SYSTEM_PROCESSOR": "aarch64"}
-    emulator = (tool("qemu-aarch64-static"), "-L", "/usr/aarch64-linux-gnu")
+    emulator = (require("qemu-aarch64-static"), "-L", "/usr/aarch64-linux-gnu")
     return Target(kib * 1024, compiler, {f"CMAKE_{k}": v for k, v in cmake.items()}, emulator)
 
 
@@ -118,19 +117,6 @@ def program(tmp_path_factory):
         return output
 
     return build
-
-
-@pytest.fixture(scope="session")
-def tool():
-    """tool(name) is its path. Without it a test is skipped, or fails in CI."""
-
-    def find(name):
-        path = shutil.which(name)
-        if path is None:
-            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {name}")
-        return path
-
-    return find
 
 
 @pytest.fixture(scope="session")

@@ -31,7 +31,7 @@ def test_this_cpu(cmac, length, mac):
 
 
 @pytest.mark.skipif(platform.machine() == "aarch64", reason="test_this_cpu covers it")
-def test_armv8_crypto_extension(cmac, tool, length, mac):
-    runner = (tool("qemu-aarch64-static"), "-L", "/usr/aarch64-linux-gnu")
-    compiler = tool("aarch64-linux-gnu-gcc")
+def test_armv8_crypto_extension(cmac, require, length, mac):
+    runner = (require("qemu-aarch64-static"), "-L", "/usr/aarch64-linux-gnu")
+    compiler = require("aarch64-linux-gnu-gcc")
     assert cmac("auto", KEY, MESSAGE[: 2 * length], compiler, runner) == ["hardware", mac]

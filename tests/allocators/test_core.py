@@ -20,8 +20,8 @@ def run(library, *command, **variables):
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
 
 
-def test_library_needs_only_libc_and_exports_only_the_entry_points(library, plugin, tool):
-    dynamic = subprocess.check_output([tool("readelf"), "-d", library(plugin)], text=True)
+def test_library_needs_only_libc_and_exports_only_the_entry_points(library, plugin, require):
+    dynamic = subprocess.check_output([require("readelf"), "-d", library(plugin)], text=True)
     needed = set(re.findall(r"NEEDED.*\[(.*?)[.-]", dynamic))
     assert needed <= {"libc", "libdl", "libpthread", "ld"}
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", library(plugin)], text=True)
@@ -204,11 +204,13 @@ def test_states_of_ended_threads_are_reused(heap, hardened, tmp_path):
 
 
 @pytest.mark.native
-def test_common_case_makes_no_system_call(library, program, heap, hardened, tool, tmp_path):
+def test_common_case_makes_no_system_call(library, program, heap, hardened, require, tmp_path):
     def calls(rounds):
         log = tmp_path / str(rounds)
         preload = f"LD_PRELOAD={library(hardened)}"
-        h = heap(hardened, command=[tool("strace"), "-o", log, "-E", preload, program("puppet.c")])
+        h = heap(
+            hardened, command=[require("strace"), "-o", log, "-E", preload, program("puppet.c")]
+        )
         h.churn(100, rounds)
         h.finish()
         return len(log.read_text().splitlines())
@@ -216,8 +218,8 @@ def test_common_case_makes_no_system_call(library, program, heap, hardened, tool
     assert calls(2_000_000) - calls(1_000_000) <= 2
 
 
-def test_operators_defer_to_a_programs_own(library, program, plugin, tool):
-    replaced = program("replaced_new.cc", "-std=c++17", "-w", "-O0", compiler=tool("g++"))
+def test_operators_defer_to_a_programs_own(library, program, plugin, require):
+    replaced = program("replaced_new.cc", "-std=c++17", "-w", "-O0", compiler=require("g++"))
     done = run(library(plugin), replaced)
     assert (done.returncode, done.stdout) == (0, "5 5\n")
 

@@ -102,8 +102,8 @@ def output_of(library, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_results_are_unchanged(output_of, tool, plugin, name):
-    tool(name)
+def test_results_are_unchanged(output_of, require, plugin, name):
+    require(name)
     command, file, text = PROGRAMS[name]
     expected = output_of(tuple(command.split()), None, file, text)
     assert expected.strip()

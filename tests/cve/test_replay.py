@@ -22,7 +22,7 @@ def replay(allocbench, *arguments, out="out", **options):
 
 @pytest.fixture
 def own_case(tmp_path):
-    """own_case(shipped id, any_name=(old, new)...) copies a case to an awkward place, and edits it."""
+    """own_case(shipped id, any_name=(old, new)...) is an edited copy, in an awkward place."""
 
     def copy(name, **edits):
         folder = shutil.copytree(manifest.FOLDER / name, tmp_path / "my cases é" / "mine")
@@ -72,6 +72,15 @@ def test_real_cases_with_and_without_a_marker(allocbench, require):
     assert int(rows["CVE-2022-37434", "guarded"]["faulted"]) > 0
     assert "PYTHONMALLOC=malloc" in text
     assert {row["kind"] for row in rows.values()} == {"real"}
+
+
+def test_real_case_in_a_container(allocbench, require, docker):
+    require("micromamba")
+    flags = ("CVE-2022-37434", "-aguarder", *docker)
+    allocbench("cve", "verify", *flags, "--out", "verified")
+    assert {row["status"] for row in allocbench.rows("verified")} == {"ok"}
+    _, rows = replay(allocbench, *flags, "--trials=3")
+    assert rows["CVE-2022-37434", "glibc"]["missed"] == "3"
 
 
 def test_release_that_cannot_be_installed_is_unavailable(allocbench, own_case, require):

@@ -118,7 +118,8 @@ static uint64_t perform(uint64_t operation, uint64_t a, uint64_t b, uint64_t c) 
 
 static void *serve(void *unused) {
     uint64_t request[4];
-    while (read(STDIN_FILENO, request, sizeof request) == sizeof request && request[0] != LEAVE) {
+    const ssize_t size = sizeof request;
+    while (read(STDIN_FILENO, request, size) == size && request[0] != LEAVE) {
         answer(perform(request[0], request[1], request[2], request[3]));
     }
     return unused;

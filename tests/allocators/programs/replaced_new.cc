@@ -9,7 +9,8 @@ static const std::size_t prefix = 48;
 
 void *operator new(std::size_t size) {
     news++;
-    return static_cast<char *>(std::malloc(size + prefix)) + prefix;
+    char *start = static_cast<char *>(std::malloc(size + prefix));
+    return start + prefix;
 }
 
 void operator delete(void *block) noexcept {
