@@ -11,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from allocbench import UserError, host
+from allocbench.execute.executors.docker import engine
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
@@ -19,6 +22,12 @@ def private_cache(tmp_path_factory):
         if "ALLOCBENCH_CACHE" not in os.environ:
             patch.setenv("ALLOCBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def lacking():
+    """lacking(reason) skips the test, except under CI=true, where it fails."""
+    return pytest.fail if os.environ.get("CI") == "true" else pytest.skip
 
 
 @pytest.fixture(scope="session")
@@ -93,3 +102,40 @@ def compile_c(tmp_path_factory):
         return result
 
     return build
+
+
+@pytest.fixture(scope="session")
+def docker_api(lacking):
+    try:
+        with engine.reach() as reached:
+            reached.api.ping()
+    except UserError as error:
+        lacking(str(error))
+    return reached.api
+
+
+@pytest.fixture(scope="session")
+def image(docker_api, require):
+    """image(arch) builds it under a name of the tests' own. It stays, as the next run's cache."""
+    require("mmdebstrap")
+
+    @functools.cache
+    def build(arch=None):
+        arch = arch or host.arch()
+        name = f"allocbench-test:{arch}"
+        command = ["image", "build", "--bootstrap", "--arch", arch, "--tag", name]
+        done = subprocess.run(
+            [sys.executable, "-m", "allocbench", *command], capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+        assert "Step 1/" in done.stderr
+        assert done.stdout.split() == [name, docker_api.inspect_image(name)["Id"]]
+        return name
+
+    return build
+
+
+@pytest.fixture
+def docker(image):
+    """The flags that put a measuring command into a container."""
+    return ("--executor", "docker", "--image", image())
