@@ -51,6 +51,9 @@ RUN if [ -n "$GUEST" ]; then \
 # Folders that root shares from its home appear under this one, and are read as nobody.
 RUN chmod 755 /root
 
+# Some programs, such as memcaslap, write to the home in the passwd entry and not to $HOME.
+RUN sed -i '/^nobody:/s|:/nonexistent:|:/var/scratch:|' /etc/passwd
+
 # Last, so that a change of code rebuilds nothing else.
 COPY . /opt/allocbench/
 USER 65534:65534

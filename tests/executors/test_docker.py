@@ -147,6 +147,7 @@ test "$(id -u)" != 0
 grep -q '^CapBnd:.0*$' /proc/self/status
 grep -q '^NoNewPrivs:.1$' /proc/self/status
 test "$(grep -c : /proc/net/dev)" = 1 || test "$(wc -l < /proc/net/route)" = 1
+touch "$(getent passwd "$(id -u)" | cut -d: -f6)/at-home"
 test "$(nproc)" = 1
 test "$(cat input.txt)" = héllo
 test "$(cat "$1")" = more

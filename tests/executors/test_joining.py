@@ -20,8 +20,7 @@ def record(tmp_path):
         cases = {(case := Case(suite, b, [])).key: asdict(case) for b in benchmarks}
         slow = Allocator("slow", "x", "original", options=options or {})
         rounds = {"memory": 2, "time": 2}
-        schedule = planning.schedule(list(cases), ["glibc", "slow"], rounds, random.Random(0))
-        blocks = [block for round_ in schedule for block in round_]
+        blocks = planning.schedule(list(cases), ["glibc", "slow"], rounds, random.Random(0))
         allocators = [Allocator("glibc", "glibc", "system"), slow]
         plan = Plan("run", arch, 0, allocators, cases, blocks, settings={"rounds": rounds})
         usual = {"emulated": False, "memory_method": "traced", "libraries": {}, "programs": {}}

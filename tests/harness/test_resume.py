@@ -114,6 +114,6 @@ def test_parallel_jobs_overlap_and_are_cancelled_together(tmp_path):
     with local.session(plan, perform, samples) as session:
         session.perform_blocks([Block("pair", jobs[:2])])
         with pytest.raises(KeyboardInterrupt):
-            session.execute([Block("rest", jobs[2:])])
+            session.perform_blocks([Block("rest", jobs[2:])])
     assert {sample["job"]: sample["status"] for sample in samples} == {"a": "ok", "b": "ok"}
     assert not Path("/proc", (tmp_path / "pid").read_text().strip()).exists()

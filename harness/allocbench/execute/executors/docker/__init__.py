@@ -84,7 +84,7 @@ def connect(request: Request) -> Iterator[DockerSession]:
         facts = {
             "image": image,
             "engine": engine.info["ServerVersion"],
-            "user": containers.user()[0],
+            "user": containers.NOBODY,
             "capabilities": [f"CAP_{name}" for name in granted],
         }
         yield DockerSession(request, worker, facts)

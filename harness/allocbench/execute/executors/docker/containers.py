@@ -19,7 +19,8 @@ from allocbench.execute.executors.docker.engine import FAILURES, Engine, reason
 from allocbench.execute.executors.docker.files import CODE, SCRATCH, Files
 
 _LABEL = "allocbench.worker"
-_NOBODY = 65534
+# Not the caller, whom the image does not know: some programs crash without a passwd entry.
+NOBODY = 65534
 _PASSED_ON = ("ALLOCBENCH_MEMORY_METHOD", "CFLAGS", "LDFLAGS", "QEMU_CPU")
 # The shell waits while the code and files arrive, and ends if the link does.
 _START = 'read -r _ && PATH="$0$PATH" exec python3 -m allocbench.worker'
@@ -30,11 +31,6 @@ _STDERR_BYTES = 2000
 _ABANDONED_SECONDS = 3600
 
 Message = dict[str, Any]
-
-
-def user() -> tuple[int, int]:
-    """The caller, who can read what they asked us to read; but never root."""
-    return (os.getuid(), os.getgid()) if os.getuid() else (_NOBODY, _NOBODY)
 
 
 class Worker:
@@ -130,7 +126,6 @@ def _create(
         network_mode="none",
         read_only=True,
         mounts=mounts,
-        group_add=[str(group) for group in os.getgroups() if group and os.getuid()],
         cpuset_cpus=placement.cpuset,
         mem_limit=placement.memory_limit,
         memswap_limit=placement.memory_limit,  # no swap, which would hide in the timings
@@ -143,7 +138,7 @@ def _create(
         entrypoint=["/bin/sh", "-c", _START],
         command=[_PERFMON_PATH if capabilities else ""],
         environment=env,
-        user=":".join(map(str, user())),
+        user=f"{NOBODY}:{NOBODY}",
         hostname=engine.info["Name"][:63],
         working_dir="/",
         stdin_open=True,  # which the engine closes when our link to it does

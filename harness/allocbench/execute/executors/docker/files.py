@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from allocbench import target
@@ -39,7 +40,7 @@ def needed(plan: Plan, mounts: Iterable[str]) -> list[Path]:
 
 
 def _open_to_all(top: Path) -> bool:
-    for path in [top.resolve(), *top.rglob("*")]:
+    for path in chain([top.resolve()], top.rglob("*")):
         mode = path.lstat().st_mode
         runs = stat.S_IXOTH if mode & stat.S_IXUSR else 0
         if ~mode & (stat.S_IROTH | runs):
@@ -52,13 +53,13 @@ def arrange(needs: list[Path], can_bind: bool) -> Files:
     for path in needs:
         if not path.exists():
             raise UserError(f"{path} does not exist, and the container needs it")
-        # Root's containers run as nobody, who can read a copy of what is root's alone.
-        if can_bind and path.parent != path and (os.getuid() or _open_to_all(path)):
+        # Containers run as nobody, who needs a copy of whatever is private.
+        if can_bind and path.parent != path and _open_to_all(path):
             files.bound.append(path)
             place = path
         elif Path.home().is_relative_to(path):
             raise UserError(
-                f"{path} would have to be copied to the Docker engine, with all of your home "
+                f"{path} would have to be copied into the container, with all of your home "
                 "folder; work in a folder further down"
             )
         else:
