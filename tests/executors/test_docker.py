@@ -129,7 +129,7 @@ def test_perf_adds_at_most_one_capability_and_records_it(allocbench, docker, out
 @ON_X86
 def test_check_on_arm64(allocbench, image, out):
     flags = ["--executor", "docker", "--image", image("aarch64"), "--arch", "aarch64"]
-    allocbench("check", *flags, "-a", "s2malloc", "--out", "out")
+    allocbench("check", *flags, "-a", "s2malloc", "--timeout", 600, "--out", "out")
     rows = allocbench.rows("out")
     assert {(row["arch"], row["emulated"]) for row in rows} == {("aarch64", "True")}
     verdicts = {row["case"]: row["verdict"] for row in rows if row["allocator"] == "s2malloc"}

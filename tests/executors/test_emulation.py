@@ -31,7 +31,7 @@ def test_short_check(allocbench, out, kib):
 
 @pytest.mark.full
 def test_whole_check(allocbench):
-    allocbench("check", *emulated(64))
+    allocbench("check", *emulated(64), "--timeout", 600)
     assert [row["verdict"] for row in allocbench.rows("out")].count("pass") >= 4 * 40
 
 
