@@ -77,6 +77,8 @@ def _plot(axes: matplotlib.axes.Axes, found: list[rates.Rate], **style: Any) -> 
     low, high = [100 * rate.low for rate in found], [100 * rate.high for rate in found]
     axes.fill_between(rounds, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     axes.set(xscale="log", ylim=(-3, 103))
+    axes.xaxis.set_major_formatter("{x:g}")  # the default is mathematical markup, which is off
+    axes.minorticks_off()
 
 
 def figures(samples: list[Sample], labels: list[str], rounds: int) -> list[Figure]:
