@@ -1,10 +1,12 @@
 """Each probe's bug really happens, and its twin has none."""
 
+import os
 import subprocess
 
 import pytest
 
 from allocbench import host
+from allocbench.build import probes
 from allocbench.build.programs import build_program
 from allocbench.kinds.protect import catalogue
 
@@ -17,7 +19,7 @@ SMOKE = ("double_free_delayed", "overflow_terminator", "stale_data")
 
 @pytest.fixture(scope="module")
 def probe():
-    return build_program("probe", catalogue.probe_program(), host.arch())
+    return build_program("probe", probes.probe_program(), host.arch())
 
 
 def test_manifest_and_program_list_the_same_probes(probe):
@@ -45,14 +47,15 @@ def test_every_probe_can_be_missed(protect, mock):
     [pytest.param(n, marks=() if n in SMOKE else pytest.mark.full) for n in SEEN_BY_VALGRIND],
 )
 def test_valgrind_sees_the_bug_and_nothing_in_its_twin(probe, require, name):
-    def errors(mode):
+    def errors(mode, seed=0):
         command = [require("valgrind"), "-q", "--error-exitcode=99", "--exit-on-first-error=yes"]
-        done = subprocess.run([*command, probe, name, "48", mode], capture_output=True, text=True)
+        env = os.environ | {"PROBE_SEED": str(seed)}
+        done = subprocess.run([*command, probe, name, "48", mode], env=env, capture_output=True)
         return done.returncode, done.stderr
 
-    assert errors("twin") == (0, "")
+    assert errors("twin") == (0, b"")
     # A skipping overflow may land in another live block, where Memcheck sees nothing wrong.
-    assert errors("bug")[0] == 99 or name == "overflow_skipping"
+    assert any(errors("bug", seed)[0] == 99 for seed in range(8))
 
 
 @pytest.mark.parametrize("sizes", ["40", pytest.param(None, marks=pytest.mark.full)])
@@ -64,10 +67,10 @@ def test_no_twin_raises_an_alarm_under_any_allocator(protect, sizes):
 
 def test_rates_follow_the_mitigations(protect):
     allocators = ["on=s2malloc", "off=s2malloc:canary_bytes=0,free_canary_bytes=0,free_checks=0"]
-    probes = ["overflow_one_byte", "write_after_free", "double_free", "read_after_free"]
-    rows = protect(allocators, probes, "--sizes=100,1048576", "--trials=20")
+    names = ["overflow_one_byte", "write_after_free", "double_free", "read_after_free"]
+    rows = protect(allocators, names, "--sizes=100,1048576", "--trials=20")
     found = {(r["probe"], r["size"], r["allocator"]): float(r["stop_rate"]) for r in rows}
-    for probe in probes[:3]:
+    for probe in names[:3]:
         assert found[probe, "100", "on"] >= 0.9
         assert found[probe, "100", "off"] == 0
     faulted = {(r["size"], r["faulted"]) for r in rows if r["probe"] == "read_after_free"}

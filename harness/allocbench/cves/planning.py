@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from allocbench import host, paths, target
+from allocbench import host, paths
+from allocbench.build import probes
 from allocbench.build.programs import Program
 from allocbench.cves import manifest, releases
 from allocbench.cves.manifest import REAL, Case
-from allocbench.errors import UserError
-from allocbench.kinds.protect import catalogue
 from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Block, Job, Plan
 
@@ -33,8 +32,8 @@ def program_name(case: Case, fixed: bool) -> str:
 
 def _program(case: Case, packages: list[str]) -> Program:
     sources = [paths.locate(case.folder) / "trigger.c", manifest.FOLDER / "common" / "model.c"]
-    sources += [catalogue.FOLDER / "trial.c", catalogue.FOLDER / "crowd.c"]
-    flags = [*_TRACEABLE, *catalogue.FLAGS]
+    sources += [probes.FOLDER / f"{name}.c" for name in probes.RUNTIME]
+    flags = [*_TRACEABLE, *probes.FLAGS]
     if paths.locate(case.folder).parent != manifest.FOLDER:
         # A case outside the tree includes "../common/model.h" like any other.
         flags.append(f"-I{manifest.FOLDER / 'common'}")
@@ -69,12 +68,10 @@ def make_plan(
     arch: str,
     seed: int,
 ) -> Plan:
-    if kind == "verify" and arch != target.arch():
-        raise UserError("valgrind cannot run under emulation; leave out --arch")
     cases = manifest.select(request.names)
     reasons = {case.id: _why_unavailable(case, arch, request) for case in cases}
     ready = [case for case in cases if not reasons[case.id]]
-    programs = {OBSERVER: catalogue.observer_library()}
+    programs = {OBSERVER: probes.observer_library()}
     prefixes: dict[str, list[str]] = {}
     for case in ready:
         if case.kind == REAL:

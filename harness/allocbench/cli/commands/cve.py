@@ -71,9 +71,7 @@ def verify(flags: options.Measuring, names: tuple[str, ...], rules: dict[str, An
     all are tried. Exits with 1 if a case does not verify.
     """
     from allocbench.cli.driver import drive
-    from allocbench.cves.planning import make_plan
-    from allocbench.kinds.verify.performing import jobs_of
+    from allocbench.kinds.verify.planning import make_plan
 
     flags = replace(flags, allocators=flags.allocators or ("all",))
-    request = _request(flags, names, rules)
-    return drive("verify", flags, partial(make_plan, "verify", jobs_of, request))
+    return drive("verify", flags, partial(make_plan, _request(flags, names, rules)))

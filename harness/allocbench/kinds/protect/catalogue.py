@@ -1,19 +1,12 @@
-"""What `protect` can measure, from workloads/probes, and the programs that do it."""
+"""What `protect` can measure, from workloads/probes/probes.toml."""
 
 from dataclasses import dataclass
 
-from allocbench import paths
-from allocbench.build.programs import Program
+from allocbench.build.probes import FOLDER
 from allocbench.manifests import toml
-
-FOLDER = paths.DATA / "workloads" / "probes"
 
 # The parts of a run. MODEL is the game on s2malloc as its paper's analysis assumes it.
 PROBES, LAYOUT, GAME, MODEL, OUTSIDE = "probes", "layout", "game", "model", "mimalloc-bench"
-
-# The compiler must not reason about allocator calls, nor add checks of its own.
-FLAGS = ("-fno-builtin", "-U_FORTIFY_SOURCE", "-ldl")
-_PROBE_SOURCES = ("trial", "crowd", "frees", "space", "time", "metadata", "game")
 
 
 @dataclass(frozen=True)
@@ -45,20 +38,3 @@ def cases() -> dict[str, Case]:
             table.get("model", str, ""),
         )
     return found
-
-
-def _program(names: tuple[str, ...], *flags: str) -> Program:
-    sources = [paths.portable(FOLDER / f"{name}.c") for name in names]
-    return Program(sources, [*FLAGS, *flags])
-
-
-def probe_program() -> Program:
-    return _program(_PROBE_SOURCES)
-
-
-def address_program() -> Program:
-    return _program(("addresses",))
-
-
-def observer_library() -> Program:
-    return _program(("observer",), "-shared", "-fPIC", "-fexceptions")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from allocbench import paths, s2model
+from allocbench.build import probes
 from allocbench.errors import UserError, unknown
 from allocbench.kinds.protect import catalogue, outside
 from allocbench.kinds.protect.catalogue import GAME, LAYOUT, MODEL, OUTSIDE, PROBES, Case
@@ -55,12 +56,12 @@ def make_plan(wishes: Wishes, allocators: list[Allocator], arch: str, seed: int)
             for name, case in modelled.items()
             for spec in _specs(replace(case, part=MODEL), wishes)
         ]
-    programs = {"probe": catalogue.probe_program()}
+    programs = {"probe": probes.probe_program()}
     if LAYOUT in cases:
-        programs["addresses"] = catalogue.address_program()
+        programs["addresses"] = probes.address_program()
     files = [case.probe for case in cases.values() if case.part == OUTSIDE]
     if files:
-        programs["observer.so"] = catalogue.observer_library()
+        programs["observer.so"] = probes.observer_library()
     return Plan(
         kind="protect",
         arch=arch,

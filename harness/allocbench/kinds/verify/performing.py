@@ -1,26 +1,17 @@
 """The checks that a case must pass, one to a job."""
 
-from collections.abc import Iterator
-
 from allocbench.cves import running
 from allocbench.cves.manifest import CRASH, REAL, Case
 from allocbench.execute import outcomes
 from allocbench.execute.workbench import Workbench
 from allocbench.kinds.verify import memcheck
-from allocbench.manifests.allocators import Allocator
+from allocbench.kinds.verify.planning import ERROR, FAILURE, FIX, QUIET
 from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Job, Sample
 
-ERROR, FIX, FAILURE, QUIET = CHECKS = ("error", "fix", "failure", "no alarm")
 _TRIALS = 5
 
 _Finding = tuple[bool, str]  # whether the check passed, and what was seen
-
-
-def jobs_of(case: Case, allocators: list[Allocator]) -> Iterator[Job]:
-    checks = [(ERROR, BASELINE), (FIX, BASELINE)] + [(FAILURE, BASELINE)] * (case.kind != REAL)
-    for check, label in checks + [(QUIET, allocator.label) for allocator in allocators]:
-        yield Job(f"{case.id}/{check}/{label}", label, case.id, {"check": check})
 
 
 def _causes_the_error(case: Case, bench: Workbench) -> _Finding:

@@ -1,7 +1,7 @@
 """The report of `cve verify`."""
 
 from allocbench.analyse.report import Cell, Report, Table
-from allocbench.kinds.verify.performing import CHECKS, QUIET
+from allocbench.kinds.verify.planning import CHECKS, QUIET
 from allocbench.plan import Sample
 from allocbench.store import Run
 
