@@ -4,6 +4,7 @@
 #include "journal.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <execinfo.h>
 #include <limits.h>
 #include <link.h>
@@ -57,6 +58,9 @@ __attribute__((constructor)) static void start(void) {
         sigaction(SIGSEGV, &action, &previous_segv);
         sigaction(SIGBUS, &action, &previous_bus);
     }
+    /* A program may count on errno being zero at its start, as bzip2recover does. The calls above
+     * can change it, and so can an allocator that they are the first to use. */
+    errno = 0;
 }
 
 static void count_call(int change) {
