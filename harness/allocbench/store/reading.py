@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from allocbench.errors import UserError
-from allocbench.plan import Plan, Sample
+from allocbench.plan import Job, Plan, Sample
 
 FORMAT = 1
 HEADER, SAMPLES, STOP = "run.json", "samples.jsonl", "stop.json"
@@ -34,6 +34,11 @@ class Run:
     @property
     def emulated(self) -> bool:
         return bool(self.provenance["emulated"])
+
+    def finished(self) -> list[tuple[Job, Sample]]:
+        """Each job that has a sample, with it, in the plan's order."""
+        stored = {sample["job"]: sample for sample in self.samples}
+        return [(job, stored[job.id]) for job in self.plan.jobs.values() if job.id in stored]
 
     @property
     def columns(self) -> dict[str, Any]:

@@ -26,11 +26,9 @@ _MATRICES = (
 
 
 def samples(run: Run) -> list[Sample]:
-    stored = {sample["job"]: sample for sample in run.samples}
     return [
-        {key: run.plan.cases[job.case][key] for key in _DESCRIPTION} | job.spec | stored[job.id]
-        for job in run.plan.jobs.values()
-        if job.id in stored
+        {key: run.plan.cases[job.case][key] for key in _DESCRIPTION} | job.spec | sample
+        for job, sample in run.finished()
     ]
 
 

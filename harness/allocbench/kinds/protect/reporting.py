@@ -18,11 +18,9 @@ _COLUMNS = ["probe", "size", "allocator", *rates.COLUMNS, "bug_class", "part", "
 
 def samples(run: Run) -> list[Sample]:
     """In the plan's order, each with its job's part and size and its case's description."""
-    stored = {sample["job"]: sample for sample in run.samples}
     return [
-        run.plan.cases[job.case] | job.spec | {"probe": job.case} | stored[job.id]
-        for job in run.plan.jobs.values()
-        if job.id in stored
+        run.plan.cases[job.case] | job.spec | {"probe": job.case} | sample
+        for job, sample in run.finished()
     ]
 
 

@@ -10,11 +10,9 @@ _HEADINGS = ["valgrind finds", "fixed code", "under glibc", "fixed code runs und
 
 
 def samples(run: Run) -> list[Sample]:
-    stored = {sample["job"]: sample for sample in run.samples}
     return [
-        {"kind": run.plan.cases[job.case]["kind"]} | job.spec | stored[job.id]
-        for job in run.plan.jobs.values()
-        if job.id in stored
+        {"kind": run.plan.cases[job.case]["kind"]} | job.spec | sample
+        for job, sample in run.finished()
     ]
 
 
