@@ -20,6 +20,11 @@ from allocbench.execute import emulation
 HERE = Path(__file__).parent
 SOURCES = HERE.parents[1] / "allocators"
 MANIFESTS = [tomllib.loads(path.read_text()) for path in sorted(SOURCES.glob("*/allocator.toml"))]
+# designs/NAME.toml fits the tests that every allocator joins to one design. It may hold:
+#   unusual     options far from the defaults, for the sanitizers
+#   [settings]  test function = the options that its heaps need
+#   [not_for]   test function = why the design rules that behaviour out
+DESIGNS = {path.stem: tomllib.loads(path.read_text()) for path in HERE.glob("designs/*.toml")}
 OPERATIONS = [
     *("malloc", "memalign", "realloc", "free", "usable_size", "peek", "fill", "readable"),
     *("stack_address", "enter_thread", "enter_child", "leave", "churn", "race_to_free"),
@@ -69,11 +74,25 @@ def pytest_generate_tests(metafunc):
         marks = [pytest.mark.full] if metafunc.definition.get_closest_marker("many_forks") else []
         sizes = [pytest.param(kib, id=f"aarch64-{kib}K", marks=marks) for kib in (4, 16, 64)]
         metafunc.parametrize("target", [pytest.param(None, id="native"), *sizes], indirect=True)
+    fitting = [
+        manifest
+        for manifest in MANIFESTS
+        if metafunc.function.__name__ not in DESIGNS.get(manifest["name"], {}).get("not_for", {})
+    ]
     if "plugin" in metafunc.fixturenames:
-        metafunc.parametrize("plugin", [manifest["name"] for manifest in MANIFESTS])
+        metafunc.parametrize("plugin", [manifest["name"] for manifest in fitting])
     if "hardened" in metafunc.fixturenames:
-        names = [manifest["name"] for manifest in MANIFESTS if manifest["origin"] != "example"]
+        names = [manifest["name"] for manifest in fitting if manifest["origin"] != "example"]
         metafunc.parametrize("hardened", names)
+
+
+def parse_options(text):
+    return dict(setting.split("=") for setting in text.split())
+
+
+@pytest.fixture
+def unusual_options(plugin):
+    return parse_options(DESIGNS.get(plugin, {}).get("unusual", "guard_method=mprotect"))
 
 
 def run_tool(*command):
@@ -203,12 +222,14 @@ class Heap:
 
 
 @pytest.fixture
-def heap(library, program, target):
+def heap(library, program, target, request):
     """heap(name, option=value...) starts a Heap, with a fixed seed unless one is given."""
     started = []
 
     def start(name, *, path=None, command=None, env=None, **options):
-        variables = {f"{name}_{key}".upper(): str(v) for key, v in ({"seed": 1} | options).items()}
+        needed = DESIGNS.get(name, {}).get("settings", {}).get(request.function.__name__, "")
+        options = {"seed": 1} | parse_options(needed) | options
+        variables = {f"{name}_{key}".upper(): str(value) for key, value in options.items()}
         if command is None:
             puppet = program("puppet.c", compiler=target.compiler)
             command, preload = target.preloaded(path or library(name, **target.cmake), puppet)

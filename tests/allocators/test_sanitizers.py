@@ -8,12 +8,6 @@ from pathlib import Path
 import pytest
 
 CONTRACT = Path(__file__).parents[2] / "workloads/contract"
-UNUSUAL_OPTIONS = {
-    "freeguard": "list_bits=0 fifo=0 canary=off destroy_on_free=1 guard_percent=90 bag_mib=4",
-    "guarder": "entropy_bits=0 overprovision=2 canary=random neighbours=1 guard_percent=0",
-    "s2malloc": "entropy_bits=2 nearby=9 reserve_percent=0 canary_bytes=16 free_canary_bytes=16 "
-    "zero_below=0 check_on_free=1 aes=portable random_layout=0 guard_percent=99",
-}
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +29,9 @@ def contract(program):
     ],
 )
 @pytest.mark.parametrize("unusual", [False, True])
-def test_no_undefined_behaviour(library, contract, plugin, case, unusual):
-    settings = UNUSUAL_OPTIONS.get(plugin, "guard_method=mprotect").split() if unusual else []
-    env = {f"{plugin}_{s.split('=')[0]}".upper(): s.split("=")[1] for s in settings}
+def test_no_undefined_behaviour(library, contract, plugin, case, unusual, unusual_options):
+    settings = unusual_options if unusual else {}
+    env = {f"{plugin}_{name}".upper(): value for name, value in settings.items()}
     env["LD_PRELOAD"] = str(library(plugin, ALLOCBENCH_SANITIZE="undefined"))
     done = subprocess.run([contract, case], env=env, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
