@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -20,6 +21,9 @@ class Cell:
     text: str
     detail: str = ""  # shown after the text, less prominently: an interval, say
     tone: Tone = "plain"
+    # What it sorts by, for a text that does not start with its number.
+    value: float | None = field(default=None, compare=False)
+    share: float | None = field(default=None, compare=False)  # 0 to 1: how deeply to shade it
 
 
 @dataclass
@@ -40,6 +44,20 @@ class Figure:
     name: str  # the stem of its file
     size: tuple[float, float]  # inches
     draw: Callable[[matplotlib.figure.Figure], None]
+    title: str = ""  # for the page around it; neither is drawn
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Incident:
+    """Jobs that failed alike, with the output of the first."""
+
+    allocator: str
+    case: str
+    status: str
+    detail: str
+    count: int
+    log: Path | None  # within the result folder
 
 
 @dataclass
@@ -53,3 +71,11 @@ class Report:
     subtitle: str = ""
     # Figures that do not fit the frame's columns, which csv and json give by name.
     data: dict[str, Callable[[], pd.DataFrame]] = field(default_factory=dict)
+    # Those of the notes that give a reason to doubt the figures, such as a busy machine.
+    warnings: list[str] = field(default_factory=list)
+    # The rest is for a format with room for it, and `results` fills it in.
+    incidents: list[Incident] = field(default_factory=list)
+    provenance: list[Table] = field(default_factory=list)
+    source: str = ""  # the result folder; empty for a report across folders
+    headline_last: bool = False  # the tables end with the broadest, as suits a terminal
+    findings: list[Cell] = field(default_factory=list)  # its conclusions, each with its evidence
