@@ -19,7 +19,8 @@ static _Atomic uint64_t budget;
 static _Atomic uint64_t mprotect_calls;
 static atomic_flag noted = ATOMIC_FLAG_INIT;
 
-static bool install_marker(void *start, size_t size) {
+AB_SLOW bool ab_mark(void *start, size_t size) {
+    AB_KEEP_ERRNO;
     if (markers == UNTRIED) {
         /* An emulator may report success and install nothing, so see whether the page faults. */
         bool working = AB_CHOSEN(guard_method, "auto") &&
@@ -29,6 +30,11 @@ static bool install_marker(void *start, size_t size) {
         return working;
     }
     return markers == WORKING && madvise(start, size, MADV_GUARD_INSTALL) == 0;
+}
+
+AB_SLOW bool ab_unmark(void *start, size_t size) {
+    AB_KEEP_ERRNO;
+    return madvise(start, size, MADV_GUARD_REMOVE) == 0;
 }
 
 static uint64_t max_map_count(void) {
@@ -55,7 +61,7 @@ static bool protect(void *start, size_t size) {
 
 AB_SLOW bool ab_guard(void *start, size_t size) {
     AB_KEEP_ERRNO;
-    if (install_marker(start, size)) {
+    if (ab_mark(start, size)) {
         ab_count(&guards_by_marker, 1);
         return true;
     }

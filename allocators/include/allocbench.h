@@ -99,6 +99,7 @@ bool ab_option_is(const uint64_t *option, const char *value);
 #define AB_INVALID_FREE "invalid free"
 #define AB_HEAP_OVERFLOW "heap overflow"
 #define AB_WRITE_AFTER_FREE "write after free"
+#define AB_USE_AFTER_FREE "use after free"
 
 /* Writes "allocbench: <allocator>: <kind> at <address>" and aborts. */
 _Noreturn void ab_report(const char *kind, const void *address) __attribute__((cold));
@@ -195,6 +196,12 @@ void ab_prefault(void *start, size_t size);
 /* Makes pages inaccessible for good. When the budget of mappings has run out it says so once,
  * leaves the pages as they are and returns false. */
 bool ab_guard(void *start, size_t size);
+
+/* Guard markers make pages inaccessible without adding a mapping, and discard private contents.
+ * ab_mark is false where they do not work, which its first call finds out. ab_unmark makes marked
+ * pages usable again, and leaves any others in the range as they are. */
+bool ab_mark(void *start, size_t size);
+bool ab_unmark(void *start, size_t size);
 
 /* ---- Regions ----
  * A region is a contiguous range at a random address, far from the kernel's own placements. Only
