@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_FLAGS := --quiet --disable-pip-version-check --no-compile
+# One worker a CPU, up to 8. WORKERS=0 runs the tests in one process.
+WORKERS ?= $(shell nproc)
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 
 .PHONY: bench test test-full lint format clean
 
@@ -8,10 +11,10 @@ bench: .venv/.base ## Measure the quick suite; ARGS="..." passes flags to `alloc
 	$(BIN)/allocbench run $(ARGS)
 
 test: .venv/.test ## The tests, with one case of each slow kind
-	$(BIN)/pytest -m "not full" $(ARGS)
+	$(PYTEST) -m "not full" $(ARGS)
 
 test-full: .venv/.test ## Every test
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: .venv/.lint ## ruff, mypy, clang-format and clang-tidy
 	$(BIN)/python .ci/lint.py $(ARGS)

@@ -1,7 +1,13 @@
-"""What every test folder shares."""
+"""What every test folder shares.
 
+`make test` gives whole files to parallel workers. So tests that must not overlap, such as those
+that read Slurm's queue or take gigabytes, share a file, and what is slow to build uses `once`.
+"""
+
+import contextlib
 import csv
-import functools
+import fcntl
+import hashlib
 import io
 import os
 import shutil
@@ -10,18 +16,70 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from allocbench import UserError, host
+from allocbench.cli import cli
 from allocbench.execute.executors.docker import engine
+
+# These start first, so that no worker is still in one when the others have run out of files.
+LONGEST_FILES = (
+    "tests/executors/test_docker.py",
+    "tests/check/test_our_allocators.py",
+    "tests/allocators/test_programs.py",
+    "tests/check/test_faults.py",
+    "tests/allocators/test_sanitizers.py",
+    "tests/servers/test_shipped.py",
+    "tests/cve/test_cases.py",
+)
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        ranks = {config.rootpath / name: rank for rank, name in enumerate(LONGEST_FILES)}
+        items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
+
+
+@pytest.fixture(scope="session")
+def shared_folder(request, tmp_path_factory):
+    """A temporary folder that every worker of this test run sees."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if hasattr(request.config, "workerinput") else own
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_cache(shared_folder):
     """The tests build into a cache of their own, unless ALLOCBENCH_CACHE names one to reuse."""
     with pytest.MonkeyPatch.context() as patch:
         if "ALLOCBENCH_CACHE" not in os.environ:
-            patch.setenv("ALLOCBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+            patch.setenv("ALLOCBENCH_CACHE", str(shared_folder / "cache"))
+        # With no bytecode kept, each of hundreds of commands would compile pandas and matplotlib.
+        if os.environ.get("PYTHONDONTWRITEBYTECODE"):
+            patch.delenv("PYTHONDONTWRITEBYTECODE")
+            patch.setenv("PYTHONPYCACHEPREFIX", str(shared_folder / "bytecode"))
         yield
+
+
+@pytest.fixture(scope="session")
+def once(shared_folder):
+    """once(key, make) is a folder that make(folder) has filled, in whichever worker asked first.
+
+    Keys are told apart by their repr. If `make` fails, the next caller starts afresh.
+    """
+
+    def filled(key, make):
+        folder = shared_folder / "once" / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+        folder.parent.mkdir(exist_ok=True)
+        with folder.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.with_suffix(".done").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                make(folder)
+                folder.with_suffix(".done").touch()
+        return folder
+
+    return filled
 
 
 @pytest.fixture(scope="session")
@@ -78,8 +136,12 @@ class Allocbench:
         return message
 
     def rows(self, *folders):
-        report = self("report", *folders, "--format", "csv").stdout
-        return list(csv.DictReader(io.StringIO(report)))
+        """Those of `report --format csv`, run in this process to save importing pandas again."""
+        arguments = ["report", *map(str, folders), "--format", "csv"]
+        with contextlib.chdir(self.cwd):
+            done = CliRunner().invoke(cli, arguments, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return list(csv.DictReader(io.StringIO(done.stdout)))
 
 
 @pytest.fixture
@@ -89,17 +151,15 @@ def allocbench(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def compile_c(tmp_path_factory):
+def compile_c(once):
     """compile_c(source, *flags) builds a C or C++ file once and gives the result's path."""
 
-    @functools.cache
     def build(source, *flags):
-        suffix = ".so" if "-shared" in flags else ""
-        result = tmp_path_factory.mktemp("compiled") / f"{source.stem}{suffix}"
+        name = source.stem + (".so" if "-shared" in flags else "")
         compiler = "cc" if source.suffix == ".c" else "c++"
-        command = [compiler, "-O1", "-D_GNU_SOURCE", "-pthread", source, *flags, "-o", result]
-        subprocess.run(command, check=True)
-        return result
+        command = [compiler, "-O1", "-D_GNU_SOURCE", "-pthread", source, *flags, "-o"]
+        folder = once(command, lambda folder: subprocess.run([*command, folder / name], check=True))
+        return folder / name
 
     return build
 
@@ -115,14 +175,11 @@ def docker_api(lacking):
 
 
 @pytest.fixture(scope="session")
-def image(docker_api, require):
+def image(docker_api, require, once):
     """image(arch) builds it under a name of the tests' own. It stays, as the next run's cache."""
     require("mmdebstrap")
 
-    @functools.cache
-    def build(arch=None):
-        arch = arch or host.arch()
-        name = f"allocbench-test:{arch}"
+    def build(arch, name):
         command = ["image", "build", "--bootstrap", "--arch", arch, "--tag", name]
         done = subprocess.run(
             [sys.executable, "-m", "allocbench", *command], capture_output=True, text=True
@@ -130,9 +187,14 @@ def image(docker_api, require):
         assert done.returncode == 0, done.stderr[-3000:]
         assert "Step 1/" in done.stderr
         assert done.stdout.split() == [name, docker_api.inspect_image(name)["Id"]]
+
+    def built(arch=None):
+        arch = arch or host.arch()
+        name = f"allocbench-test:{arch}"
+        once(name, lambda _: build(arch, name))
         return name
 
-    return build
+    return built
 
 
 @pytest.fixture
