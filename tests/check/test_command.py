@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from allocbench import host
+from allocbench import host, paths
 from allocbench.build.programs import build_program
 from allocbench.kinds.check import contract
 
@@ -89,3 +89,17 @@ def test_cases_run_under_emulation(check, require):
     cases = ["size_max", "first_call_from_constructor", "steady_churn"]
     rows = check("-a", "guarder", "--arch", "aarch64", cases=cases)["guarder"]
     assert [rows[case]["verdict"] for case in cases] == ["pass", "pass", "skipped"]
+
+
+def test_limits_of_a_design_are_shown_once_for_its_variants(allocbench, tmp_path):
+    limit = "At most 7 [blocks]. Then NULL"
+    folder = shutil.copytree(paths.DATA / "allocators/example", tmp_path / "mine")
+    manifest = f'name = "mine"\ndescription = "d"\norigin = "original"\nlimits = ["{limit}"]\n'
+    (folder / "allocator.toml").write_text(manifest)
+    variants = ("-a", f"one={folder}", "-a", f"two={folder}:seed=2")
+    done = allocbench("check", *variants, "-b", "free_null", "--out", "out")
+    for shown in (done.stdout, allocbench("report", "out").stdout):
+        (line,) = (line for line in shown.splitlines() if limit in line)
+        assert "one, two" in line
+    plain = allocbench("check", "-a", "glibc", "-b", "free_null", "--out", "plain")
+    assert "Limits of the design" not in plain.stdout

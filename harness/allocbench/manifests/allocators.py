@@ -40,6 +40,7 @@ class Allocator:
     drain_ms: int = 0
     text: str = field(default="", compare=False)  # as given to -a
     version: str = ""  # of a packaged allocator
+    caveat: str = ""  # what every report must say about it
 
 
 def _find(target: str, arch: str) -> Entry:
@@ -104,6 +105,7 @@ def parse(text: str, arch: str | None = None) -> Allocator:
         env=env,
         limits=list(entry.limits),
         drain_ms=entry.drain_ms,
+        caveat=entry.caveat,
         text=text,
         version=peers.version(entry.library)
         if entry.library and entry.origin == "packaged"

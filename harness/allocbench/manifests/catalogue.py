@@ -19,7 +19,8 @@ class Entry:
     folder: Path | None = None  # a plugin's sources
     library: Path | None = None  # a library that someone else built
     paper: str = ""
-    limits: tuple[str, ...] = ()
+    caveat: str = ""  # what every report must say about it
+    limits: tuple[str, ...] = ()  # those that its design imposes
     drain_ms: int = 0  # how long it may take to act on a free
     declared: dict[str, options.Option] = field(default_factory=dict)
 
@@ -30,7 +31,7 @@ def core_options() -> dict[str, options.Option]:
 
 def read_plugin(folder: Path) -> Entry:
     table = toml.read(folder / "allocator.toml")
-    table.allow("name", "description", "origin", "paper", "limits", "drain_ms")
+    table.allow("name", "description", "origin", "paper", "caveat", "limits", "drain_ms")
     name = table.get("name", str)
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or name in (BASELINE, "all"):
         raise table.error(
@@ -42,6 +43,7 @@ def read_plugin(folder: Path) -> Entry:
         origin=table.choice("origin", ("reimplementation", "original", "example")),
         folder=folder,
         paper=table.get("paper", str, ""),
+        caveat=table.get("caveat", str, ""),
         limits=tuple(table.items("limits", str)),
         drain_ms=table.count("drain_ms", 1) if "drain_ms" in table else 0,
         declared=options.read(folder / "options.def") | core_options(),

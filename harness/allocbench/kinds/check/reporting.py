@@ -57,7 +57,7 @@ def report(run: Run) -> Report:
     import pandas as pd  # not before now, so that its threads do not run beside the cases
 
     results = samples(run)
-    tables = [_recorded(results), _deployment(run, results), _failures(results)]
+    tables = [_recorded(results), _deployment(run, results), _limits(run), _failures(results)]
     return Report(
         title="Is it a correct malloc?",
         frame=pd.DataFrame([s | s.get("metrics", {}) for s in results], columns=_COLUMNS),
@@ -125,6 +125,18 @@ def _deployment(run: Run, results: list[Sample]) -> Table:
         if any("metrics" in found.get((allocator.label, case), ()) for case in cases)
     ]
     return Table("What a deployment needs", ["allocator", *columns], rows)
+
+
+def _limits(run: Run) -> Table:
+    """Variants of one allocator share a row."""
+    declared: dict[str, list[str]] = defaultdict(list)
+    for allocator in run.plan.allocators:
+        for limit in allocator.limits:
+            declared[limit].append(allocator.label)
+    rows = [[Cell(", ".join(labels)), Cell(limit)] for limit, labels in declared.items()]
+    caption = ["As each manifest declares them. They excuse no failed case."]
+    columns = ["allocators", "limit"]
+    return Table("Limits of the design", columns, rows, text_columns=2, caption=caption)
 
 
 def _recorded(results: list[Sample]) -> Table:
