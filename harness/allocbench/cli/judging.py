@@ -1,6 +1,5 @@
 """The options of the commands that run trials of heap bugs, declared once."""
 
-import math
 import re
 from collections.abc import Callable
 from functools import wraps
@@ -8,13 +7,14 @@ from typing import Any
 
 import click
 
+from allocbench.cli import values
 from allocbench.errors import UserError
 
 _OPTIONS = (
     click.option(
         "--timeout",
         metavar="SECONDS",
-        type=click.FloatRange(min=0, min_open=True),
+        type=values.Seconds(),
         default=10,
         show_default=True,
         help="A trial that runs for longer has hung.",
@@ -52,8 +52,6 @@ def judging(function: Callable[..., int]) -> Callable[..., int]:
     def gathered(*arguments: Any, **flags: Any) -> int:
         names = ("timeout", "memory_mib", "drain_ms", "diagnostic")
         rules = {name: flags.pop(name) for name in names}
-        if not math.isfinite(rules["timeout"]):
-            raise UserError("--timeout must be a number of seconds")
         try:
             re.compile(rules["diagnostic"])
         except re.error as error:

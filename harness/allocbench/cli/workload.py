@@ -1,24 +1,15 @@
 """The options that say what `run` and `profile` are to measure, declared once."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from allocbench.cli import options
-from allocbench.errors import UserError
+from allocbench.cli import options, values
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 CONTEXT = {"allow_interspersed_args": False}  # flags after COMMAND are the command's
-
-
-def _finite(_: click.Context, __: click.Parameter, seconds: float | None) -> float | None:
-    if seconds is not None and not math.isfinite(seconds):
-        raise UserError("--timeout must be a number of seconds")
-    return seconds
-
 
 _OPTIONS = (
     click.option(
@@ -57,8 +48,7 @@ _OPTIONS = (
     click.option(
         "--timeout",
         metavar="SECONDS",
-        type=click.FloatRange(min=0, min_open=True),
-        callback=_finite,
+        type=values.Seconds(),
         help="Fail a workload that runs for longer.  [default: the suite's, or 3600]",
     ),
     click.option(

@@ -1,13 +1,11 @@
 """allocbench check"""
 
-import math
 from functools import partial
 from typing import Any
 
 import click
 
-from allocbench.cli import options
-from allocbench.errors import UserError
+from allocbench.cli import options, values
 
 
 @click.command("check", epilog=options.ALLOC_HELP)
@@ -25,7 +23,7 @@ from allocbench.errors import UserError
 @click.option(
     "--timeout",
     metavar="SECONDS",
-    type=click.FloatRange(min=0, min_open=True),
+    type=values.Seconds(),
     default=60,
     show_default=True,
     help="A case that runs for longer has hung. Heavy cases get ten times as long.",
@@ -40,7 +38,4 @@ def command(flags: options.Measuring, **own: Any) -> int:
     from allocbench.cli.driver import drive
     from allocbench.kinds.check.planning import Wishes, make_plan
 
-    wishes = Wishes(**own)
-    if not math.isfinite(wishes.timeout):
-        raise UserError("--timeout must be a number of seconds")
-    return drive("check", flags, partial(make_plan, wishes))
+    return drive("check", flags, partial(make_plan, Wishes(**own)))

@@ -6,26 +6,22 @@ from typing import Any
 
 import click
 
-from allocbench.cli import options, workload
+from allocbench.cli import options, values, workload
+from allocbench.cli.values import NUMBER
 
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
-def _fraction(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    # A bare 0.5 could mean half a percent or a half, so the sign is required.
-    found = re.fullmatch(rf"({_NUMBER}) ?%", text.strip())
-    if not found or not 0 < float(found[1]) <= 100:
-        raise click.BadParameter(f"'{text}' is not a percentage up to 100%, such as 2%.")
-    return float(found[1]) / 100
+def _precision(_: click.Context, __: click.Parameter, fraction: float | None) -> float | None:
+    if fraction is not None and not 0 < fraction <= 1:
+        raise click.BadParameter("it must be above 0% and up to 100%, such as 2%.")
+    return fraction
 
 
 def _duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
-    found = re.fullmatch(rf"(?:({_NUMBER})h)?(?:({_NUMBER})m)?(?:({_NUMBER})s?)?", text[:40])
+    found = re.fullmatch(rf"(?:({NUMBER})h)?(?:({NUMBER})m)?(?:({NUMBER})s?)?", text[:40])
     parts = zip(found.groups("0"), _SECONDS.values(), strict=True) if found else ()
     if not (seconds := sum(float(part) * unit for part, unit in parts)) or len(text) > 40:
         raise click.BadParameter(f"'{text}' is not a length of time such as 90s, 10m or 1h30m.")
@@ -50,8 +46,8 @@ def _duration(_: click.Context, __: click.Parameter, text: str | None) -> float 
 )
 @click.option(
     "--precision",
-    metavar="PERCENT",
-    callback=_fraction,
+    type=values.Percentage(),
+    callback=_precision,
     help="Repeat until every interval on time or score is this narrow, such as 2%.",
 )
 @click.option(
