@@ -9,6 +9,7 @@ CONFIDENCE = 0.95
 # Stopping once an interval is narrow favours runs whose spread came out too low. At this nominal
 # level, such intervals still hold the true ratio 95% of the time, as the tests simulate.
 SEQUENTIAL_CONFIDENCE = 0.97
+FALSE_ALARMS = 0.05  # how often noise alone may fail a whole comparison
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ def _t_quantile(degrees_of_freedom: int, confidence: float) -> float:
     from scipy.special import stdtrit  # slow to import, and needed by reports alone
 
     return float(stdtrit(degrees_of_freedom, (1 + confidence) / 2))
+
+
+def _exp(log: float) -> float:
+    """Finite and positive, though two blocks at a high confidence give a margin in the hundreds."""
+    return math.exp(min(max(log, -100), 100))
 
 
 def typical(values: Collection[float]) -> float:
@@ -63,4 +69,30 @@ def ratio(logs: Collection[float], confidence: float = CONFIDENCE) -> Ratio | No
         return Ratio(math.exp(mean), None, None, 1)
     variance = math.fsum((value - mean) ** 2 for value in logs) / (n - 1)
     margin = _t_quantile(n - 1, confidence) * math.sqrt(variance / n)
-    return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin), n)
+    return Ratio(math.exp(mean), _exp(mean - margin), _exp(mean + margin), n)
+
+
+def sequential(confidence: float) -> float:
+    """The nominal level that keeps this coverage in a run that stops once it is precise enough."""
+    return 1 - (1 - confidence) * (1 - SEQUENTIAL_CONFIDENCE) / (1 - CONFIDENCE)
+
+
+def gate_confidence(intervals: int) -> float:
+    """The level for each of several intervals, if any one's lying too high raises an alarm.
+
+    Only the lower end can raise a false one, so Bonferroni's bound shares out twice FALSE_ALARMS.
+    """
+    return max(CONFIDENCE, 1 - 2 * FALSE_ALARMS / max(intervals, 1))
+
+
+def quotient(new: Ratio, old: Ratio) -> Ratio:
+    """Of two independent ratios. Their margins add in quadrature, which is Banerjee's interval.
+
+    It keeps their confidence whatever their variances. Welch's is narrower, but holds the truth
+    too seldom when one side has only two or three blocks, as the memory pass does.
+    """
+    value, n = new.value / old.value, min(new.n, old.n)
+    if new.high is None or old.high is None:
+        return Ratio(value, None, None, n)
+    spread = _exp(math.hypot(math.log(new.high / new.value), math.log(old.high / old.value)))
+    return Ratio(value, value / spread, value * spread, n)

@@ -71,6 +71,11 @@ class Summary:
     def shown(self, key: str, label: str, metric: str) -> Estimate:
         return self.estimates[key, label, self.headline(key, metric)]
 
+    def nominal(self, confidence: float) -> float:
+        """The level at which to form this run's intervals, for them to have that coverage."""
+        stops_early = self.run.plan.settings.get("precision")
+        return stats.sequential(confidence) if stops_early else confidence
+
     @staticmethod
     def _declared(case: Case) -> dict[str, Metric]:
         metrics = {name: metric for name, metric in passes.METRICS.items() if metric.better}
@@ -79,9 +84,7 @@ class Summary:
         return metrics | case.metrics
 
     def _ratio(self, logs: dict[int, float]) -> stats.Ratio | None:
-        sequential = self.run.plan.settings.get("precision")
-        level = stats.SEQUENTIAL_CONFIDENCE if sequential else stats.CONFIDENCE
-        return stats.ratio(logs.values(), level)
+        return stats.ratio(logs.values(), self.nominal(stats.CONFIDENCE))
 
     def _estimate(self, key: str, label: str, metric: str) -> Estimate:
         # One failure voids the rest: the samples that survived are not a fair draw.
