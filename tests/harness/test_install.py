@@ -21,22 +21,15 @@ def test_a_wheel_runs_outside_the_checkout(tmp_path):
         "print(paths.DATA)\n"
         "cli.main()"
     )
-    flags = [
-        "run",
-        "-a",
-        "example",
-        "-b",
-        "churn",
-        "-b",
-        "python",
-        "--size",
-        "test",
-        "--repeat",
-        "1",
-    ]
-    done = subprocess.run(
-        [sys.executable, "-c", script, site, *flags], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith(str(site / "allocbench" / "data"))
-    assert "geomean" in done.stdout
+
+    def installed(*arguments):
+        command = [sys.executable, "-c", script, site, *arguments]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.stdout.startswith(str(site / "allocbench" / "data"))
+        return done.stdout
+
+    installed("new", "mine")
+    assert "mine" in installed("check", "-a", "./mine", "-b", "size_max", "-b", "zero_size")
+    flags = ("-a", "example", "-b", "churn", "-b", "python", "--size", "test", "--repeat", "1")
+    assert "geomean" in installed("run", *flags)
