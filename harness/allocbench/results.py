@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from allocbench import kinds, store
+from allocbench import kinds, overview, provenance, store
 from allocbench.analyse.report import Report
 from allocbench.errors import UserError, suggest
+
+# A page's sections, in order. Any other kind follows them, under its report's own title.
+_TOPICS = {"run": "Cost", "protect": "Protection", "cve": "CVE cases", "check": "Correctness"}
 
 
 def read_runs(
@@ -19,21 +22,6 @@ def read_runs(
     if not folders:
         raise UserError("name at least one result folder")
     return [replace(store.read(f), emulated_ratios=emulated_ratios) for f in folders.values()]
-
-
-def _place(run: store.Run) -> str:
-    host, target = run.provenance["host"], run.plan.arch
-    if run.emulated:
-        target += ", emulated"
-    if emulator := run.provenance.get("emulator"):
-        target += f" with {emulator['page_size'] // 1024} KiB pages"
-    parts = [f"{host['name']}: {host['cpu']} ({target})", f"{host['cpus']} CPUs"]
-    parts += [f"Linux {host['kernel']}", host["libc"]]
-    if container := run.provenance.get("container"):
-        parts.append(f"Docker image {container['image'].removeprefix('sha256:')[:12]}")
-    if nodes := {sample["node"] for sample in run.samples if "node" in sample}:
-        parts.append(f"{len(nodes)} Slurm node{'s' if len(nodes) > 1 else ''}")
-    return ", ".join(parts)
 
 
 def make_report(run: store.Run, details: bool = False, data: str | None = None) -> Report:
@@ -48,13 +36,14 @@ def make_report(run: store.Run, details: bool = False, data: str | None = None) 
             raise UserError(f"{run.folder} has no '{data}' data; {suggest(data, report.data)}")
         report.frame = report.data[data]()
     report.frame = report.frame.assign(**run.columns)
-    report.subtitle = _place(run)
+    report.subtitle = provenance.place(run)
     if missing := len(run.plan.jobs) - len(run.samples):
         report.notes.insert(
             0,
             f"Incomplete: {missing} of {len(run.plan.jobs)} jobs have not run. "
             f"Finish them with --resume {run.folder}",
         )
+        report.warnings.insert(0, report.notes[0])
     report.notes += run.plan.notes
     if packaged := [f"{a.label} is {a.version}" for a in run.plan.allocators if a.version]:
         report.notes.append(f"From the system's packages: {'; '.join(packaged)}.")
@@ -62,6 +51,7 @@ def make_report(run: store.Run, details: bool = False, data: str | None = None) 
         report.notes.append(
             f"Re-implementations from the papers, not their authors' code: {', '.join(ours)}."
         )
+    report.notes += dict.fromkeys(f"{a.name}: {a.caveat}" for a in run.plan.allocators if a.caveat)
     return report
 
 
@@ -72,6 +62,21 @@ def joined_reports(runs: list[store.Run]) -> list[Report]:
         if join := getattr(kinds.find(name), "join", None):
             joined.append(join([run for run in runs if run.plan.kind == name]))
     return [report for report in joined if report]
+
+
+def page_reports(runs: list[store.Run]) -> list[Report]:
+    """Everything, for a format with room for it: the overview, and then each kind in turn."""
+    reports = overview.reports(runs)
+    for kind in dict.fromkeys([*_TOPICS, *(run.plan.kind for run in runs)]):
+        own = [run for run in runs if run.plan.kind == kind]
+        found = joined_reports(own)
+        for run in own:
+            report = make_report(run, details=True)
+            report.source, report.provenance = str(run.folder), provenance.tables(run)
+            report.incidents = provenance.incidents(run) if report.failed else []
+            found.append(report)
+        reports += [replace(r, topic=_TOPICS.get(kind, r.title.partition(":")[0])) for r in found]
+    return reports
 
 
 def load_samples(dirs: Iterable[str | PathLike[str]]) -> pd.DataFrame:

@@ -37,6 +37,7 @@ class Table:
     caption: list[str] = field(default_factory=list)  # paragraphs between the title and the rows
     command: str = ""  # after the caption, and kept on one line so that it can be copied
     detail: bool = False  # so long that it is shown only when asked for
+    supporting: bool = False  # one of many behind a broader table, so a page folds it away
 
 
 @dataclass(frozen=True)
@@ -79,3 +80,5 @@ class Report:
     source: str = ""  # the result folder; empty for a report across folders
     headline_last: bool = False  # the tables end with the broadest, as suits a terminal
     findings: list[Cell] = field(default_factory=list)  # its conclusions, each with its evidence
+    topic: str = ""  # the heading of the section that it shares with others
+    view: bool = False  # one of its topic's alternatives, of which a page shows one at a time

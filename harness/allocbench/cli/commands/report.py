@@ -27,7 +27,7 @@ from allocbench.render import formats
 @click.option(
     "--data",
     metavar="NAME",
-    help="Other figures for csv or json: `layout` or `curves`, from protect.",
+    help="Other figures for csv or json: `tradeoff`, or from protect `layout` or `curves`.",
 )
 @click.option(
     "--emulated-ratios",
@@ -43,7 +43,7 @@ def command(
     emulated_ratios: bool,
 ) -> None:
     """Report on stored results."""
-    from allocbench import results
+    from allocbench import overview, results
     from allocbench.store.reading import HEADER, SAMPLES
 
     if output and output.resolve().name in (HEADER, SAMPLES) and output.exists():
@@ -53,8 +53,14 @@ def command(
     if data and format_name not in ("csv", "json"):
         raise UserError("--data chooses the rows of csv or json; add --format csv")
     runs = results.read_runs(dirs, emulated_ratios)
-    reports = [results.make_report(run, details, data) for run in runs]
-    reports += results.joined_reports(runs)
+    if format_name == "html":
+        reports = results.page_reports(runs)
+    elif data == "tradeoff":
+        if not (reports := overview.reports(runs)):
+            raise UserError("--data tradeoff needs a folder of `run` or `protect`")
+    else:
+        reports = [results.make_report(run, details, data) for run in runs]
+        reports += results.joined_reports(runs)
     text = formats.find(format_name).render(reports, to_stdout=output is None)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import shlex
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from allocbench.analyse import rates
@@ -61,6 +62,7 @@ def report(run: Run) -> Report:
         tables=[table for table in tables if table.rows],
         notes=list(_notes(run, cases, results)),
         failed=any(sample["status"] != "ok" for sample in results),
+        headline_last=True,
     )
 
 
@@ -77,7 +79,8 @@ def _verdict(sample: Sample | None) -> Cell:
     text = commonest if share == 1 else f"{rates.percent(share)} {commonest}"
     also = stopped.value != (share if commonest in STOPS else 0)
     detail = f"{rates.percent(stopped.value)} stopped" if also else ""
-    return Cell(text, detail, rates.tone(stopped.value, survived.value))
+    tone = rates.tone(stopped.value, survived.value)
+    return Cell(text, detail, tone, value=stopped.value, share=stopped.value)
 
 
 def _total(own: list[Sample]) -> Cell:
@@ -163,7 +166,8 @@ def _case_table(run: Run, case: Case, results: list[Sample]) -> Table:
     title = f"{case.id}: {case.bug_class} in {case.software} {case.version} ({kind})"
     columns = ["allocator", "outcomes", "stopped", "or harmless", "paper's verdict", "ending"]
     caption, command = list(_caption(run, case)), _repeat_command(run, case)
-    return Table(title, columns, rows, text_columns=len(columns), caption=caption, command=command)
+    table = Table(title, columns, rows, text_columns=len(columns), caption=caption, command=command)
+    return replace(table, supporting=True)
 
 
 def _notes(run: Run, cases: list[Case], results: list[Sample]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from statistics import median
 
 from allocbench.kinds.run import judging, passes, stopping, tables
 from allocbench.kinds.run.planning import CONTROL
@@ -12,6 +13,7 @@ from allocbench.plan import Sample
 
 _DISTURBED_FACTOR, _DISTURBED_MIB = 1.2, 2
 _SATURATED_PERCENT = 90
+_NOISY = 1.2
 _METHODS = {
     "traced": "traced at every large release",
     "polled": "polled, so a spike of under a few milliseconds can be missed",
@@ -69,9 +71,25 @@ def _caveats(summary: Summary, names: dict[str, str]) -> Iterator[str]:
         yield f"Left processes running, which were counted and killed: {', '.join(sorted(leaky))}."
     if exempt := sorted({name for case in summary.cases.values() for name in case.exempt}):
         yield f"Counted, though the allocator may not serve them: {', '.join(exempt)}."
+
+
+def _noise(summary: Summary, names: dict[str, str]) -> Iterator[str]:
     host = summary.run.provenance["host"]
     if host.get("load", 0) > host["cpus"] / 2:
         yield f"The machine was busy at the start: load {host['load']} on {host['cpus']} CPUs."
+    ratios = {
+        key: [summary.shown(key, label, "time").ratio for label in summary.labels[1:]]
+        for key in names
+    }
+    spreads = {
+        key: [ratio.high / ratio.value for ratio in own if ratio and ratio.high]
+        for key, own in ratios.items()
+    }
+    if noisy := [names[key] for key, own in spreads.items() if own and median(own) > _NOISY]:
+        yield (
+            f"Noisy, with intervals on time or score typically over ±{_NOISY - 1:.0%}: "
+            f"{', '.join(noisy)}. Use a quieter machine, or more blocks with --repeat."
+        )
 
 
 def _disturbed(summary: Summary, names: dict[str, str]) -> Iterator[str]:
@@ -141,13 +159,18 @@ def _legend(summary: Summary) -> Iterator[str]:
     yield f"Memory is PSS plus page tables over all processes, {_METHODS.get(method, method)}."
 
 
-def notes(summary: Summary) -> list[str]:
+def warnings(summary: Summary) -> list[str]:
+    """Those of the notes that give a reason to doubt the figures."""
     names = tables.row_names(summary)
     return [
-        *_failures(summary, names),
-        *_caveats(summary, names),
+        *_noise(summary, names),
         *_disturbed(summary, names),
         *_servers(summary, names),
         *_precision(summary, names),
-        *_legend(summary),
     ]
+
+
+def notes(summary: Summary, doubts: list[str]) -> list[str]:
+    names = tables.row_names(summary)
+    trouble = [*_failures(summary, names), *_caveats(summary, names)]
+    return [*trouble, *doubts, *_legend(summary)]

@@ -54,11 +54,13 @@ def report(run: Run) -> Report:
     frame = pd.DataFrame(_rows(summary), columns=list(_COLUMNS))
     frame = frame.astype(dict.fromkeys(("value", "ratio", "ci_low", "ci_high"), float))
     title = _title(summary)
+    warnings = notes.warnings(summary)
     return Report(
         title=title,
         frame=frame.assign(memory_method=run.provenance["memory_method"]),
         tables=tables.tables(summary),
-        notes=notes.notes(summary),
+        notes=notes.notes(summary, warnings),
+        warnings=warnings,
         figures=chart.figures(summary, title) + curves.figures(summary),
         failed=bool(summary.failures),
     )

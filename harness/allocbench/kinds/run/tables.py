@@ -20,7 +20,7 @@ def number(value: float) -> str:
     return f"{value:,.{max(digits, 0)}f}"
 
 
-def _factor(value: float) -> str:
+def factor(value: float) -> str:
     return f"{value:.2f}" if value < 10 else number(value)
 
 
@@ -75,10 +75,10 @@ def relative(estimate: Estimate, unit: str) -> Cell:
     ratio = estimate.ratio
     if ratio is None:
         return _absolute(estimate, unit)
-    text = f"{_factor(ratio.value)}×"
+    text = f"{factor(ratio.value)}×"
     if ratio.low is None or ratio.high is None:
         return Cell(text)
-    interval = f"{_factor(ratio.low)}–{_factor(ratio.high)}"
+    interval = f"{factor(ratio.low)}–{factor(ratio.high)}"
     if ratio.within_noise:
         return Cell(NOISE_MARK + text, interval)
     tone: Tone = "bad" if ratio.value > 1 else "good"

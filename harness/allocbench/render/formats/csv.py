@@ -6,12 +6,15 @@ from typing import Any
 import pandas as pd
 
 from allocbench.analyse.report import Report
+from allocbench.render.text import printable
 
 
 def _inert(value: Any) -> Any:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if formula else value
+    if not isinstance(value, str):
+        return value
+    text = printable(value)  # a bare carriage return would start a new row, and so a new cell
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def render(reports: Sequence[Report], to_stdout: bool) -> str:

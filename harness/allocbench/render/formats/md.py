@@ -8,11 +8,18 @@ from allocbench.analyse.report import Cell, Report, Table
 from allocbench.render.text import printable
 
 # An underscore inside a word is not emphasis, and names such as max_rss read better unescaped.
-_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+# The last two keep a bare address from becoming a link.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_BLOCK_START = re.compile(r"^(?=[-+])|^\d+(?=[.)](?: |$))")
 
 
 def _escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", html.escape(printable(text), quote=False))
+
+
+def _paragraph(text: str) -> str:
+    """At the start of a line, a name could also open a list or draw a rule."""
+    return _BLOCK_START.sub(r"\g<0>\\", _escape(text).lstrip())
 
 
 def _cell(cell: Cell, strong: bool = False) -> str:
@@ -37,11 +44,11 @@ def _table(table: Table) -> Iterator[str]:
 def render(reports: Sequence[Report], to_stdout: bool) -> str:
     blocks = []
     for report in reports:
-        blocks += [f"## {_escape(report.title)}", _escape(report.subtitle)]
+        blocks += [f"## {_escape(report.title)}", _paragraph(report.subtitle)]
         for table in report.tables:
-            blocks += [f"### {_escape(table.title)}", *map(_escape, table.caption)]
+            blocks += [f"### {_escape(table.title)}", *map(_paragraph, table.caption)]
             blocks += [f"    {printable(table.command)}"] * bool(table.command)
             blocks.append("\n".join(_table(table)))
         if report.notes:
-            blocks.append("\n".join(f"- {_escape(note)}" for note in report.notes))
+            blocks.append("\n".join(f"- {_paragraph(note)}" for note in report.notes))
     return "\n\n".join(blocks) + "\n"

@@ -1,0 +1,105 @@
+"""Fills the page's templates. All that they print is escaped, and figures are inert images."""
+
+import base64
+import hashlib
+import os
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from allocbench import __version__
+from allocbench.analyse.report import Cell, Figure, Report, Table
+from allocbench.render import figures
+from allocbench.render.text import printable
+
+_NUMBER = re.compile(r"[~≥≤<>]? ?(-?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)(?=$|[ ×%])")
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+_LOG_BYTES = 40_000  # room for the whole of a log as the store writes it
+_MOST_LOGS = 200  # for each folder
+_PIXELS_PER_INCH = 115
+_SMALLEST_SCALE = 0.66  # a figure scrolls sideways rather than shrink below this
+
+
+def _sort_key(cell: Cell) -> float | None:
+    if cell.value is not None:
+        return cell.value
+    found = _NUMBER.match(cell.text)
+    return float(found[1].replace(",", "")) if found else None
+
+
+def _numeric(table: Table) -> list[bool]:
+    """Which columns sort by number. Failures and gaps among the numbers then come last."""
+    return [
+        (all if index < table.text_columns else any)(
+            _sort_key(row[index]) is not None for row in table.rows
+        )
+        for index in range(len(table.columns))
+    ]
+
+
+def _image(figure: Figure) -> dict[str, str | int]:
+    width, height = (round(inches * _PIXELS_PER_INCH) for inches in figure.size)
+    with tempfile.TemporaryDirectory() as folder:
+        figures.save(figure, path := Path(folder, "figure.svg"))
+        data = base64.b64encode(path.read_bytes()).decode()
+    return {
+        "src": Markup(f"data:image/svg+xml;base64,{data}"),
+        "width": width,
+        "height": height,
+        "style": f"min-width: {round(width * _SMALLEST_SCALE)}px",
+    }
+
+
+def _log(path: Path) -> list[str] | None:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113 (never raises)
+        return None
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _LOG_BYTES, 0))
+        text = file.read().decode(errors="backslashreplace")
+    return _COLOUR_CODE.sub("", text).expandtabs().splitlines()
+
+
+def _shown(value: object) -> object:
+    """Applied to everything that a template prints, before it is escaped."""
+    return value if isinstance(value, Markup | int | float) else printable(str(value))
+
+
+def _asset(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def render(reports: Sequence[Report]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(sort_key=_sort_key, numeric=_numeric, image=_image, log=_log)
+    topics: dict[str, list[Report]] = defaultdict(list)
+    warnings: dict[str, dict[str, None]] = defaultdict(dict)
+    for report in reports:
+        topics[report.topic or report.title].append(report)
+        for warning in report.warnings:
+            warnings[warning][report.source or report.topic] = None
+    script = _asset("page.js")
+    page = environment.get_template("page.html").render(
+        topics=topics,
+        sources=[report for report in reports if report.source],
+        failures=sum(incident.count for report in reports for incident in report.incidents),
+        warnings=warnings,
+        most_logs=_MOST_LOGS,
+        version=__version__,
+        style=Markup(_asset("page.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return page + "\n"

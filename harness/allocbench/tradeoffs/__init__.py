@@ -1,0 +1,1 @@
+"""The parts of `overview`: who is compared, on what, and who comes out ahead."""

@@ -1,0 +1,143 @@
+"""The picture of a comparison: time, and memory, against the share of bugs stopped."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from allocbench.analyse.report import Figure
+from allocbench.manifests.catalogue import BASELINE
+from allocbench.render.styles import style
+from allocbench.render.text import printable
+from allocbench.tradeoffs import ranking
+from allocbench.tradeoffs.model import Comparison, Span, Standing
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.axes import Axes
+
+_Box = tuple[float, float, float, float]  # left, bottom, right, top; in points
+_PANELS = {"time": "Time", "memory": "Peak memory"}
+_SIZE = (9.6, 3.9)
+_FONT, _LONGEST_NAME, _RING = 8, 28, 8
+_PLACES = [(side, row) for row in (1, -1, 0, 2, -2, 3, -3, 4, -4, 5, -5) for side in (1, -1)]
+_RINGS = {ranking.BEST: "-", ranking.PERHAPS: ":"}
+_MOST_TICKS = 7
+_CAPTION = (
+    "Up and to the left is better. A ring marks a best trade-off, dotted if that rests on noise; "
+    "a hollow marker is not ranked. Lines are 95% intervals, cut off at the edge."
+)
+
+
+def _name(standing: Standing) -> str:
+    name, half = printable(standing.name), _LONGEST_NAME // 2
+    name = name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
+    return name + "†" * (standing.origin == "reimplementation")
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    from matplotlib.ticker import MaxNLocator
+
+    if high / low < 3:
+        even = MaxNLocator(_MOST_TICKS, steps=[1, 2, 2.5, 5]).tick_values(low, high)
+        return [tick for tick in even if low <= tick <= high]
+    for steps in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
+        every = (step * 10.0**power for power in range(-4, 9) for step in steps)
+        if len(ticks := [tick for tick in every if low <= tick <= high]) <= _MOST_TICKS:
+            break
+    return ticks
+
+
+def _overlap(one: _Box, other: _Box) -> float:
+    width = min(one[2], other[2]) - max(one[0], other[0])
+    return max(width, 0) * max(min(one[3], other[3]) - max(one[1], other[1]), 0)
+
+
+def _label(axes: Axes, points: list[tuple[Standing, float, float]]) -> None:
+    """Each name takes the nearest place that is free of markers and of other names."""
+    # The layout is not settled yet, so the panel's size is an estimate on the small side.
+    inches = [pixels / axes.figure.dpi for pixels in axes.figure.bbox.size]
+    width, height = (inches[0] - 0.9) / len(_PANELS) * 72, (inches[1] - 0.6) * 72
+    to_panel = axes.transScale + axes.transLimits
+    spots = [to_panel.transform((x, y)) * (width, height) for _, x, y in points]
+    taken: list[_Box] = [(x - _RING, y - _RING, x + _RING, y + _RING) for x, y in spots]
+    for (standing, *point), (x, y) in zip(points, spots, strict=True):
+        text = _name(standing)
+        length, choices = len(text) * _FONT * (0.66 if standing.best else 0.58), []
+        for order, (side, row) in enumerate(_PLACES):
+            dx, dy = side * (_RING + 1), row * _FONT * (0.9 if abs(row) == 1 else 1.1)
+            left, right = sorted((x + dx, x + dx + side * length))
+            box = (left, y + dy - _FONT * 0.6, right, y + dy + _FONT * 0.6)
+            outside = _overlap(box, box) - _overlap(box, (0, 0, width, height))
+            clash = 3 * outside + sum(_overlap(box, other) for other in taken)
+            choices.append((clash + order, box, dx, dy, row))
+        _, box, dx, dy, row = min(choices)
+        taken.append(box)
+        leader = {"arrowstyle": "-", "lw": 0.4, "color": "0.5", "shrinkA": 0, "shrinkB": 4}
+        axes.annotate(
+            text,
+            (point[0], point[1]),
+            (dx, dy),
+            textcoords="offset points",
+            ha="left" if dx > 0 else "right",
+            va="center",
+            size=_FONT,
+            weight="bold" if standing.best else "normal",
+            color="0.1" if standing.best else "0.3",
+            arrowprops=leader | {"relpos": (dx < 0, 0.5)} if abs(row) > 1 else None,
+        ).set_in_layout(False)
+
+
+def _mark(axes: Axes, standing: Standing, cost: Span, stopped: Span) -> None:
+    look, x, y = style(standing.name), cost.value, stopped.value
+    if cost.low is not None and cost.high is not None:
+        axes.plot([cost.low, cost.high], [y, y], color=look.colour, lw=0.9, alpha=0.6)
+    if stopped.low is not None and stopped.high is not None:
+        axes.plot([x, x], [stopped.low, stopped.high], color=look.colour, lw=0.9, alpha=0.6)
+    face = look.colour if standing.ranked else "white"
+    axes.plot(x, y, marker=look.marker, ms=6, color=look.colour, mfc=face, zorder=3)
+    if dashes := _RINGS.get(standing.verdict):
+        axes.scatter(x, y, (2 * _RING - 2) ** 2, fc="none", ec="0.1", lw=0.8, ls=dashes, zorder=3)
+
+
+def _panel(axes: Axes, standings: list[Standing], metric: str) -> None:
+    points = []
+    for standing in standings:
+        cost, stopped = getattr(standing, metric), standing.stop_rate
+        assert stopped
+        _mark(axes, standing, cost, stopped)
+        points.append((standing, cost.value, stopped.value))
+    # By the estimates, so that one wild interval does not squeeze everything else together.
+    least, most = min(1, *(x for _, x, _ in points)), max(1, *(x for _, x, _ in points))
+    margin = math.exp(max(0.16 * math.log(most / least), 0.05))
+    low, high = least / margin, most * margin
+    top = min(math.ceil(max(y for _, _, y in points) * 5 + 0.5) * 20, 100)
+    axes.set(xscale="log", xlim=(low, high), ylim=(-0.0007 * top, 0.0108 * top))
+    ticks = _ticks(low, high)
+    axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
+    axes.minorticks_off()
+    percents = range(0, top + 1, 20 if top > 60 else 10)
+    axes.set_yticks([percent / 100 for percent in percents], [f"{p}%" for p in percents])
+    axes.set_xlabel(f"{_PANELS[metric]} against {BASELINE} (log scale)")
+    axes.axvline(1, color="0.6", lw=0.7, zorder=1)
+    axes.grid(color="0.92", lw=0.6)
+    _label(axes, points)
+
+
+def figure(comparison: Comparison) -> Figure | None:
+    standings = [standing for standing in comparison.standings if standing.complete]
+    if not standings:
+        return None
+
+    def draw(canvas: matplotlib.figure.Figure) -> None:
+        panels = canvas.subplots(1, len(_PANELS), sharey=True)
+        for axes, metric in zip(panels, _PANELS, strict=True):
+            _panel(axes, standings, metric)
+        panels[0].set_ylabel("Probes stopped")
+
+    caption = _CAPTION
+    if any(standing.origin == "reimplementation" for standing in standings):
+        caption += " † is a re-implementation."
+    if absent := [standing.name for standing in comparison.standings if not standing.complete]:
+        caption += f" Not drawn, for want of cost or protection: {', '.join(absent)}."
+    return Figure("tradeoff", _SIZE, draw, f"Cost against protection: {comparison.name}", caption)
