@@ -1,0 +1,39 @@
+/* Where chunks go: padding, splitting, coalescing and the top of the heap. This code never touches
+ * the heap itself, which may be in another process. */
+#ifndef HEAPSERVER_HEAP_H
+#define HEAPSERVER_HEAP_H
+
+#include "protocol.h"
+
+/* A chunk that has been chosen, and the free space that it is cut from. */
+typedef struct {
+    span chunk, source;
+    uint64_t used_before;
+} placement;
+
+/* Chooses addresses for the bitmap, and maps nothing. */
+void heap_open(const ab_region *heap);
+void heap_reseed(uint64_t extra);
+
+/* Accepts that the first `size` granules are mapped. */
+bool heap_grow(uint64_t size);
+
+/* False if the heap must first grow, to the end of `chosen->chunk`. Otherwise heap_commit must
+ * follow before any other call but heap_trim. */
+bool heap_choose(uint64_t size, uint64_t alignment, placement *chosen);
+void heap_commit(const placement *chosen);
+
+/* Whether an allocated chunk starts here. Any number may be passed. */
+bool heap_is_allocated(uint64_t chunk);
+bool heap_was_freed(uint64_t chunk);
+
+void heap_release(uint64_t chunk);
+bool heap_resize(uint64_t chunk, uint64_t size);
+
+/* Whether the pages of this much free memory should go back to the kernel. */
+bool heap_worth_discarding(uint64_t size);
+
+/* The pages above the top that should go back, if there are enough of them. */
+span heap_trim(void);
+
+#endif

@@ -1,0 +1,87 @@
+#include "lists.h"
+
+#include "counters.h"
+#include "link.h"
+
+#define FIRST_BATCH 8
+
+static uint32_t id_bound; /* above the id of every thread that has lists */
+
+bool lists_create(client_thread *self) {
+    if (self->first == NULL) {
+        twins made = twins_allocate(sizeof(lists));
+        self->first = made.first;
+        self->second = made.second;
+        id_bound = self->core.id < id_bound ? id_bound : self->core.id + 1;
+    }
+    return self->first != NULL;
+}
+
+void lists_send(client_thread *self) {
+    static uint64_t words[OUTBOX_WORDS];
+    lists *first = self->first, *second = self->second;
+    if (first == NULL) {
+        return;
+    }
+    /* The owner may be appending, so the second count can be ahead of the first, but not behind. */
+    uint64_t sent = agreed(first->sent, second->sent, &first->sent), queued = first->queued;
+    if (queued - sent > OUTBOX_WORDS || second->queued < queued) {
+        ab_report(CORRUPT_LIST, first);
+    }
+    if (queued == sent) {
+        return;
+    }
+    uint64_t kinds[4] = {0};
+    for (uint64_t i = 0; i < queued - sent; i++) {
+        size_t at = (sent + i) % OUTBOX_WORDS;
+        words[i] = agreed(first->outbox[at], second->outbox[at], &first->outbox[at]);
+        kinds[FREED] += (words[i] & 3) == FREED;
+        kinds[TAKEN] += (words[i] & 3) == TAKEN;
+    }
+    atomic_store_explicit(&second->sent, queued, memory_order_release);
+    atomic_store_explicit(&first->sent, queued, memory_order_release);
+    link_tell(EVENTS, self->core.id, words, queued - sent);
+    tally.bulk_frees += kinds[FREED];
+    tally.preallocated += kinds[TAKEN];
+}
+
+void lists_send_all(void) {
+    for (uint32_t id = 0; id < id_bound; id++) {
+        lists_send((client_thread *)ab_thread_by_id(id));
+    }
+}
+
+/* Starting small keeps thousands of threads, or a size used once, from holding full batches. */
+uint64_t lists_next_batch(client_thread *self, uint64_t size) {
+    uint64_t count = self->batches[size - 1] != 0 ? 2U * self->batches[size - 1] : FIRST_BATCH;
+    count = count < ab_options.prealloc_count ? count : ab_options.prealloc_count;
+    self->batches[size - 1] = (uint16_t)count;
+    return count;
+}
+
+/* Reversed, so that they are handed out in the order in which the server chose them. */
+void lists_refill(client_thread *self, uint64_t size, const uint64_t *offers, size_t count) {
+    count = count < MAX_BATCH ? count : MAX_BATCH;
+    for (size_t i = 0; i < count; i++) {
+        self->first->offers[size - 1][i] = self->second->offers[size - 1][i] =
+            offers[count - 1 - i];
+    }
+    self->first->left[size - 1] = self->second->left[size - 1] = count;
+}
+
+void lists_return(client_thread *self) {
+    static uint64_t words[MAX_BATCH];
+    lists *first = self->first, *second = self->second;
+    for (size_t list = 0; first != NULL && list < CLASSES; list++) {
+        uint64_t left = agreed(first->left[list], second->left[list], &first->left[list]);
+        left = left < MAX_BATCH ? left : MAX_BATCH;
+        for (size_t i = 0; i < left; i++) {
+            const uint64_t *next = &first->offers[list][i];
+            words[i] = event(RETURNED, offered_chunk(agreed(*next, second->offers[list][i], next)));
+        }
+        if (left != 0) {
+            link_tell(EVENTS, self->core.id, words, left);
+        }
+        first->left[list] = second->left[list] = self->batches[list] = 0;
+    }
+}

@@ -1,0 +1,18 @@
+/* Making a server process that the program cannot see, and ending it with its client. */
+#ifndef HEAPSERVER_PROCESS_H
+#define HEAPSERVER_PROCESS_H
+
+#include "channel.h"
+
+typedef enum { SPAWN_FAILED, IN_CALLER, IN_SERVER } spawned;
+
+/* Copies the calling process, with no descriptor but `file`, the server's opening of a channel. */
+spawned process_spawn(int file);
+
+/* In a new server: maps the channel, and ties this process's life to the client's. */
+channel *process_attach(int file);
+
+/* In the client. */
+bool process_has_died(const channel *shared);
+
+#endif

@@ -1,0 +1,90 @@
+/* What client and server say to each other. Places and sizes are in granules from the heap's base.
+ *
+ * The server's state depends on the sequence of messages alone, never on their timing. That lets a
+ * seed repeat a run, and a forked child replay messages to its own server. */
+#ifndef HEAPSERVER_PROTOCOL_H
+#define HEAPSERVER_PROTOCOL_H
+
+#include "allocbench.h"
+
+#define GRANULE AB_MIN_ALIGNMENT
+#define MAX_BATCH 512
+#define MAX_WORDS 512 /* after a header */
+#define CLASSES 32    /* pre-allocated chunks hold 1 to CLASSES granules, before padding */
+
+/* Huge chunks are aligned so that the client can tell, from a pointer alone, that a free may give
+ * memory back and should not wait in a queue. */
+#define HUGE_CHUNK (((uint64_t)1 << 20) / GRANULE)
+#define HUGE_ALIGNMENT (((uint64_t)1 << 16) / GRANULE)
+
+/* In the order of the option. */
+enum { BITMAP, BLOCKING, NONBLOCKING, BULK, PREALLOC, PROTECTED };
+
+typedef enum {
+    EVENTS, /* events... */
+    RESEED, /* a random word */
+    /* The rest are answered. */
+    ALLOCATE,    /* size, alignment */
+    RESIZE,      /* chunk, size: answers with the same chunk, or with a new one to move to */
+    MEASURE,     /* chunk */
+    RELEASE,     /* chunk */
+    PREALLOCATE, /* size, count */
+    GROW,        /* how much of the heap the client has mapped */
+    AUDIT,       /* judges the frees that have been in doubt since before the last audit */
+    PING,
+    DUPLICATE, /* a socket's name, a token */
+} operation;
+
+typedef struct {
+    uint16_t operation;
+    uint16_t words;
+    uint32_t thread;
+} header;
+
+static inline bool is_answered(header message) {
+    return message.operation >= ALLOCATE;
+}
+
+/* A thread's frees and its uses of pre-allocated chunks travel as one stream, in their order. */
+typedef enum { FREED, TAKEN, RETURNED } event_kind;
+
+static inline uint64_t event(event_kind kind, uint64_t chunk) {
+    return chunk << 2 | kind;
+}
+
+/* A pre-allocated chunk and its padded size. */
+static inline uint64_t offer(uint64_t chunk, uint64_t size) {
+    return chunk << 8 | size;
+}
+
+static inline uint64_t offered_chunk(uint64_t word) {
+    return word >> 8;
+}
+
+static inline uint64_t offered_size(uint64_t word) {
+    return word & 0xff;
+}
+
+typedef enum {
+    DONE,
+    REFUSED,
+    NEEDS_ROOM, /* the heap must first grow to `size` */
+    NOT_TAKEN,  /* the chunk is pre-allocated, and no thread has yet told of handing it out */
+} status;
+
+typedef struct {
+    uint64_t start, size;
+} span;
+
+typedef struct {
+    status status;
+    uint32_t offers;
+    uint64_t chunk, size;
+    uint64_t used_before; /* how much of the chunk, from its start, may not be zero */
+    span idle;            /* free memory whose pages the client should give back */
+} reply;
+
+/* The first misuse that the server saw, as chunk << 2 | misuse, or 0. */
+typedef enum { DOUBLE_FREE = 1, INVALID_FREE, FORGED_OFFER } misuse;
+
+#endif

@@ -1,0 +1,34 @@
+/* The client's slow path. A thread enters, makes requests, and leaves; one at a time. */
+#ifndef HEAPSERVER_SESSION_H
+#define HEAPSERVER_SESSION_H
+
+#include "lists.h"
+
+extern ab_region heap_region __attribute__((visibility("hidden")));
+
+typedef struct {
+    client_thread *thread; /* NULL in the modes without lists, or if it could get no state */
+    uint32_t id;
+    int errno_before;
+} session;
+
+static inline char *address_of(uint64_t chunk) {
+    return heap_region.base + chunk * GRANULE;
+}
+
+void session_init(void);
+
+/* Takes the lock and sends the thread's queued events, so that the server sees its calls in order.
+ */
+session session_enter(void);
+
+/* Unlocks, and reports any misuse that the server has found. */
+void session_leave(const session *self);
+
+/* Grows the heap and gives pages back as the server asks. The status is DONE or REFUSED. */
+reply session_ask(const session *self, operation what, uint64_t first, uint64_t second);
+
+/* Has the server judge every free made so far, by any thread. */
+void session_drain(void);
+
+#endif
