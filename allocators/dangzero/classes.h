@@ -1,0 +1,70 @@
+/* Size classes. A row is the few pages that a class divides into slots, and what an alias covers.
+ */
+#ifndef DANGZERO_CLASSES_H
+#define DANGZERO_CLASSES_H
+
+#include "allocbench.h"
+
+#include <sys/queue.h>
+
+#define MOST_ROWS 512       /* in a chunk or a view */
+#define MOST_ROW_PAGES 64   /* larger objects have no class */
+#define MOST_SHARED_PAGES 2 /* larger objects have physical pages to themselves */
+#define MOST_CLASSES 72
+
+typedef struct size_class {
+    size_t size;
+    uint32_t row_pages;
+    uint32_t slots; /* in a row; 0 for a class with private pages */
+
+    LIST_HEAD(, chunk) roomy_chunks;
+    struct chunk *spare_records;
+    size_t chunk_count;
+
+    struct view *current;
+    LIST_HEAD(, view) reusable_views;
+    size_t views_opened;
+} size_class;
+
+/* Steps of 16 bytes up to 128, then four classes to each doubling. `size` is not 0. */
+static inline unsigned class_index(size_t size) {
+    if (size <= 128) {
+        return (unsigned)(size - 1) / 16;
+    }
+    unsigned shift = 61 - (unsigned)__builtin_clzl(size - 1);
+    return 4 * (shift - 4) + (unsigned)((size - 1) >> shift);
+}
+
+static inline size_t class_size(unsigned index) {
+    return index < 8 ? 16 * ((size_t)index + 1) : (size_t)(5 + index % 4) << (index / 4 + 3);
+}
+
+static inline void class_init(size_class *class, unsigned index) {
+    size_t size = class_size(index);
+    if (size > MOST_SHARED_PAGES * ab_page_size) {
+        class->size = ab_round_up(size, ab_page_size);
+        class->row_pages = (uint32_t)(class->size / ab_page_size);
+        return;
+    }
+    size_t row = ab_page_size;
+    while (row % size > row / 8) {
+        row += ab_page_size;
+    }
+    class->size = size;
+    class->row_pages = (uint32_t)(row / ab_page_size);
+    class->slots = (uint32_t)(row / size);
+}
+
+/* Every allocation moves on a row, so even a class with one live object touches its whole chunk.
+ * Chunks and views therefore start small, and grow with use, since each view costs a mapping. */
+#define STARTER_PAGES 32
+#define STARTER_VIEWS 16
+
+static inline uint32_t class_next_rows(const size_class *class) {
+    bool starting = class->views_opened < STARTER_VIEWS && class->chunk_count == 0;
+    bool large = class->slots == 0 || class->chunk_count >= 2;
+    uint32_t pages = starting ? STARTER_PAGES : large ? MOST_ROWS : MOST_ROWS / 4;
+    return pages > class->row_pages ? pages / class->row_pages : 1;
+}
+
+#endif

@@ -1,0 +1,10 @@
+/* The mark phase: reads all the memory in which the program could keep a pointer. */
+#ifndef DANGZERO_SCAN_H
+#define DANGZERO_SCAN_H
+
+#include "allocbench.h"
+
+/* The world must be stopped. False if some memory may have been missed. */
+bool scan_memory(void);
+
+#endif

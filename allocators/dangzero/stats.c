@@ -1,0 +1,27 @@
+#include "stats.h"
+
+struct stats stats;
+
+#define DECLARE(name) AB_COUNTER(name);
+STATS_LEVELS(DECLARE)
+STATS_TOTALS(DECLARE)
+
+/* Also runs at exit without the lock, which a signal handler that calls exit may hold already. */
+void stats_copy_to_counters(void) {
+#define COPY(name) (name).value = __atomic_load_n(&stats.name, __ATOMIC_RELAXED);
+    STATS_LEVELS(COPY)
+    STATS_TOTALS(COPY)
+}
+
+AB_SLOW void stats_publish(void) {
+    int cancellable; /* a thread must not be cancelled while it holds the lock */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
+    stats_copy_to_counters();
+    ab_publish_counters();
+    pthread_setcancelstate(cancellable, NULL);
+}
+
+void stats_fork_child(void) {
+#define RESET(name) stats.name = 0;
+    STATS_TOTALS(RESET)
+}

@@ -1,0 +1,200 @@
+/* Many threads block every signal that they can. So the one used here is the signal by which glibc
+ * makes all threads change their user id, which it lets no program block, wait for or handle.
+ * glibc's own uses are told apart by their si_code and passed on. */
+#include "world.h"
+#include "system.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <signal.h>
+#include <string.h>
+
+#define STOP_SIGNAL 33
+#define PATIENCE_NS 5000000000
+#define PAUSE_NS 100000
+#define MOST_FOREIGN 8
+#define KERNEL_IO_WORKER 0x10 /* in a task's flags */
+
+typedef void handler(int, siginfo_t *, void *);
+
+/* As the kernel has it, since sigaction refuses this signal. */
+typedef struct {
+    handler *run;
+    unsigned long flags;
+    void (*restorer)(void);
+    uint64_t mask;
+} kernel_action;
+
+typedef struct {
+    pid_t id;
+    _Atomic uint32_t stopped_in; /* an epoch */
+} thread;
+
+static handler *_Atomic libc_handler;
+static _Atomic uint32_t epoch; /* odd while the world is to stand still */
+static thread *threads;
+static size_t thread_count;
+static pid_t foreign[MOST_FOREIGN];
+static size_t foreign_count;
+
+static void on_signal(int number, siginfo_t *info, void *context) {
+    if (info->si_code != SI_QUEUE) {
+        libc_handler(number, info, context);
+        return;
+    }
+    int kept = errno;
+    uintptr_t message = (uintptr_t)info->si_value.sival_ptr;
+    uint32_t asked_in = (uint32_t)(message / AB_MAX_THREADS);
+    if (asked_in == epoch) { /* or else the reclaimer has given up waiting */
+        _Atomic uint32_t *answer = &threads[message % AB_MAX_THREADS].stopped_in;
+        *answer = asked_in;
+        syscall(SYS_futex, answer, FUTEX_WAKE_PRIVATE, 1, NULL);
+        while (epoch == asked_in) {
+            syscall(SYS_futex, &epoch, FUTEX_WAIT_PRIVATE, asked_in, NULL);
+        }
+    }
+    errno = kept;
+}
+
+/* glibc has installed its handler by the time that it has started a thread. */
+static bool take_signal(void) {
+    kernel_action action;
+    if (syscall(SYS_rt_sigaction, STOP_SIGNAL, NULL, &action, sizeof action.mask) != 0 ||
+        !(action.flags & SA_SIGINFO)) {
+        return false;
+    }
+    if (action.run == on_signal) {
+        return true;
+    }
+    libc_handler = action.run;
+    action.run = on_signal;
+    action.mask = UINT64_MAX; /* none of the program's handlers may run in a stopped thread */
+    return syscall(SYS_rt_sigaction, STOP_SIGNAL, &action, NULL, sizeof action.mask) == 0;
+}
+
+/* Calls `visit` for every thread but this one. False if that does, or they cannot be listed. */
+static bool each_other_thread(bool (*visit)(pid_t id)) {
+    static _Alignas(struct dirent64) char entries[4096];
+    pid_t self = (pid_t)syscall(SYS_gettid);
+    int folder = open_in(AT_FDCWD, "/proc/self/task");
+    bool good = true, saw_self = false; /* another namespace's /proc has other ids */
+    long size = 0;
+    while (good && (size = syscall(SYS_getdents64, folder, entries, sizeof entries)) > 0) {
+        for (long at = 0; good && at < size;) {
+            const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
+            pid_t id = (pid_t)parse_decimal(entry->d_name);
+            saw_self |= id == self;
+            good = id == 0 || id == self || visit(id);
+            at += entry->d_reclen;
+        }
+    }
+    close_file(folder);
+    return good && saw_self && size == 0;
+}
+
+static bool add_foreign(pid_t id) {
+    foreign[foreign_count++] = id;
+    return foreign_count < MOST_FOREIGN;
+}
+
+void world_note_foreign_threads(void) {
+    foreign_count = 0;
+    each_other_thread(add_foreign);
+}
+
+void world_init(void) {
+    threads = ab_metadata(AB_MAX_THREADS * sizeof(thread));
+    if (threads == NULL) {
+        ab_fail("no memory for the reclaimer; raise the limit on virtual memory (ulimit -v)");
+    }
+}
+
+static bool is_known(pid_t id) {
+    for (size_t i = 0; i < foreign_count; i++) {
+        if (foreign[i] == id) {
+            return true;
+        }
+    }
+    for (size_t i = 0; i < thread_count; i++) {
+        if (threads[i].id == id) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool ask_to_stop(pid_t id) {
+    if (is_known(id)) {
+        return true;
+    }
+    if (thread_count == AB_MAX_THREADS || (thread_count == 0 && !take_signal())) {
+        return false;
+    }
+    siginfo_t info = {.si_signo = STOP_SIGNAL, .si_code = SI_QUEUE};
+    info.si_value.sival_ptr = (void *)((uintptr_t)epoch * AB_MAX_THREADS + thread_count);
+    threads[thread_count++].id = id;
+    return syscall(SYS_rt_tgsigqueueinfo, getpid(), id, STOP_SIGNAL, &info) == 0 || errno == ESRCH;
+}
+
+/* Whether a thread has ended, or is one of io_uring's, which run none of the program's code. */
+static bool never_answers(pid_t id) {
+    if (syscall(SYS_tgkill, getpid(), id, 0) != 0) {
+        return errno == ESRCH;
+    }
+    char path[] = "0000000000/stat", text[192];
+    char *digit = strchr(path, '/');
+    for (; id != 0; id /= 10) {
+        *--digit = (char)('0' + id % 10);
+    }
+    int folder = open_in(AT_FDCWD, "/proc/self/task");
+    read_text(folder, digit, text, sizeof text);
+    close_file(folder);
+    const char *field = strrchr(text, ')'); /* then the state, five numbers and the flags */
+    if (field != NULL && field[1] == ' ' && field[2] == 'Z') {
+        return true;
+    }
+    for (int skipped = 0; field != NULL && skipped < 7; skipped++) {
+        field = strchr(field + 1, ' ');
+    }
+    return field != NULL && parse_decimal(field + 1) & KERNEL_IO_WORKER;
+}
+
+static bool await(thread *thread, uint64_t deadline) {
+    for (uint32_t seen; (seen = thread->stopped_in) != epoch;) {
+        struct timespec pause = {0, PAUSE_NS};
+        if (syscall(SYS_futex, &thread->stopped_in, FUTEX_WAIT_PRIVATE, seen, &pause) != 0) {
+            if (never_answers(thread->id)) {
+                return true;
+            }
+            if (now_ns() > deadline) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+/* A thread may start another before it stops, so the list is read until it has nothing new. */
+bool world_stop(void) {
+    epoch++;
+    thread_count = 0;
+    uint64_t deadline = now_ns() + PATIENCE_NS;
+    for (size_t stopped = 0; each_other_thread(ask_to_stop);) {
+        if (stopped == thread_count) {
+            return true;
+        }
+        for (; stopped < thread_count; stopped++) {
+            if (!await(&threads[stopped], deadline)) {
+                return false;
+            }
+        }
+    }
+    return false;
+}
+
+void world_resume(void) {
+    epoch++;
+    syscall(SYS_futex, &epoch, FUTEX_WAKE_PRIVATE, INT_MAX, NULL);
+}
