@@ -8,14 +8,40 @@
 
 #define MAX_FRAMES 64
 
+static bool stacks_wanted;
 static atomic_bool can_unwind;
 
 /* The first call of backtrace loads the unwinder and allocates, so it must not be the one made
  * from a corrupt heap. */
 void ab_backtrace_init(void) {
     void *frame;
-    if (ab_options.backtrace) {
+    if (ab_options.backtrace || stacks_wanted) {
         can_unwind = backtrace(&frame, 1) > 0;
+    }
+}
+
+void ab_stacks_enable(void) {
+    stacks_wanted = true;
+}
+
+AB_SLOW void ab_stack_capture(ab_stack *stack) {
+    static AB_THREAD_LOCAL volatile bool unwinding;
+    AB_KEEP_ERRNO;
+    stack->depth = 0;
+    if (can_unwind && !unwinding) {
+        unwinding = true;
+        stack->depth = backtrace(stack->frames, sizeof stack->frames / sizeof *stack->frames);
+        unwinding = false;
+    }
+}
+
+void ab_stack_print(const char *title, const ab_stack *stack) {
+    if (stack->depth > 0) {
+        ab_line line = {0};
+        ab_line_add(&line, title);
+        ab_line_add(&line, ":");
+        ab_line_write(&line, STDERR_FILENO);
+        backtrace_symbols_fd(stack->frames, stack->depth, STDERR_FILENO);
     }
 }
 
@@ -30,6 +56,7 @@ AB_SLOW void ab_report(const char *kind, const void *address) {
         void *frames[MAX_FRAMES];
         backtrace_symbols_fd(frames, backtrace(frames, MAX_FRAMES), STDERR_FILENO);
     }
+    ab_plugin_explain(address);
     abort();
 }
 

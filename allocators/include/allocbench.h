@@ -70,6 +70,10 @@ void ab_plugin_exit(void);
  * is not the heap's. Runs in a signal handler. */
 const char *ab_plugin_classify_fault(const void *address);
 
+/* Runs between a report's line and the abort, to add what the plugin knows of the address. May run
+ * in a signal handler, and must take no lock. */
+void ab_plugin_explain(const void *address);
+
 /* ---- Options ----
  * The plugin's options.def declares each one with either of
  *     AB_OPTION(name, default, minimum, maximum, "meaning")
@@ -117,6 +121,19 @@ _Noreturn void ab_fail(const char *text) __attribute__((cold));
 /* Routes SIGSEGV and SIGBUS through ab_plugin_classify_fault. Faults that it does not claim go to
  * the previous handler, and a handler that the program installs later replaces this one. */
 void ab_catch_faults(void);
+
+/* Call stacks, for ab_plugin_explain. Call ab_stacks_enable from ab_plugin_init, which also gives
+ * every report its own stack. A capture is empty until the library's constructor has run. Hold no
+ * lock during one: the unwinder may allocate. */
+typedef struct {
+    int depth;
+    void *frames[31];
+} ab_stack;
+
+void ab_stacks_enable(void);
+void ab_stack_capture(ab_stack *stack);
+/* Writes "<title>:" and a line for each frame. An empty stack writes nothing. */
+void ab_stack_print(const char *title, const ab_stack *stack);
 
 /* ---- Counters ----
  * Published at exit and by ab_publish_counters, to the file that ALLOCBENCH_COUNTERS names. They
