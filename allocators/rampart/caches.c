@@ -1,0 +1,111 @@
+#include "caches.h"
+
+#include "contents.h"
+
+static size_t budget, ring_size;
+
+static size_t cache_size(const rp_class *class) {
+    return class->keep != 0 ? class->keep : class->batch;
+}
+
+void rp_caches_init(void) {
+    budget = ab_options.quarantine_kib << 10;
+    ring_size = 1;
+    while (ring_size * RP_MIN_CHARGE < budget) {
+        ring_size *= 2;
+    }
+    size_t tickets = ring_size;
+    for (unsigned class = 0; class < RP_CLASSES; class++) {
+        tickets += cache_size(&rp_classes[class]);
+    }
+    ab_threads_enable(sizeof(rp_thread) + tickets * sizeof(rp_ticket));
+}
+
+/* One step of Fisher and Yates's shuffle: a stack in random order stays so. */
+static inline void push(rp_cache *cache, rp_ticket ticket, rp_entropy *entropy) {
+    uint32_t top = cache->count++, place = top - rp_choose(entropy, top + 1);
+    cache->tickets[top] = cache->tickets[place];
+    cache->tickets[place] = ticket;
+}
+
+static void shuffle_in(rp_cache *cache, size_t count, rp_entropy *entropy) {
+    while (count-- > 0) {
+        push(cache, cache->tickets[cache->count], entropy);
+    }
+}
+
+void rp_caches_start(rp_thread *self) {
+    rp_entropy_seed(&self->entropy);
+    self->quarantine.ring = self->storage;
+    self->quarantine.mask = ring_size - 1;
+    rp_ticket *next = self->storage + ring_size;
+    for (unsigned index = 0; index < RP_CLASSES; index++) {
+        const rp_class *class = &rp_classes[index];
+        size_t count = self->caches[index].count;
+        self->caches[index] = (rp_cache){next, 0, class->low, class->keep};
+        shuffle_in(&self->caches[index], count, &self->entropy);
+        next += cache_size(class);
+    }
+}
+
+void rp_caches_flush(rp_thread *self) {
+    for (rp_cache *cache = self->caches; cache < self->caches + RP_CLASSES; cache++) {
+        rp_slots_return(cache->tickets, cache->count);
+        cache->count = 0;
+    }
+}
+
+AB_SLOW bool rp_cache_refill(rp_thread *self, unsigned class) {
+    rp_cache *cache = &self->caches[class];
+    rp_ticket *space = cache->tickets + cache->count;
+    shuffle_in(cache, rp_slots_take(self->thread.id, class, space, &self->entropy), &self->entropy);
+    return cache->count != 0;
+}
+
+static void recycle(rp_thread *self, rp_ticket ticket) {
+    rp_cache *cache = &self->caches[rp_ticket_class(ticket)];
+    if (AB_UNLIKELY(cache->count >= cache->keep)) {
+        if (cache->keep == 0) {
+            rp_slots_return(&(rp_ticket){ticket}, 1);
+            return;
+        }
+        cache->count /= 2;
+        rp_slots_return(cache->tickets + cache->count, cache->count);
+    }
+    push(cache, ticket, &self->entropy);
+}
+
+/* A long stay must not mean a late alarm, so slots are checked once on their way through. */
+static void patrol(rp_quarantine *quarantine) {
+    size_t next =
+        quarantine->patrolled > quarantine->oldest ? quarantine->patrolled : quarantine->oldest;
+    for (; next + ab_options.patrol_after <= quarantine->end; next++) {
+        rp_ticket ticket = quarantine->ring[next & quarantine->mask];
+        char *block = rp_heap.base + rp_ticket_offset(ticket);
+        unsigned class = rp_ticket_class(ticket);
+        if (class != RP_EMPTY_CLASS && !rp_slot_is_zero(block, rp_classes[class].stride)) {
+            ab_report(AB_WRITE_AFTER_FREE, block);
+        }
+    }
+    quarantine->patrolled = next;
+}
+
+/* Lets the oldest slots go, to make room for the next 1/64 to 1/16 of the budget. Only frees move
+ * the quarantine on, so no number of allocations brings a freed slot back. */
+AB_SLOW __attribute__((flatten)) void rp_quarantine_tend(rp_thread *self) {
+    rp_quarantine *quarantine = &self->quarantine;
+    ptrdiff_t credit = (ptrdiff_t)(budget / 1024 * (64 - rp_choose(&self->entropy, 49)));
+    ptrdiff_t promised = quarantine->promised - quarantine->credit + credit;
+    size_t oldest = quarantine->oldest;
+    while (promised > (ptrdiff_t)budget) {
+        rp_ticket ticket = quarantine->ring[oldest++ & quarantine->mask];
+        promised -= rp_classes[rp_ticket_class(ticket)].charge;
+        recycle(self, ticket);
+    }
+    quarantine->oldest = oldest;
+    quarantine->promised = promised;
+    quarantine->credit = credit;
+    if (rp_checks_freed && ab_options.patrol_after != 0) {
+        patrol(quarantine);
+    }
+}

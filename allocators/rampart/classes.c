@@ -1,0 +1,39 @@
+#include "classes.h"
+
+#define BATCH_BYTES ((size_t)16 << 10)
+/* Above this, one idle slot for each class and thread would add up to megabytes. */
+#define MAX_CACHED_STRIDE ((size_t)32 << 10)
+
+rp_class rp_classes[RP_CLASSES];
+uint8_t rp_class_table[RP_MAX_TABLED_SIZE / 8 + 1];
+
+static size_t clamp(size_t value, size_t least, size_t most) {
+    value = value < most ? value : most;
+    return value > least ? value : least;
+}
+
+static rp_class describe(size_t stride, size_t unit_size) {
+    size_t batch = clamp(BATCH_BYTES / stride, 1, RP_MAX_BATCH);
+    return (rp_class){
+        .stride = (uint32_t)stride,
+        .charge = (uint32_t)clamp(stride, RP_MIN_CHARGE, (ab_options.quarantine_kib << 10) / 16),
+        .slots = (uint16_t)clamp((unit_size - ab_page_size) / stride, 1, UINT16_MAX),
+        .units = (uint8_t)((stride + ab_page_size + unit_size - 1) / unit_size),
+        .batch = (uint8_t)batch,
+        .keep = (uint8_t)(stride <= MAX_CACHED_STRIDE ? 2 * batch : 0),
+        .low = (uint8_t)(batch / 8),
+    };
+}
+
+void rp_classes_init(size_t unit_size) {
+    rp_classes[RP_EMPTY_CLASS] = describe(AB_MIN_ALIGNMENT, unit_size);
+    size_t stride = RP_MIN_STRIDE, word = 1;
+    for (unsigned index = 1; index < RP_CLASSES; index++) {
+        rp_classes[index] = describe(stride, unit_size);
+        for (; word < sizeof rp_class_table && word * 8 + RP_FENCE <= stride; word++) {
+            rp_class_table[word] = (uint8_t)index;
+        }
+        size_t power = (size_t)1 << (63 - __builtin_clzl(stride));
+        stride += stride < 128 ? 16 : stride < 4096 ? power / 4 : power / 8;
+    }
+}

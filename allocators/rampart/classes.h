@@ -1,0 +1,46 @@
+/* Size classes. A slot is `stride` bytes: room for a block, then an 8-byte fence. */
+#ifndef RP_CLASSES_H
+#define RP_CLASSES_H
+
+#include "allocbench.h"
+
+#define RP_FENCE ((size_t)8)
+#define RP_CLASSES 68
+#define RP_EMPTY_CLASS 0 /* for malloc(0); its slots are addresses with no memory behind them */
+#define RP_MIN_STRIDE ((size_t)32)
+#define RP_MAX_SLOT_SIZE (((size_t)128 << 10) - RP_FENCE)
+#define RP_MAX_SLOT_ALIGNMENT ((size_t)4096)
+#define RP_MAX_TABLED_SIZE ((size_t)4096 - RP_FENCE)
+#define RP_MAX_BATCH 64
+#define RP_MIN_CHARGE 256
+
+typedef struct {
+    uint32_t stride;
+    uint32_t charge; /* against the quarantine's budget */
+    uint16_t slots;  /* in a slab */
+    uint8_t units;   /* of address space that a slab takes */
+    uint8_t batch;   /* slots that move between a thread and an arena at once */
+    uint8_t keep;    /* most slots in a thread's cache */
+    uint8_t low;     /* the cache is refilled at this level, so that there is always a choice */
+} __attribute__((aligned(16))) rp_class;
+
+#pragma GCC visibility push(hidden)
+
+extern rp_class rp_classes[RP_CLASSES];
+extern uint8_t rp_class_table[RP_MAX_TABLED_SIZE / 8 + 1];
+
+void rp_classes_init(size_t unit_size);
+
+#pragma GCC visibility pop
+
+/* Strides rise by 16 to 128, in four steps per doubling to 4,096, and in eight from there. */
+static inline unsigned rp_class_of(size_t size) {
+    if (AB_LIKELY(size <= RP_MAX_TABLED_SIZE)) {
+        return rp_class_table[(size + 7) / 8];
+    }
+    size_t last_byte = size + RP_FENCE - 1;
+    unsigned power = 63 - (unsigned)__builtin_clzl(last_byte);
+    return 20 + 8 * (power - 12) + (unsigned)(last_byte >> (power - 3));
+}
+
+#endif

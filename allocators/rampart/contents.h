@@ -1,0 +1,90 @@
+/* The bytes of a slot: canaries around a live block, and zeros in a free one.
+ *
+ *     fence | block ... | canary | zeros ... | fence | next block ...
+ *
+ * Fences are written when a slab opens and never again, so no allocation can repair a damaged one.
+ * The canary is cut short where the fence starts within 8 bytes of the block's end. */
+#ifndef RP_CONTENTS_H
+#define RP_CONTENTS_H
+
+#include "classes.h"
+
+/* Slots up to this stride are read and wiped with no loop and no branch. */
+#define RP_TINY_STRIDE ((size_t)80)
+
+typedef uint64_t rp_word __attribute__((aligned(1)));
+typedef uint64_t rp_vector __attribute__((vector_size(16)));
+
+#pragma GCC visibility push(hidden)
+
+extern bool rp_checks_freed;
+
+void rp_contents_init(void);
+bool rp_is_zero(const char *start, size_t size);
+/* Zeroes a range. In a long one, pages that are zero already are not written to, and so do not
+ * become resident. */
+void rp_wipe(char *start, size_t size);
+
+#pragma GCC visibility pop
+
+/* Differs from block to block, so copying one block's surroundings over another's is caught. Each
+ * byte has its top bit set, so text and terminators never match. */
+static inline uint64_t rp_canary(uint64_t secret, const char *block) {
+    __uint128_t product = (__uint128_t)((uintptr_t)block ^ secret) * 0x9e3779b97f4a7c15ULL;
+    return ((uint64_t)product ^ (uint64_t)(product >> 64)) | 0x8080808080808080ULL;
+}
+
+/* The word that holds the canary. Its low `2 * half_shift` bits, up to all 64, are the block's. */
+typedef struct {
+    rp_word *word;
+    unsigned half_shift;
+} rp_canary_place;
+
+static inline rp_canary_place rp_place_canary(char *block, size_t size, size_t stride) {
+    size_t last = stride - 2 * RP_FENCE, offset = size < last ? size : last;
+    return (rp_canary_place){(rp_word *)(block + offset), 4 * (unsigned)(size - offset)};
+}
+
+static inline uint64_t rp_shifted(uint64_t value, rp_canary_place place) {
+    return value << place.half_shift << place.half_shift;
+}
+
+static inline bool rp_canaries_intact(uint64_t secret, char *block, size_t size, size_t stride,
+                                      bool first_in_slab) {
+    uint64_t canary = rp_canary(secret, block);
+    rp_canary_place place = rp_place_canary(block, size, stride);
+    uint64_t damage =
+        (*place.word ^ rp_shifted(canary, place)) >> place.half_shift >> place.half_shift;
+    damage |= *(rp_word *)(block + stride - RP_FENCE) ^ rp_canary(secret, block + stride);
+    if (AB_LIKELY(!first_in_slab)) { /* which has a guard page before it */
+        damage |= *(rp_word *)(block - RP_FENCE) ^ canary;
+    }
+    return damage == 0;
+}
+
+static inline bool rp_is_tiny(size_t stride) {
+    return stride - RP_MIN_STRIDE <= RP_TINY_STRIDE - RP_MIN_STRIDE;
+}
+
+/* A tiny slot's room is one to four vectors and a word. These four, which may repeat, cover it. */
+#define RP_VECTORS(block, stride)                                                                  \
+    {(rp_vector *)(block), (rp_vector *)((block) + ((stride) - RP_MIN_STRIDE) / 32 * 16),          \
+     (rp_vector *)((block) + ((stride) / 64 * 32)),                                                \
+     (rp_vector *)((block) + (stride) - RP_MIN_STRIDE)}
+
+static inline bool rp_slot_is_zero(char *block, size_t stride) {
+    if (AB_UNLIKELY(!rp_is_tiny(stride))) {
+        return rp_is_zero(block, stride - RP_FENCE);
+    }
+    const rp_vector *at[] = RP_VECTORS(block, stride);
+    rp_vector seen = *at[0] | *at[1] | *at[2] | *at[3];
+    return (seen[0] | seen[1] | *(rp_word *)(block + stride - 2 * RP_FENCE)) == 0;
+}
+
+static inline void rp_wipe_tiny(char *block, size_t stride) {
+    rp_vector *at[] = RP_VECTORS(block, stride);
+    *at[0] = *at[1] = *at[2] = *at[3] = (rp_vector){0, 0};
+    *(rp_word *)(block + stride - 2 * RP_FENCE) = 0;
+}
+
+#endif

@@ -1,0 +1,33 @@
+#include "entropy.h"
+
+#include <string.h>
+
+static ab_cmac_key key;
+
+void rp_entropy_init(void) {
+    ab_block secret;
+    ab_secret(&secret, sizeof secret);
+    ab_cmac_init(&key, secret, true);
+}
+
+void rp_entropy_seed(rp_entropy *entropy) {
+    ab_secret(&entropy->counter, sizeof entropy->counter);
+    entropy->left = 0;
+}
+
+static ab_block next_block(rp_entropy *entropy) {
+    entropy->counter += (ab_block){1, 0};
+    return ab_aes(&key, entropy->counter);
+}
+
+AB_SLOW void rp_entropy_refill(rp_entropy *entropy) {
+    for (size_t i = 0; ab_options.shuffle && i < sizeof entropy->draws; i += sizeof(ab_block)) {
+        ab_block block = next_block(entropy);
+        memcpy((char *)entropy->draws + i, &block, sizeof block);
+    }
+    entropy->left = RP_DRAWS;
+}
+
+uint64_t rp_random_word(rp_entropy *entropy) {
+    return next_block(entropy)[0];
+}

@@ -1,0 +1,35 @@
+/* Random choices from AES-128 in counter mode: one key for the process, one stream for each user.
+ */
+#ifndef RP_ENTROPY_H
+#define RP_ENTROPY_H
+
+#include "allocbench.h"
+#include "toolkit/cmac.h"
+
+#define RP_DRAWS 64
+
+typedef struct {
+    ab_block counter;
+    uint16_t draws[RP_DRAWS];
+    uint32_t left;
+} rp_entropy;
+
+#pragma GCC visibility push(hidden)
+
+void rp_entropy_init(void);
+/* Starts a stream at a secret point, and drops what it had buffered. */
+void rp_entropy_seed(rp_entropy *entropy);
+void rp_entropy_refill(rp_entropy *entropy);
+uint64_t rp_random_word(rp_entropy *entropy);
+
+#pragma GCC visibility pop
+
+/* A choice among `count` things, uniform to within count / 2^16. Without `shuffle`, the first. */
+static inline uint32_t rp_choose(rp_entropy *entropy, uint32_t count) {
+    if (AB_UNLIKELY(entropy->left == 0)) {
+        rp_entropy_refill(entropy);
+    }
+    return (uint32_t)(((uint64_t)entropy->draws[--entropy->left] * count) >> 16);
+}
+
+#endif

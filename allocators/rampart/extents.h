@@ -1,0 +1,56 @@
+/* A block with pages of its own. Whatever the block leaves of those pages is all canary. */
+#ifndef RP_EXTENTS_H
+#define RP_EXTENTS_H
+
+#include "allocbench.h"
+
+#define RP_HEAP_UNDERFLOW "heap underflow"
+#define RP_WRONG_SIZE "wrong size in delete"
+
+/* The size that the program gives when it frees a block. */
+typedef struct {
+    size_t size;
+    size_t alignment; /* 0 if it gives none */
+} rp_claim;
+
+typedef struct {
+    char *_Atomic block; /* kept after a free, to tell a second one from an invalid one */
+    _Atomic size_t size; /* AB_NOT_A_BLOCK once freed */
+    uint64_t secret;
+} rp_extent;
+
+#pragma GCC visibility push(hidden)
+
+/* Records a block in accessible pages, and lays its canaries. */
+void *rp_extent_begin(rp_extent *extent, char *block, size_t size, uint64_t secret);
+/* The size of the live block at this address, or AB_NOT_A_BLOCK. `extent` may be NULL. */
+size_t rp_extent_size(const rp_extent *extent, const void *block);
+/* Checks a free in every way, and gives the block's size. AB_NOT_A_BLOCK means: ignore it. */
+size_t rp_extent_end(rp_extent *extent, void *block, rp_claim claim);
+/* Ends a block that will begin again with `new_size`, and zeroes what it has to spare then. */
+size_t rp_extent_suspend(rp_extent *extent, char *block, size_t new_size);
+
+#pragma GCC visibility pop
+
+static inline void rp_check_claim(rp_claim claim, size_t size, const void *block) {
+    /* After a new-handler has run, the C++ runtime asks for a multiple of the alignment. */
+    if (claim.alignment != 0 && AB_UNLIKELY(claim.size != size) && ab_options.sized_delete &&
+        (claim.alignment == AB_MIN_ALIGNMENT || ab_round_up(claim.size, claim.alignment) != size)) {
+        ab_report(RP_WRONG_SIZE, block);
+    }
+}
+
+static inline char *rp_page_start(const char *address) {
+    return (char *)((uintptr_t)address & ~(ab_page_size - 1));
+}
+
+static inline char *rp_page_end(const char *address) {
+    return (char *)ab_round_up((uintptr_t)address, ab_page_size);
+}
+
+/* Where a block starts in its pages so as to end as near as it can to the guard after them. */
+static inline size_t rp_offset_at_end(size_t size, size_t alignment) {
+    return (ab_round_up(size, ab_page_size) - size) & ~(alignment - 1);
+}
+
+#endif

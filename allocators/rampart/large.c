@@ -1,0 +1,175 @@
+#include "large.h"
+
+#include <string.h>
+
+#define MAX_SIZE ((size_t)2 << 20) /* with its guard */
+
+AB_COUNTER(large_allocations);
+AB_COUNTER(sampled_allocations);
+
+struct rp_history {
+    bool sampled; /* a span's later blocks need not be */
+    ab_stack allocated, freed;
+};
+
+static ab_lock lock;
+static rp_span **quarantine; /* a ring */
+static size_t oldest, held;
+
+void rp_large_init(void) {
+    ab_lock_init(&lock);
+    quarantine = (rp_span **)ab_metadata((ab_options.large_quarantine + 1) * sizeof(rp_span *));
+    if (quarantine == NULL) {
+        ab_fail("no memory for the quarantine; raise the limit on virtual memory (ulimit -v)");
+    }
+    if (ab_options.sample != 0) {
+        ab_stacks_enable();
+        ab_catch_faults();
+    }
+}
+
+bool rp_large_fits(size_t size, size_t alignment) {
+    return size <= MAX_SIZE - ab_page_size && alignment <= rp_heap.unit_mask + 1;
+}
+
+/* Rounded up as far as costs no place in a chunk, which leaves few kinds. */
+static unsigned units_for(size_t bytes) {
+    size_t units = (bytes + ab_page_size + rp_heap.unit_mask) >> rp_heap.unit_shift;
+    return (unsigned)(RP_CHUNK_UNITS / (RP_CHUNK_UNITS / units));
+}
+
+static rp_span **in_quarantine(size_t age_rank) {
+    return &quarantine[(oldest + age_rank) % (ab_options.large_quarantine + 1)];
+}
+
+/* Lets one of the older half go. */
+static void evict(rp_entropy *entropy) {
+    rp_span **chosen = in_quarantine(entropy != NULL ? rp_choose(entropy, (held + 1) / 2) : 0);
+    rp_span_give(*chosen);
+    *chosen = *in_quarantine(0);
+    oldest++;
+    held--;
+}
+
+static rp_span *take_span(unsigned units, rp_entropy *entropy) {
+    rp_span *span = rp_span_take(RP_LARGE_KIND(units), units, entropy);
+    if (span == NULL) { /* early reuse is better than failing with memory to spare */
+        ab_lock_acquire(&lock);
+        while (held > 0 && span == NULL) {
+            evict(entropy);
+            span = rp_span_take(RP_LARGE_KIND(units), units, entropy);
+        }
+        ab_lock_release(&lock);
+    }
+    return span;
+}
+
+static void start_history(rp_span *span, bool sampled) {
+    if (sampled && span->history == NULL) {
+        span->history = ab_metadata(sizeof *span->history);
+    }
+    if (span->history != NULL) {
+        *span->history = (struct rp_history){.sampled = sampled};
+        if (sampled) {
+            ab_stack_capture(&span->history->allocated);
+        }
+    }
+}
+
+static bool is_sampled(const rp_span *span) {
+    return span->history != NULL && span->history->sampled;
+}
+
+AB_SLOW void *rp_large_allocate(size_t size, size_t alignment, bool sampled, rp_entropy *entropy) {
+    size_t bytes = ab_round_up(size, ab_page_size);
+    rp_span *span = take_span(units_for(bytes), entropy);
+    if (span == NULL) {
+        return NULL;
+    }
+    char *start = rp_span_start(span);
+    if (!rp_pages_open(span, start, bytes)) {
+        rp_span_give(span);
+        return NULL;
+    }
+    start_history(span, sampled);
+    ab_count(sampled ? &sampled_allocations : &large_allocations, 1);
+    /* Half the samples touch the guard before them, to trap underflows at once too. */
+    size_t offset = sampled && rp_choose(entropy, 2) ? 0 : rp_offset_at_end(size, alignment);
+    return rp_extent_begin(&span->extent, start + offset, size, rp_random_word(entropy));
+}
+
+rp_extent *rp_large_extent(rp_span *span) {
+    return span->kind >= RP_CLASSES ? &span->extent : NULL;
+}
+
+AB_SLOW void rp_large_release(rp_span *span, void *block, rp_claim claim, rp_entropy *entropy) {
+    size_t size = rp_extent_end(&span->extent, block, claim);
+    if (size == AB_NOT_A_BLOCK) {
+        return;
+    }
+    if (is_sampled(span)) {
+        ab_stack_capture(&span->history->freed);
+    }
+    char *start = rp_span_start(span);
+    rp_pages_close(span, start, (size_t)(rp_page_end((char *)block + size) - start));
+    ab_lock_acquire(&lock);
+    *in_quarantine(held++) = span;
+    if (held > ab_options.large_quarantine) {
+        evict(entropy);
+    }
+    ab_lock_release(&lock);
+}
+
+AB_SLOW void *rp_large_resize(rp_span *span, char *block, size_t size) {
+    if (is_sampled(span) || size <= RP_MAX_SLOT_SIZE) {
+        return NULL;
+    }
+    char *end = rp_page_end(block + span->extent.size), *new_end = rp_page_end(block + size);
+    size_t bytes = (size_t)(new_end - rp_span_start(span));
+    if (!rp_large_fits(bytes, 1) || RP_LARGE_KIND(units_for(bytes)) > span->kind ||
+        (new_end > end && !rp_pages_open(span, end, (size_t)(new_end - end))) ||
+        rp_extent_suspend(&span->extent, block, size) == AB_NOT_A_BLOCK) {
+        return NULL;
+    }
+    if (new_end < end) {
+        rp_pages_close(span, new_end, (size_t)(end - new_end));
+    }
+    return rp_extent_begin(&span->extent, block, size, span->extent.secret);
+}
+
+/* ---- Reports on sampled blocks ---- */
+
+/* The large span that an address is in, or in the guard just before. */
+static rp_span *span_near(const void *address) {
+    size_t offset = rp_offset_of(address);
+    if (rp_in_spans(offset + ab_page_size / 2) &&
+        rp_large_extent(rp_span_at(offset + ab_page_size / 2))) {
+        return rp_span_at(offset + ab_page_size / 2);
+    }
+    size_t unit = offset >> rp_heap.unit_shift;
+    for (size_t back = 0; rp_in_spans(offset) && back <= unit % RP_CHUNK_UNITS; back++) {
+        rp_span *span = &rp_heap.spans[unit - back];
+        if (span->kind > RP_LARGE_KIND(back)) {
+            return span;
+        }
+    }
+    return NULL;
+}
+
+const char *ab_plugin_classify_fault(const void *address) {
+    const rp_span *span = span_near(address);
+    if (span == NULL) {
+        return NULL;
+    }
+    return span->extent.size == AB_NOT_A_BLOCK          ? AB_USE_AFTER_FREE
+           : (const char *)address < span->extent.block ? RP_HEAP_UNDERFLOW
+                                                        : AB_HEAP_OVERFLOW;
+}
+
+void ab_plugin_explain(const void *address) {
+    const rp_span *span = span_near(address);
+    if (span != NULL && is_sampled(span)) {
+        ab_stack_print("allocated by", &span->history->allocated);
+        ab_stack_print("freed by", &span->history->freed);
+    }
+}

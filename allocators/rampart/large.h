@@ -1,0 +1,21 @@
+/* Blocks with a span of their own: large ones, and those that the `sample` option picks. Freeing
+ * one closes its pages, so any later access faults. */
+#ifndef RP_LARGE_H
+#define RP_LARGE_H
+
+#include "spans.h"
+
+#pragma GCC visibility push(hidden)
+
+void rp_large_init(void);
+bool rp_large_fits(size_t size, size_t alignment);
+void *rp_large_allocate(size_t size, size_t alignment, bool sampled, rp_entropy *entropy);
+/* The record of a span, or NULL if it is not a large block's. */
+rp_extent *rp_large_extent(rp_span *span);
+/* `entropy` may be NULL. */
+void rp_large_release(rp_span *span, void *block, rp_claim claim, rp_entropy *entropy);
+void *rp_large_resize(rp_span *span, char *block, size_t size);
+
+#pragma GCC visibility pop
+
+#endif
