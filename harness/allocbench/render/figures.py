@@ -1,48 +1,192 @@
-"""Saves figures, in one style."""
+"""What all figures share: their widths, their type, their legend, and saving them.
+
+matplotlib is imported only to draw, because that takes longer than most reports do.
+"""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
+import functools
+import io
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from allocbench.analyse.report import Figure
+from allocbench.render.text import printable
 
-# Okabe and Ito's colour-blind-safe palette, with a hatch for print in grey.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442")
-_HATCHES = ("", "///", "...", "\\\\\\", "xxx")
-_STYLE: Any = {
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "hatch.linewidth": 0.5,
-    "legend.frameon": False,
-    "text.parse_math": False,  # labels are the user's text
-}
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+    from allocbench.render.canvas import Canvas
+
+COLUMN, PAGE = 3.33, 7.0  # inches, in the two-column formats of USENIX and the ACM
+FORMATS = ("pdf", "svg", "png")
+FONT, POINTS = "DejaVu Sans", 7  # it comes with matplotlib, so every machine draws alike
+LINE = 1.25 * POINTS / 72  # the height of a line of text, in inches
+FAILED, ABSENT = "#B2182B", "#888888"
+_LONGEST_NAME = 96
+_PAPER_MARKERS = "Dos^vph"
 
 
-def bar_styles(labels: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """Keyword arguments for each allocator's bars."""
-    return {
-        label: {
-            "facecolor": _COLOURS[index % len(_COLOURS)],
-            "hatch": _HATCHES[index % len(_HATCHES)],
-            "edgecolor": "white",
-            "linewidth": 0.4,
-        }
-        for index, label in enumerate(labels)
-    }
+@dataclass(frozen=True)
+class Published:
+    """Numbers that a paper prints for one allocator, to be drawn beside the measured ones."""
+
+    source: str
+    allocator: str
+    values: Mapping[Any, float]  # by benchmark for bars, and by x for curves
+    panel: str = ""  # the only panel that it belongs in
+
+
+@dataclass(frozen=True)
+class Point:
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Why there is no figure."""
+
+    reason: str
+    failed: bool = True  # otherwise it was never measured
+
+
+def make(figure: Figure) -> Canvas:
+    """Its width is kept. Its height grows with the room that its legend and names need."""
+    from allocbench.render.canvas import blank
+
+    with blank(figure.size) as canvas:
+        figure.draw(canvas)
+    canvas.title, canvas.caption = figure.title, figure.caption
+    return canvas
 
 
 def save(figure: Figure, path: Path) -> None:
-    # Imported here because it takes longer than most reports do.
-    import matplotlib
-    import matplotlib.figure
+    make(figure).savefig(path)
 
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        canvas = matplotlib.figure.Figure(figsize=figure.size, layout="constrained")
-        figure.draw(canvas)
-        canvas.savefig(path, dpi=150)
+
+def svg(figure: Figure) -> str:
+    """One `<svg>` element. Its letters are outlines, so it needs no font."""
+    out = io.StringIO()
+    make(figure).savefig(out, format="svg")
+    text = out.getvalue()
+    return text[text.index("<svg") :]
+
+
+@functools.cache
+def _font() -> Any:
+    from matplotlib import font_manager
+
+    return font_manager.get_font(font_manager.findfont(FONT))
+
+
+def legible(text: str, columns: int = 48) -> str:
+    """A name, wrapped. What the font lacks is spelt out, since empty boxes would all look alike."""
+    known = _font().get_char_index
+    text = "".join(c if known(ord(c)) else ascii(c)[1:-1] for c in printable(text))
+    if len(text) > _LONGEST_NAME:
+        text = f"{text[: _LONGEST_NAME // 2]}…{text[1 - _LONGEST_NAME // 2 :]}"
+    return "\n".join(textwrap.wrap(text, max(columns, 8)))
+
+
+def columns_in(inches: float) -> int:
+    """How many ordinary letters fit."""
+    return int(inches * 72 / (0.58 * POINTS))
+
+
+@functools.cache
+def inches(text: str) -> float:
+    """How wide a legible text is drawn."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
+
+    font = FontProperties(FONT, size=POINTS)
+    measure = text_to_path.get_text_width_height_descent
+    return (
+        max(measure(line, font, ismath=False)[0] if line else 0 for line in text.split("\n")) / 72
+    )
+
+
+def grow(canvas: matplotlib.figure.Figure, extra: float) -> None:
+    canvas.set_figheight(canvas.get_figheight() + extra)
+
+
+def legend(canvas: matplotlib.figure.Figure, entries: Sequence[tuple[Artist, str]]) -> None:
+    """Above the panels, in as few rows as fit."""
+    if not entries:
+        return
+    room, handle = canvas.get_figwidth() - 0.1, 3.5 * POINTS / 72
+    names = [legible(name, columns_in(room - handle) - 4) for _, name in entries]
+    count = len(names)
+    for rows in range(1, count + 1):
+        across = -(-count // rows)
+        # matplotlib fills column by column, and the first columns take what is left over.
+        short, extra = divmod(count, across)
+        starts = [n * short + min(n, extra) for n in range(across + 1)]
+        columns = [names[starts[n] : starts[n + 1]] for n in range(across)]
+        if sum(handle + max(map(inches, column)) for column in columns) <= room:
+            break
+    handles = [artist for artist, _ in entries]
+    drawn = canvas.legend(handles, ["x"] * count, loc="outside upper center", ncols=across)
+    for text, name in zip(drawn.get_texts(), names, strict=True):
+        text.set_text(name)  # afterwards, since older versions drop a name that starts with _
+    lines = max(sum(name.count("\n") + 1.15 for name in column) for column in columns)
+    grow(canvas, lines * LINE + 0.06)
+
+
+def key(**look: Any) -> Artist:
+    """A marker or a line for a legend."""
+    from matplotlib.lines import Line2D
+
+    return Line2D([], [], **look)
+
+
+def gap_look(failed: bool) -> dict[str, Any]:
+    marker, colour = ("x", FAILED) if failed else ("_", ABSENT)
+    return {"marker": marker, "color": colour, "linestyle": "", "markersize": 4, "mew": 1}
+
+
+def gap_keys(gaps: Sequence[Gap]) -> list[tuple[Artist, str]]:
+    kinds = sorted({gap.failed for gap in gaps}, reverse=True)
+    return [(key(**gap_look(failed)), "failed" if failed else "no figure") for failed in kinds]
+
+
+def paper_looks(published: Sequence[Published]) -> dict[str, dict[str, Any]]:
+    """A hollow marker for each source. Nothing that was measured is drawn hollow."""
+    hollow = {"linestyle": "", "mfc": "white", "mec": "black", "mew": 0.7, "markersize": 3.8}
+    sources = dict.fromkeys(each.source for each in published)
+    return {
+        source: hollow | {"marker": _PAPER_MARKERS[index % len(_PAPER_MARKERS)]}
+        for index, source in enumerate(sources)
+    }
+
+
+def paper_keys(looks: Mapping[str, dict[str, Any]]) -> list[tuple[Artist, str]]:
+    return [(key(**look), f"published: {source}") for source, look in looks.items()]
+
+
+def short(value: float, _position: object = None) -> str:
+    """A tick's number, with no exponent: 0.05, 1,500, 20k, 3M."""
+    for unit, suffix, least in ((1e9, "G", 1e9), (1e6, "M", 1e6), (1e3, "k", 1e4)):
+        if abs(value) >= least:
+            return f"{value / unit:g}{suffix}"
+    return f"{round(value, 10) + 0.0:,g}"
+
+
+def log_scale(axes: Axes, low: float, high: float) -> None:
+    """A logarithmic y axis between these limits, with a handful of round ticks."""
+    axes.set_yscale("log")
+    for steps, base in (((1, 1.5, 2, 3, 5, 7), 10), ((1, 2, 5), 10), ((1,), 10), ((1,), 100)):
+        every = (step * float(base) ** power for power in range(-12, 19) for step in steps)
+        ticks = [tick for tick in every if low <= tick <= high]
+        if len(ticks) <= 7:
+            break
+    axes.set_yticks(ticks)
+    axes.minorticks_off()
+    axes.set_ylim(low, high)

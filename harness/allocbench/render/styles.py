@@ -38,7 +38,7 @@ class Style:
 
 # From Okabe and Ito's palette and Paul Tol's, which are made for colour-blind readers.
 NAMED = {
-    "glibc": Style("#444444", "", "o", ()),
+    "glibc": Style("#111111", "", "o", ()),
     "freeguard": Style("#0072B2", "", "s", ()),
     "guarder": Style("#E69F00", "//////", "^", _DASHED),
     "s2malloc": Style("#009E73", "\\\\\\\\\\\\", "D", _DASH_DOT),

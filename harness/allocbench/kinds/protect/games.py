@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from allocbench import s2model
 from allocbench.analyse import rates
 from allocbench.analyse.report import Cell, Figure, Table
 from allocbench.kinds.protect.matrix import size_name
 from allocbench.plan import Sample
-from allocbench.render.figures import bar_styles
-
-if TYPE_CHECKING:
-    import matplotlib.axes
-    import matplotlib.figure
+from allocbench.render import lines
+from allocbench.render.figures import Gap, Point, Published
 
 # Each side's key in a sample, its name in the model, and its heading.
 _SIDES = (("stops", "detection", "Detected"), ("wins", "success", "Attacker succeeded"))
+OUTCOMES = tuple(side for _, side, _ in _SIDES)
+_ROUNDS = lines.Axis("Rounds", log_x=True, y="share")
 
 
 def name_of(sample: Sample) -> str:
@@ -60,7 +59,8 @@ def table(samples: list[Sample], labels: list[str], rounds: int) -> Table:
         if not stopped or not won:
             return rates.cell(None)
         text = f"{rates.percent(stopped.value)} / {rates.percent(won.value):>4}"
-        return Cell(text, tone=rates.tone(stopped.value, 1 - won.value))
+        tone = rates.tone(stopped.value, 1 - won.value)
+        return Cell(text, tone=tone, value=stopped.value, share=stopped.value)
 
     found = {(name_of(s), s["size"], s["allocator"]): s for s in samples}
     body = [
@@ -71,41 +71,41 @@ def table(samples: list[Sample], labels: list[str], rounds: int) -> Table:
     return Table(title, ["strategy", "size", *labels], body, key_columns=2)
 
 
-def _plot(axes: matplotlib.axes.Axes, found: list[rates.Rate], **style: Any) -> None:
-    rounds = range(1, len(found) + 1)
-    (line,) = axes.plot(rounds, [100 * rate.value for rate in found], linewidth=1.2, **style)
-    low, high = [100 * rate.low for rate in found], [100 * rate.high for rate in found]
-    axes.fill_between(rounds, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-    axes.set(xscale="log", ylim=(-3, 103))
-    axes.xaxis.set_major_formatter("{x:g}")  # the default is mathematical markup, which is off
-    axes.minorticks_off()
+def _panel(title: str, heading: str, samples: list[Sample], key: str, rounds: int) -> lines.Panel:
+    panel = lines.Panel(title, f"{heading} (%)")
+    for sample in samples:
+        if found := curve(sample, key, rounds):
+            points = [(n, Point(r.value, r.low, r.high)) for n, r in enumerate(found, 1)]
+            panel.curves[sample["allocator"]] = points
+        else:
+            status = sample["status"]
+            panel.gaps[sample["allocator"]] = Gap("invalid" if status == "ok" else status)
+    return panel
 
 
-def figures(samples: list[Sample], labels: list[str], rounds: int) -> list[Figure]:
-    names = list(dict.fromkeys(map(name_of, samples)))
-    sizes = sorted({sample["size"] for sample in samples})
-    styles = bar_styles(labels)
-
-    def draw(key: str, heading: str, figure: matplotlib.figure.Figure) -> None:
-        panels = figure.subplots(len(names), len(sizes), sharex=True, sharey=True, squeeze=False)
-        for sample in samples:
-            axes = panels[names.index(name_of(sample)), sizes.index(sample["size"])]
-            label = sample["allocator"]
-            _plot(axes, curve(sample, key, rounds), color=styles[label]["facecolor"], label=label)
-        for axes, name in zip(panels[:, 0], names, strict=True):
-            axes.set_ylabel(name.removeprefix("game_"))
-        for axes, size in zip(panels[0], sizes, strict=True):
-            axes.set_title(size_name(size))
-        figure.supxlabel("Rounds")
-        figure.supylabel(f"{heading} (%)")
-        handles = panels[0, 0].get_legend_handles_labels()
-        figure.legend(*handles, loc="outside upper center", ncols=min(len(labels), 2 * len(sizes)))
-
-    size = (1.6 + 2.1 * len(sizes), 1.4 + 1.25 * len(names))
-    return [
-        Figure(f"game-{side}", size, functools.partial(draw, key, heading))
-        for key, side, heading in _SIDES
-    ]
+def figure(
+    samples: list[Sample],
+    rounds: int,
+    outcome: str,
+    width: float | None = None,
+    published: Sequence[Published] = (),
+) -> Figure:
+    """A panel for each strategy and size."""
+    key, _, heading = next(side for side in _SIDES if side[1] == outcome)
+    games: dict[tuple[str, int], list[Sample]] = {}
+    for sample in samples:
+        games.setdefault((name_of(sample), sample["size"]), []).append(sample)
+    panels = []
+    for (name, size), own in games.items():
+        short = name.removeprefix("game_")
+        panel = _panel(f"{short}, {size_name(size)}", heading, own, key, rounds)
+        panel.published = [p for p in published if p.panel in ("", name, short, panel.title)]
+        panels.append(panel)
+    title = f"Use-after-free game: {heading.lower()}"
+    caption = "The share of games decided that way by each round. Bands are 95% intervals."
+    sizes = len({size for _, size in games})
+    across = sizes if sizes > 2 else None
+    return lines.figure(f"game-{outcome}", panels, _ROUNDS, width, title, caption, across)
 
 
 @dataclass
@@ -136,20 +136,15 @@ def model_table(comparisons: list[Comparison]) -> Table:
     return Table(title, columns, body, key_columns=2, text_columns=2)
 
 
-def model_figure(comparisons: list[Comparison]) -> Figure:
-    def draw(figure: matplotlib.figure.Figure) -> None:
-        panels = figure.subplots(2, len(comparisons), sharex=True, sharey=True, squeeze=False)
-        for column, each in enumerate(comparisons):
-            for axes, (key, side, _) in zip(panels[:, column], _SIDES, strict=True):
-                _plot(axes, curve(each.sample, key, each.rounds), label="measured (95%)")
-                for (name, model), dashes in zip(each.models.items(), ("--", ":"), strict=True):
-                    values = [100 * value for value in getattr(model, side)]
-                    axes.plot(range(1, each.rounds + 1), values, dashes, color="black", label=name)
-            panels[0, column].set_title(name_of(each.sample).removeprefix("game_"))
-        for axes, (_, _, heading) in zip(panels[:, 0], _SIDES, strict=True):
-            axes.set_ylabel(f"{heading} (%)")
-        figure.supxlabel("Rounds")
-        handles = panels[0, 0].get_legend_handles_labels()
-        figure.legend(*handles, loc="outside upper center", ncols=3)
-
-    return Figure("game-model", (max(5.5, 1 + 1.8 * len(comparisons)), 4.2), draw)
+def model_figure(comparisons: list[Comparison], width: float | None = None) -> Figure:
+    panels = []
+    for key, side, heading in _SIDES:
+        for each in comparisons:
+            name = name_of(each.sample).removeprefix("game_")
+            panel = _panel(name, heading, [each.sample], key, each.rounds)
+            for model, curves in each.models.items():
+                panel.models[model] = list(enumerate(getattr(curves, side), 1))
+            panels.append(panel)
+    title = "S2malloc's game, measured and modelled"
+    caption = "With the options that the paper's analysis assumes. Bands are 95% intervals."
+    return lines.figure("game-model", panels, _ROUNDS, width, title, caption, len(comparisons))

@@ -1,24 +1,27 @@
-"""The probes' results, from bug classes down to single sizes, as tables and heat maps."""
+"""The probes' results, from bug classes down to single sizes, as tables and figures."""
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 from allocbench.analyse import rates
 from allocbench.analyse.report import Cell, Figure, Table
 from allocbench.plan import Sample
-
-if TYPE_CHECKING:
-    import matplotlib.axes
-    import matplotlib.figure
+from allocbench.render import grid
+from allocbench.render.figures import Gap
 
 _MOST_ROWS_SHOWN = 30
 _LEGEND = "stopped / stopped or harmless"
+# Each figure's name, its title, and what one of its cells covers.
+_FIGURES = {
+    "class": ("protection", "Protection by bug class", "the trials of a class's probes"),
+    "probe": ("protection-by-probe", "Protection by probe", "a probe's trials at all sizes"),
+    "size": ("protection-by-size", "Protection by probe and size", "the trials at one size"),
+}
+LEVELS = tuple(_FIGURES)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ def _cell(score: Score | None) -> Cell:
         return Cell("invalid", tone="failed")
     text = f"{rates.percent(score.stopped)} / {rates.percent(score.survived):>4}"
     partly = "partly invalid" if score.valid < 1 else ""
-    return Cell(text, partly, rates.tone(score.stopped, score.survived))
+    tone = rates.tone(score.stopped, score.survived)
+    return Cell(text, partly, tone, value=score.stopped, share=score.stopped)
 
 
 def size_name(size: int) -> str:
@@ -98,7 +102,7 @@ class Matrix:
                 return _cell(None)
             probe = min(members, key=lambda name: (members[name].survived, members[name].stopped))
             cell, tied = _cell(members[probe]), len(set(members.values())) == 1
-            return Cell(cell.text, "all alike" if tied and len(members) > 1 else probe, cell.tone)
+            return replace(cell, detail="all alike" if tied and len(members) > 1 else probe)
 
         rows = [[Cell(c), *(worst(c, label) for label in self.labels)] for c in self.classes]
         return Table(f"Worst probe of each class: {_LEGEND}", ["bug class", *self.labels], rows)
@@ -132,56 +136,35 @@ class Matrix:
             detail=len(rows) > _MOST_ROWS_SHOWN,
         )
 
-    def figures(self) -> list[Figure]:
-        width = 2.6 + 1.5 * len(self.labels)
-        by_class = (width, 1.5 + 0.3 * len(self.classes))
-        columns = len(self.labels) * (len(self.sizes) + 1)
-        by_size = (3.4 + 0.25 * columns, 2.4 + 0.36 * len(self.class_of))
-        return [
-            Figure("protection", by_class, self._draw_classes),
-            Figure("protection-by-size", by_size, self._draw_sizes),
+    def figure(self, by: str, width: float | None = None) -> Figure:
+        """A row for each bug class, or for each probe, or for each probe with its sizes apart."""
+        sizes = self.sizes if by == "size" else []
+
+        def cells(name: str, label: str) -> list[Score | None]:
+            if by == "class":
+                return [self.class_score(name, label)]
+            found = [self.batches.get((name, size, label)) for size in sizes]
+            return [Score.of(s) if s else None for s in found] or [self.probes.get((name, label))]
+
+        sections = dict.fromkeys(self.classes, "") if by == "class" else self.class_of
+        rows = [
+            grid.Row(name, [_shares(s) for a in self.labels for s in cells(name, a)], section)
+            for name, section in sections.items()
         ]
-
-    def _draw_classes(self, figure: matplotlib.figure.Figure) -> None:
-        grid = [[self.class_score(name, label) for label in self.labels] for name in self.classes]
-        left, right = figure.subplots(1, 2, sharey=True)
-        for axes, title, field in (
-            (left, "Stopped (%)", "stopped"),
-            (right, "Stopped or harmless (%)", "survived"),
+        name, title, covers = _FIGURES[by]
+        caption = f"Each cell divides {covers}, and a number is the percentage stopped."
+        if any(isinstance(c, grid.Shares) and c.partial for row in rows for c in row.cells):
+            caption += " † Some batches had no valid trial, and count as no protection."
+        if (
+            len({frozenset(key[:2] for key in self.batches if key[2] == a) for a in self.labels})
+            > 1
         ):
-            _heat(axes, grid, field, self.labels, self.classes, font_size=8)
-            axes.set_title(title)
-
-    def _draw_sizes(self, figure: matplotlib.figure.Figure) -> None:
-        panels = figure.subplots(2, len(self.labels), sharey=True, sharex=True, squeeze=False)
-        names, probes = [size_name(size) for size in self.sizes], list(self.class_of)
-        for column, label in enumerate(self.labels):
-            found = [[self.batches.get((p, size, label)) for size in self.sizes] for p in probes]
-            grid = [[Score.of(sample) if sample else None for sample in row] for row in found]
-            for axes, field in zip(panels[:, column], ("stopped", "survived"), strict=True):
-                _heat(axes, grid, field, names, probes, font_size=6)
-            panels[0, column].set_title(label)
-        panels[0, 0].set_ylabel("Stopped (%)")
-        panels[1, 0].set_ylabel("Stopped or harmless (%)")
+            caption += " The allocators did not all run the same probes and sizes."
+        subcolumns = [size_name(size) for size in sizes] or [""]
+        return grid.figure(name, rows, self.labels, width, title, caption, subcolumns)
 
 
-def _heat(
-    axes: matplotlib.axes.Axes,
-    grid: list[list[Score | None]],
-    field: str,
-    columns: list[str],
-    rows: list[str],
-    font_size: int,
-) -> None:
-    values = [[getattr(s, field) if s and s.valid else math.nan for s in row] for row in grid]
-    axes.imshow(values, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    for y, row in enumerate(values):
-        for x, value in enumerate(row):
-            blank = "×" if grid[y][x] else ""  # invalid, or not run
-            text = blank if math.isnan(value) else rates.percent(value)[:-1]
-            colour = "white" if value > 0.55 else "black"
-            axes.text(x, y, text, ha="center", va="center", color=colour, fontsize=font_size)
-    axes.set_xticks(range(len(columns)), columns, rotation=45, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(len(rows)), rows)
-    axes.tick_params(length=0, labelsize=font_size + 1)
-    axes.spines[:].set_visible(False)
+def _shares(score: Score | None) -> grid.Shares | Gap:
+    if score is None or not score.valid:
+        return Gap("invalid") if score else Gap("not run", failed=False)
+    return grid.Shares(score.stopped, score.survived, partial=score.valid < 1)

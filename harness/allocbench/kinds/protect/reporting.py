@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from allocbench.analyse import rates
 from allocbench.analyse.report import Report
 from allocbench.execute import outcomes
-from allocbench.kinds.protect import games, layout, outside
+from allocbench.kinds.protect import chart, games, layout, outside
 from allocbench.kinds.protect.catalogue import GAME, LAYOUT, MODEL, OUTSIDE, PROBES
 from allocbench.kinds.protect.matrix import Matrix
 from allocbench.kinds.protect.planning import MODEL_LABEL
@@ -45,23 +45,21 @@ def report(run: Run) -> Report:
         tables=[],
         notes=list(_notes(run, results)),
         failed=any(sample["status"] != "ok" for sample in results),
+        headline_last=True,
     )
     if parts[LAYOUT]:
         report.tables.append(layout.table(parts[LAYOUT], labels))
         report.data["layout"] = lambda: pd.DataFrame(layout.rows(parts[LAYOUT]), dtype=object)
     if parts[GAME]:
         report.tables.append(games.table(parts[GAME], labels, rounds))
-        report.figures += games.figures(parts[GAME], labels, rounds)
         report.data["curves"] = lambda: pd.DataFrame(games.rows(parts[GAME] + parts[MODEL], rounds))
     if comparisons := [games.Comparison(sample, rounds) for sample in parts[MODEL]]:
         report.tables.append(games.model_table(comparisons))
-        report.figures.append(games.model_figure(comparisons))
     if parts[OUTSIDE]:
         report.tables.append(outside.table(parts[OUTSIDE], labels))
     if parts[PROBES]:
-        matrix = Matrix(parts[PROBES], labels)
-        report.tables += matrix.tables()
-        report.figures = matrix.figures() + report.figures
+        report.tables += Matrix(parts[PROBES], labels).tables()
+    report.figures = chart.figures(results, labels, rounds, comparisons)
     return report
 
 

@@ -1,81 +1,73 @@
-"""The bar chart of a run: time and memory overhead, with intervals."""
+"""The bar chart of a run: overhead for each benchmark, with intervals."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from allocbench.analyse.report import Figure
-from allocbench.kinds.run import tables
-from allocbench.kinds.run.summary import Estimate, Summary
-from allocbench.manifests.catalogue import BASELINE
-from allocbench.render.figures import bar_styles
-from allocbench.render.text import printable
+from allocbench.kinds.run import points, tables
+from allocbench.kinds.run.points import Points, View
+from allocbench.kinds.run.summary import Summary
+from allocbench.render import bars
 
-if TYPE_CHECKING:
-    import matplotlib.figure
-    from matplotlib.axes import Axes
-
-_PANELS = {"time": "Time", "memory": "Peak memory"}
-_GROUP_WIDTH = 0.8
-_WIDEST_INCHES = 40
-_LOG_SCALE_ABOVE = 8
+HEADLINE = ("time", "memory")
 
 
-def _draw_panel(axes: Axes, summary: Summary, metric: str) -> None:
-    labels = summary.labels[1:]
-    groups: list[tuple[str, dict[str, Estimate]]] = [
-        (name, {label: summary.shown(key, label, metric) for label in labels})
-        for key, name in tables.row_names(summary).items()
-    ]
-    means = [mean for mean in summary.means if mean.metric == metric and mean.cases]
-    if means:
-        axes.axvspan(len(groups) - 0.5, len(groups) + len(means) - 0.5, color="0.94", zorder=0)
-    groups += [(tables.mean_name(summary, mean), mean.estimates) for mean in means]
-
-    width, heights = _GROUP_WIDTH / len(labels), [1.0]
-    for position, (_, estimates) in enumerate(groups):
-        for index, (label, style) in enumerate(bar_styles(labels).items()):
-            x, estimate = position + (index + 0.5) * width - _GROUP_WIDTH / 2, estimates[label]
-            if ratio := estimate.ratio:
-                # Bars grow from the baseline, which keeps their lengths honest on either scale.
-                axes.bar(x, ratio.value - 1, width, bottom=1, **style)
-                heights.append(ratio.value)
-                if ratio.low is not None and ratio.high is not None:
-                    axes.vlines(x, ratio.low, ratio.high, color="0.15", linewidth=0.9)
-            else:
-                word = "no ratio" if estimate.status == "ok" else estimate.status
-                axes.text(x, 1, f" {word}", rotation=90, ha="center", va="bottom", size=7)
-
-    axes.axhline(1, color="0.15", linewidth=0.8)
-    if max(heights) / min(heights) > _LOG_SCALE_ABOVE:
-        axes.set_yscale("log", base=2)
-    # One wild interval may run off the top rather than flatten every bar.
-    bottom, top = axes.get_ylim()
-    axes.set_ylim(
-        max(min(bottom, 0.95), min(heights) / 1.5), min(max(top, 1.1), max(heights) * 1.5)
-    )
-    axes.yaxis.set_major_formatter("{x:g}×")
-    axes.set_xlim(-0.5, len(groups) - 0.5)
-    names = [printable(name) for name, _ in groups]
-    axes.set_xticks(range(len(groups)), names, rotation=30, ha="right", rotation_mode="anchor")
-    axes.set_ylabel(f"{_PANELS[metric]} against {BASELINE}")
-    axes.grid(axis="y", color="0.88", linewidth=0.6)
+def panel(runs: Sequence[Points], metric: str, absolute: bool, percent: bool) -> bars.Panel:
+    """A metric that is neither better high nor low has no ratio, and is drawn as it is."""
+    declared = [run.summary.metrics[key][metric] for run in runs for key in run.keys(metric)]
+    absolute = absolute or (not any(each.better for each in declared) and metric != "time")
+    view, name = runs[0].view, points.metric_name(metric)
+    if absolute:
+        units = ", ".join(dict.fromkeys(each.unit for each in declared if each.unit))
+        label = f"{name} ({units})" if units else name
+    else:
+        inverse = any(each.better == "higher" for each in declared)
+        label = f"{name}{' cost' * inverse}{' overhead' * percent} vs {view.baseline}"
+    groups = points.groups(runs, metric, absolute)
+    published = [each for each in view.published if each.panel in ("", metric)]
+    return bars.Panel(label, groups and bars.beside(groups, published), not absolute, percent)
 
 
-def figures(summary: Summary, title: str) -> list[Figure]:
-    labels = summary.labels[1:]
-    if not labels or summary.run.emulated:
+def _caption(runs: Sequence[Points], metrics: Sequence[str], panels: Sequence[bars.Panel]) -> str:
+    groups = [group for each in panels for group in each.groups]
+    scored = any(r.summary.headline(k, m) != m for r in runs for m in metrics for k in r.keys(m))
+    ratios = any(each.ratios for each in panels)
+    remarks = {
+        f"Cost against {runs[0].view.baseline}, so lower is better.": ratios,
+        "Lines are 95% intervals over blocks; one block gives none.": True,
+        "A benchmark that runs for a fixed time is compared by its score.": scored and ratios,
+        "Shaded: the geometric mean of the benchmarks that all finished.": any(
+            group.total for group in groups
+        ),
+        f"{tables.START_UP_MARK} So small a run is mostly start-up.": any(
+            group.name.endswith(tables.START_UP_MARK) for group in groups
+        ),
+        "Hollow markers are published numbers, from other machines.": any(g.marks for g in groups),
+    }
+    return " ".join(remark for remark, applies in remarks.items() if applies)
+
+
+def overhead(
+    runs: Sequence[Points],
+    metrics: Sequence[str] = HEADLINE,
+    absolute: bool = False,
+    percent: bool = False,
+    split: bool = True,
+) -> list[Figure]:
+    """A panel for each metric. With `split`, panels of several rows get a figure each."""
+    every = {metric: panel(runs, metric, absolute, percent) for metric in metrics if runs}
+    panels = {metric: each for metric, each in every.items() if each.groups}
+    if not panels:
         return []
+    width = runs[0].view.width
+    apart = split and bars.wraps(list(panels.values()), width)
+    found: list[Figure] = []
+    for some in [[metric] for metric in panels] if apart else [list(panels)]:
+        shown = [panels[metric] for metric in some]
+        title = f"{' and '.join(map(points.metric_name, some))} by benchmark"
+        name = f"overhead-{some[0]}" if found else "overhead"
+        found.append(bars.figure(name, shown, width, title, _caption(runs, some, shown)))
+    return found
 
-    def draw(canvas: matplotlib.figure.Figure) -> None:
-        from matplotlib.patches import Patch
 
-        for row, metric in enumerate(_PANELS, 1):
-            _draw_panel(canvas.add_subplot(len(_PANELS), 1, row), summary, metric)
-        patches = [Patch(**style) for style in bar_styles(labels).values()]
-        names = [printable(label) for label in labels]
-        canvas.legend(patches, names, loc="outside lower center", ncols=min(len(labels), 4))
-        canvas.suptitle(f"{printable(title)}\nLower is better; lines are 95% intervals")
-
-    inches = 1.5 + (len(summary.cases) + 1) * (0.2 + 0.16 * len(labels))
-    return [Figure("overhead", (min(max(inches, 6), _WIDEST_INCHES), 6.5), draw)]
+def figures(summary: Summary) -> list[Figure]:
+    return overhead(points.of([summary], View()))

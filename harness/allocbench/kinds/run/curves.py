@@ -1,95 +1,240 @@
-"""The line charts of servers: memory over time, and throughput by number of connections."""
+"""The line charts of a run: over time, by percentile, and by threads, connections or an option."""
 
-from __future__ import annotations
-
+import contextlib
+import fnmatch
+import math
+import re
 from collections import defaultdict
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from allocbench.analyse.report import Figure
-from allocbench.kinds.run import tables
+from allocbench.kinds.run import points, tables
+from allocbench.kinds.run.points import Points, View
 from allocbench.kinds.run.summary import Summary
-from allocbench.render.figures import bar_styles
-from allocbench.render.text import printable
+from allocbench.manifests.allocators import Allocator
+from allocbench.render import lines
+from allocbench.render.figures import Gap, Point
+from allocbench.render.lines import Axis, Curve, Panel
 from allocbench.suites import servers
-from allocbench.suites.model import SCORE
+from allocbench.suites.model import Case
 
-if TYPE_CHECKING:
-    import matplotlib.figure
-    from matplotlib.axes import Axes
-
-_Lines = dict[str, list[tuple[float, float]]]  # by allocator
-_COLUMNS, _MOST_PANELS = 3, 24
-_DASHES = ("-", "--", "-.", ":")
+_PERCENTILE = re.compile(r"latency_p(\d\d?)(\d*)")
+_MEMORY = "memory-over-time"
+_INTERVALS = "Vertical lines are 95% intervals over blocks."
+_FIRST_BLOCK = "From each allocator's first memory block, in which watching slows the run."
 
 
-def _figure(
-    name: str, labels: list[str], panels: dict[str, _Lines], dress: Callable[[Axes, str], None]
+def _figures(
+    runs: Sequence[Points], name: str, panels: list[Panel], axis: Axis, title: str, caption: str
 ) -> list[Figure]:
-    shown = [(title, lines) for title, lines in panels.items() if any(lines.values())]
-    del shown[_MOST_PANELS:]
-    if not shown:
+    if not panels:
         return []
-    columns, rows = min(len(shown), _COLUMNS), -(-len(shown) // _COLUMNS)
-    styles: dict[str, dict[str, Any]] = {labels[0]: {"color": "0.15"}}
-    for index, (label, bar) in enumerate(bar_styles(labels[1:]).items(), 1):
-        styles[label] = {"color": bar["facecolor"], "linestyle": _DASHES[index % len(_DASHES)]}
-
-    def draw(canvas: matplotlib.figure.Figure) -> None:
-        from matplotlib.lines import Line2D
-
-        for index, (title, lines) in enumerate(shown, 1):
-            axes = canvas.add_subplot(rows, columns, index)
-            for label, points in lines.items():
-                marker = "o" if len(points) < 12 else ""
-                axes.plot(*zip(*points, strict=True), marker=marker, ms=3, **styles[label])
-            axes.set_title(printable(title), size=9)
-            axes.set_ylim(bottom=0)
-            axes.grid(color="0.88", linewidth=0.6)
-            dress(axes, title)
-        handles = [Line2D([], [], **style) for style in styles.values()]
-        names = [printable(label) for label in labels]
-        canvas.legend(handles, names, loc="outside lower center", ncols=min(len(labels), 4))
-
-    return [Figure(name, (max(6, 3.6 * columns), 0.6 + 2.8 * rows), draw)]
+    view = runs[0].view
+    for panel in panels:
+        panel.published = [each for each in view.published if each.panel in ("", panel.title)]
+    found: list[Figure] = []
+    most = view.most_panels or len(panels)
+    for start in range(0, len(panels), most):
+        some = panels[start : start + most]
+        part = f" Panels {start + 1} to {start + len(some)} of the {len(panels)} that `plot` draws."
+        stem, text = (
+            f"{name}-{len(found) + 1}" if found else name,
+            caption + part * (some != panels),
+        )
+        found.append(lines.figure(stem, some, axis, view.width, title, text))
+    return found
 
 
-def _memory(summary: Summary, keys: list[str]) -> list[Figure]:
-    names = tables.row_names(summary)
-    panels: dict[str, _Lines] = {names[key]: {} for key in keys}
-    for sample in summary.samples:
+def _first(run: Points, field: str) -> dict[str, dict[str, Any]]:
+    """By case and allocator, from its first sample with this field. A failure voids them all."""
+    found: dict[str, dict[str, Any]] = defaultdict(dict)
+    for sample in run.summary.samples:
         key, label = sample["case"], sample["allocator"]
-        if key in keys and sample.get("timeline") and (key, label) not in summary.failures:
-            panels[names[key]].setdefault(label, sample["timeline"])
-
-    def dress(axes: Axes, _: str) -> None:
-        axes.set(xlabel="Seconds from start", ylabel="Memory of all processes (MiB)")
-
-    return _figure("memory-over-time", summary.labels, panels, dress)
+        if sample.get(field) and label in run.labels and (key, label) not in run.summary.failures:
+            found[key].setdefault(label, sample[field])
+    return {key: found[key] for key in run.names if key in found}
 
 
-def _sweep(summary: Summary, keys: list[str]) -> list[Figure]:
-    names, units = tables.row_names(summary), {}
-    panels: dict[str, _Lines] = defaultdict(lambda: defaultdict(list))
-    counted = {key: summary.cases[key].params.get("connections", "") for key in keys}
-    counts = {key: int(text) for key, text in counted.items() if text.isdecimal()}
-    for key, count in sorted(counts.items(), key=lambda item: item[1]):
-        title = names[key].replace(f"connections={count}", "").strip(" ,")
-        units[title] = summary.metrics[key][SCORE].unit
-        for label in summary.labels:
-            if value := summary.estimates[key, label, SCORE].value:
-                panels[title][label].append((count, value))
+def _failures(run: Points, key: str) -> dict[str, Gap]:
+    failures = run.summary.failures
+    return {a: Gap(failures[key, a][0]["status"]) for a in run.labels if (key, a) in failures}
 
-    def dress(axes: Axes, title: str) -> None:
-        ticks = sorted({count for points in panels[title].values() for count, _ in points})
-        axes.set(xscale="log", xlabel="Connections", ylabel=printable(units[title]))
-        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
-        axes.minorticks_off()
 
-    swept = {t: lines for t, lines in panels.items() if any(len(p) > 1 for p in lines.values())}
-    return _figure("connections", summary.labels, swept, dress)
+def memory_over_time(runs: Sequence[Points]) -> list[Figure]:
+    panels = []
+    for run in runs:
+        for key, timelines in _first(run, "timeline").items():
+            panel = Panel(run.names[key], "Memory (MiB)", gaps=_failures(run, key))
+            for label in run.labels:
+                if label in timelines:
+                    panel.curves[label] = [(at, Point(mib)) for at, mib in timelines[label]]
+                else:
+                    panel.gaps.setdefault(label, Gap("no timeline", failed=False))
+            panels.append(panel)
+    caption = f"The footprint of the whole process tree. {_FIRST_BLOCK}"
+    return _figures(runs, _MEMORY, panels, Axis("Seconds"), "Memory over time", caption)
+
+
+def _by_process(series: Sequence[Sequence[float]]) -> Curve:
+    curves: dict[float, list[tuple[float, Point | None]]] = defaultdict(list)
+    for seconds, pid, value in series:
+        curves[pid].append((seconds, Point(value)))
+    return [point for curve in curves.values() for point in (*curve, (curve[-1][0], None))][:-1]
+
+
+def counters_over_time(runs: Sequence[Points], patterns: Sequence[str] = ("*",)) -> list[Figure]:
+    panels = []
+    for run in runs:
+        for key, series in _first(run, "series").items():
+            known = list(dict.fromkeys(name for own in series.values() for name in own))
+            for name in dict.fromkeys(n for p in patterns for n in fnmatch.filter(known, p)):
+                having = [label for label in run.labels if name in series.get(label, ())]
+                curves = {label: _by_process(series[label][name]) for label in having}
+                panels.append(Panel(run.names[key], name, curves, _failures(run, key)))
+    title, caption = "Allocator counters over time", f"A line for each process. {_FIRST_BLOCK}"
+    return _figures(runs, "counters-over-time", panels, Axis("Seconds"), title, caption)
+
+
+def latency(runs: Sequence[Points]) -> list[Figure]:
+    panels = []
+    for run in runs:
+        for key, metrics in run.summary.metrics.items():
+            matches = filter(None, map(_PERCENTILE.fullmatch, metrics))
+            ranks = sorted((float(f"{m[1]}.{m[2]}"), m[0]) for m in matches)
+            if not ranks:
+                continue
+            panel = Panel(run.names[key], f"Latency ({metrics[ranks[0][1]].unit})")
+            panel.ticks = {x: f"p{rank:g}" for x, (rank, _) in enumerate(ranks)}
+            for label in run.labels:
+                curve = [(x, run.value(key, label, name)) for x, (_, name) in enumerate(ranks)]
+                panel.curves[label] = curve
+            panels.append(panel)
+    axis, caption = Axis("Percentile", y="spread"), f"As the client saw it. {_INTERVALS}"
+    return _figures(runs, "latency", panels, axis, "Latency", caption)
+
+
+def _number(text: object) -> float | None:
+    with contextlib.suppress(ValueError):
+        return value if math.isfinite(value := float(str(text))) else None
+    return None
+
+
+def _spread_out(xs: Sequence[float]) -> bool:
+    return min(xs) > 0 and max(xs) / min(xs) >= 4
+
+
+def _families(run: Points, metric: str, by: str) -> Iterator[tuple[str, dict[float, str]]]:
+    """Cases that differ in nothing but `by`: their name, and their keys by its value."""
+    rest: dict[str, Case] = {}
+    members: dict[str, dict[float, str]] = defaultdict(dict)
+    for key in run.keys(metric):
+        case = run.summary.cases[key]
+        if by == "threads":
+            x, other = case.threads if case.threaded else None, replace(case, threads=1)
+        else:
+            params = {name: value for name, value in case.params.items() if name != by}
+            x, other = _number(case.params.get(by)), replace(case, params=params)
+        if x is not None:
+            rest[other.key], members[other.key][x] = other, key
+    for key, name in tables.case_names(rest).items():
+        if len(members[key]) > 1:
+            yield run.prefix + name, dict(sorted(members[key].items()))
+
+
+def scaling(
+    runs: Sequence[Points], metric: str = "time", by: str = "threads", relative: bool = False
+) -> list[Figure]:
+    panels = []
+    for run in runs:
+        for title, keys in _families(run, metric, by):
+            first = next(iter(keys.values()))
+            shown = run.summary.headline(first, metric)
+            declared, name = run.summary.metrics[first][shown], points.metric_name(shown)
+            label = f"{name} ({declared.unit})" if declared.unit else name
+            if shown != metric:
+                label = f"{declared.unit or name} ({declared.better} is better)"
+            panel = Panel(title, f"Cost vs {run.view.baseline}" if relative else label)
+            panel.ticks = {x: f"{x:g}" for x in keys}
+            find = run.ratio if relative else run.value
+            for each in run.labels:
+                if not relative or each != run.view.baseline:
+                    panel.curves[each] = [(x, find(key, each, shown)) for x, key in keys.items()]
+            panels.append(panel)
+    log_x = bool(panels) and _spread_out([x for panel in panels for x in panel.ticks])
+    axis = Axis(by.capitalize(), log_x, "ratio" if relative else "spread")
+    title = "Thread scaling" if by == "threads" else f"Scaling with {by}"
+    return _figures(runs, by, panels, axis, title, _INTERVALS)
+
+
+def _settings(allocator: Allocator) -> dict[str, str]:
+    """Its options, and the variables that do not merely carry one."""
+    carriers = {f"{allocator.name}_{option}".upper() for option in allocator.options}
+    variables = {f"env.{name}": v for name, v in allocator.env.items() if name not in carriers}
+    return allocator.options | variables
+
+
+def _sweeps(runs: Sequence[Points], option: str) -> list[dict[str, str]]:
+    """Each set of allocators that differ in nothing but this option: their labels, by its value."""
+    families: dict[object, dict[str, str]] = defaultdict(dict)
+    for run in runs:
+        for allocator in run.summary.run.plan.allocators:
+            settings = _settings(allocator)
+            if option in settings and allocator.label in run.labels:
+                value = settings.pop(option)
+                families[allocator.name, *sorted(settings.items())][value] = allocator.label
+    return [family for family in families.values() if len(family) > 1]
+
+
+def swept_options(runs: Sequence[Points]) -> list[str]:
+    """Those with three values or more, which are worth a curve."""
+    allocators = [each for run in runs for each in run.summary.run.plan.allocators]
+    options = dict.fromkeys(option for each in allocators for option in _settings(each))
+    return [option for option in options if any(len(f) > 2 for f in _sweeps(runs, option))]
+
+
+def sweep(runs: Sequence[Points], option: str, metric: str = "time") -> list[Figure]:
+    swept = _sweeps(runs, option)
+    values = list(dict.fromkeys(value for family in swept for value in family))
+    numbers = {value: x for value in values if (x := _number(value)) is not None}
+    # Evenly spaced, since an option's values are often 0 and then powers of two.
+    order = sorted(values, key=numbers.__getitem__) if len(numbers) == len(values) else values
+    setting = re.compile(rf"(?<=[:,]){re.escape(option)}=[^,]*,?")
+    panels = []
+    for group in points.groups(runs, metric) if swept else ():
+        panel = Panel(group.name, f"{points.metric_name(metric)} vs {runs[0].view.baseline}")
+        panel.ticks = dict(enumerate(order))
+        for family in swept:
+            found = group.bars | {runs[0].view.baseline: Point(1)}
+            name = setting.sub("", next(iter(family.values()))).rstrip(":,")
+            curve = [(x, found.get(family[v])) for x, v in enumerate(order) if v in family]
+            panel.curves[name] = curve
+        panels.append(panel)
+    places: dict[object, int] = {value: x for x, value in enumerate(order)}
+    places |= {numbers[value]: x for x, value in enumerate(order) if value in numbers}
+    placed = [
+        replace(each, values={places[x]: y for x, y in each.values.items() if x in places})
+        for each in (runs[0].view.published if runs else ())
+    ]
+    runs = [replace(run, view=replace(run.view, published=placed)) for run in runs]
+    title = f"{points.metric_name(metric)} against {option}"
+    return _figures(runs, f"sweep-{option}", panels, Axis(option, y="ratio"), title, _INTERVALS)
+
+
+def every(runs: Sequence[Points], metric: str = "time") -> list[list[Figure]]:
+    """Each chart that these runs have the data for, in its parts."""
+    return [
+        memory_over_time(runs),
+        latency(runs),
+        scaling(runs, metric),
+        scaling(runs, metric, "connections"),
+        counters_over_time(runs),
+    ]
 
 
 def figures(summary: Summary) -> list[Figure]:
-    keys = [key for key, case in summary.cases.items() if case.driver == servers.DRIVER]
-    return [*_memory(summary, keys), *_sweep(summary, keys)] if summary.run.has_ratios else []
+    """For a report: the first part of each. Only a server's memory is always worth a look."""
+    served = any(case.driver == servers.DRIVER for case in summary.cases.values())
+    found = [parts[0] for parts in every(points.of([summary], View())) if parts]
+    return [replace(each, detail=each.name == _MEMORY and not served) for each in found]

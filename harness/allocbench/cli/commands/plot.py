@@ -1,0 +1,81 @@
+"""allocbench plot"""
+
+from pathlib import Path
+
+import click
+
+
+@click.command("plot")
+@click.argument("dirs", metavar="DIR...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    metavar="DIR",
+    default="figures",
+    show_default=True,
+    type=click.Path(path_type=Path, file_okay=False),
+    help="The folder to write to.",
+)
+@click.option(
+    "--format",
+    "formats",
+    multiple=True,
+    type=click.Choice(["pdf", "svg", "png"]),
+    help="Repeatable.  [default: all three]",
+)
+@click.option(
+    "--width",
+    metavar="column|page|INCHES",
+    help="[default: a column of 3.33 inches, or a page of 7 where that would be illegible]",
+)
+@click.option("--figure", "names", metavar="NAME", multiple=True, help="Only this figure.")
+@click.option(
+    "-a", "--allocator", "allocators", metavar="LABEL", multiple=True, help="Only these, in order."
+)
+@click.option(
+    "-b",
+    "--benchmark",
+    "benchmarks",
+    metavar="NAME",
+    multiple=True,
+    help="Only these benchmarks, probes or CVE cases, in order. Globs work.",
+)
+@click.option(
+    "-m",
+    "--metric",
+    "metrics",
+    metavar="NAME",
+    multiple=True,
+    help="Any metric of the CSV report.  [default: time and memory]",
+)
+@click.option("--baseline", metavar="LABEL", default="glibc", help="Give ratios to this allocator.")
+@click.option("--absolute", is_flag=True, help="Draw bars in the metric's unit, not as ratios.")
+@click.option("--percent", is_flag=True, help="Write a ratio of 1.25 as 25%.")
+def command(
+    dirs: tuple[Path, ...],
+    output: Path,
+    formats: tuple[str, ...],
+    width: str | None,
+    names: tuple[str, ...],
+    allocators: tuple[str, ...],
+    benchmarks: tuple[str, ...],
+    metrics: tuple[str, ...],
+    baseline: str,
+    absolute: bool,
+    percent: bool,
+) -> None:
+    """Draw figures for a paper from stored results."""
+    from allocbench.figures import plotting, save, selecting
+    from allocbench.render import figures, tex
+
+    inches, labels = selecting.inches(width), selecting.listed(allocators)
+    selection = selecting.Selection(selecting.read(dirs), [*benchmarks], labels, inches, baseline)
+    found = plotting.figures(selection, plotting.Wishes(names, metrics, absolute, percent))
+    formats = formats or figures.FORMATS
+    for figure in found:
+        for path in save(figures.make(figure), output / figure.name, formats):
+            click.echo(path)
+        if "pdf" in formats:
+            path = output / f"{figure.name}.tex"
+            path.write_text(tex.figure(figure, output), encoding="ascii")
+            click.echo(path)

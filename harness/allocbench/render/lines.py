@@ -1,0 +1,175 @@
+"""Small panels of curves, with a line for each allocator."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from allocbench.analyse.report import Figure
+from allocbench.render import figures
+from allocbench.render.figures import COLUMN, PAGE, Gap, Point, Published
+from allocbench.render.styles import style
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.axes import Axes
+
+Curve = Sequence[tuple[float, Point | Gap | None]]  # None lifts the pen
+_NARROWEST_PANEL = 1.6  # inches
+_MOST_MARKERS, _MOST_TICKS, _MOST_NAMED = 12, 8, 3
+_LOG_ABOVE = 30
+
+
+@dataclass
+class Panel:
+    title: str
+    y_label: str
+    curves: dict[str, Curve] = field(default_factory=dict)  # by allocator
+    gaps: dict[str, Gap] = field(default_factory=dict)  # allocators with no curve at all
+    ticks: dict[float, str] = field(default_factory=dict)  # the x values, where there are few
+    models: dict[str, Sequence[tuple[float, float]]] = field(default_factory=dict)  # by name
+    published: list[Published] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """What the panels of a figure have in common."""
+
+    x_label: str
+    log_x: bool = False
+    y: Literal["amount", "spread", "ratio", "share"] = "amount"  # an amount is drawn from zero
+
+
+def _draw_curve(axes: Axes, label: str, curve: Curve, phase: float) -> None:
+    xs = [x for x, _ in curve]
+    ys = [point.value if isinstance(point, Point) else math.nan for _, point in curve]
+    look, dense = style(label), len(curve) > _MOST_MARKERS
+    # Markers on long curves are staggered, so that lines that coincide can still be seen.
+    every = (0.3 * phase, 0.3) if dense else None
+    axes.plot(xs, ys, markevery=every, markeredgewidth=0, markersize=3.6, **look.line)
+    known = [(x, p.low, p.high) for x, p in curve if isinstance(p, Point) and p.low is not None]
+    if known and dense:
+        axes.fill_between(*zip(*known, strict=True), color=look.colour, alpha=0.13, linewidth=0)
+    elif known:
+        axes.vlines(*zip(*known, strict=True), color=look.colour, linewidth=0.6, alpha=0.7)
+    if failed := [x for x, point in curve if isinstance(point, Gap) and point.failed]:
+        cross = figures.gap_look(failed=True) | {"color": look.colour, "clip_on": False}
+        height = [0.97 - 0.2 * phase] * len(failed)
+        axes.plot(failed, height, transform=axes.get_xaxis_transform(), **cross)
+
+
+def _scale(axes: Axes, panel: Panel, axis: Axis) -> None:
+    """By the values. A wild interval may run off the edge."""
+    points = [p for curve in panel.curves.values() for _, p in curve if isinstance(p, Point)]
+    values = [p.value for p in points] + [y for p in panel.published for y in p.values.values()]
+    values += [1] if axis.y == "ratio" or not values else []
+    ends = values + [end for p in points for end in (p.low, p.high) if end is not None]
+    least, most = min(values), max(values)
+    if axis.y == "share":
+        axes.set(ylim=(-0.04, 1.04), yticks=(0, 0.25, 0.5, 0.75, 1))
+    elif axis.y != "amount" and least > 0 and most / least > _LOG_ABOVE:
+        figures.log_scale(axes, least / 1.5, most * 1.5)
+    else:
+        reach = max((most - least) / 2, 0.1) if axis.y == "ratio" else abs(most) / 4
+        high, low = min(max(ends), most + reach), min(least, 0)
+        if axis.y == "ratio":
+            low = max(min(ends), least - reach, 0) - 0.02
+        axes.set_ylim(low, high + 0.08 * (high - low or 1))
+        axes.locator_params(axis="y", nbins=5, steps=[1, 2, 2.5, 5, 10])
+    factor, suffix = {"share": (100, ""), "ratio": (1, "×")}.get(axis.y, (1, ""))
+    axes.yaxis.set_major_formatter(lambda y, _: figures.short(factor * y) + suffix)
+    if axis.y == "ratio":
+        axes.axhline(1, color="black", linewidth=0.5, zorder=1)
+    if axis.log_x:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    if panel.ticks:
+        shown = sorted(panel.ticks)[:: math.ceil(len(panel.ticks) / _MOST_TICKS)]
+        axes.set_xticks(shown, [figures.legible(panel.ticks[x]) for x in shown])
+    else:
+        axes.xaxis.set_major_formatter(figures.short)
+        if not axis.log_x:
+            axes.set_xlim(left=0)
+            axes.locator_params(axis="x", nbins=4, steps=[1, 2, 2.5, 5, 10])
+
+
+def _gaps(panel: Panel) -> dict[str, Gap]:
+    within = {a: p for a, curve in panel.curves.items() for _, p in curve if isinstance(p, Gap)}
+    return within | panel.gaps
+
+
+def _entitle(axes: Axes, panel: Panel, inches: float) -> int:
+    """Its title, and beneath that who is missing and why. Returns the number of lines."""
+    by_reason = defaultdict(list)
+    for label, gap in _gaps(panel).items():
+        by_reason[gap].append(label)
+    lines = 0
+    for gap, labels in by_reason.items():
+        more = len(labels) - _MOST_NAMED
+        who = ", ".join(labels[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+        mark, colour = ("×", figures.FAILED) if gap.failed else ("–", figures.ABSENT)
+        note = figures.legible(f"{mark} {gap.reason}: {who}", figures.columns_in(inches * 1.2))
+        place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
+        look: dict[str, Any] = {"size": 5.5, "color": colour, "ha": "center", "va": "bottom"}
+        axes.annotate(note, (0.5, 1), (0, 2 + 7 * lines), **place, **look)
+        lines += note.count("\n") + 1
+    title = figures.legible(panel.title, figures.columns_in(inches))
+    axes.set_title(title, y=1, pad=3 + 7 * lines)
+    return lines + title.count("\n")
+
+
+_MODEL_DASHES = ("--", ":", "-.")
+
+
+def _model_look(index: int) -> dict[str, Any]:
+    return {"color": "black", "linewidth": 0.8, "linestyle": _MODEL_DASHES[index % 3]}
+
+
+def figure(
+    name: str,
+    panels: Sequence[Panel],
+    axis: Axis,
+    width: float | None,
+    title: str,
+    caption: str,
+    across: int | None = None,  # for panels that form a table, where the width allows it
+) -> Figure:
+    labels = list(dict.fromkeys(label for panel in panels for label in panel.curves))
+    inches = width or (COLUMN if len(panels) <= 2 or len(panels) == 4 else PAGE)
+    most = max(int(inches / _NARROWEST_PANEL), 1)
+    if not across or across > most:
+        across = math.ceil(len(panels) / math.ceil(len(panels) / most))
+    columns, rows = across, math.ceil(len(panels) / across)
+
+    def draw(canvas: matplotlib.figure.Figure) -> None:
+        papers = figures.paper_looks([each for panel in panels for each in panel.published])
+        models = list(dict.fromkeys(model for panel in panels for model in panel.models))
+        extra = [0] * rows
+        for index, panel in enumerate(panels):
+            axes = canvas.add_subplot(rows, columns, index + 1)
+            for label, curve in panel.curves.items():
+                _draw_curve(axes, label, curve, labels.index(label) / len(labels))
+            for model, points in panel.models.items():
+                axes.plot(*zip(*points, strict=True), **_model_look(models.index(model)))
+            for each in panel.published:
+                look = papers[each.source] | {"mec": style(each.allocator).colour, "mew": 1}
+                axes.plot(list(each.values), list(each.values.values()), zorder=4, **look)
+            _scale(axes, panel, axis)
+            axes.grid()
+            row, column = divmod(index, columns)
+            extra[row] = max(extra[row], _entitle(axes, panel, inches / columns - 0.4))
+            if not column or panel.y_label != panels[index - 1].y_label:
+                axes.set_ylabel(figures.legible(panel.y_label, 22))
+            if index + columns >= len(panels):
+                axes.set_xlabel(figures.legible(axis.x_label))
+        figures.grow(canvas, figures.LINE * sum(extra))
+        cited = [each.allocator for panel in panels for each in panel.published]
+        keys = [(figures.key(**style(a).line), a) for a in dict.fromkeys(labels + cited)]
+        keys += [(figures.key(**_model_look(n)), model) for n, model in enumerate(models)]
+        figures.legend(canvas, keys + figures.paper_keys(papers))
+
+    height = 0.2 + rows * min(max(0.55 * inches / columns, 1.3), 2)
+    return Figure(name, (inches, height), draw, title, caption)

@@ -1,0 +1,112 @@
+"""Text for pdflatex. What comes out is ASCII, and needs no more than the default fonts."""
+
+import re
+import unicodedata
+from pathlib import Path
+
+from allocbench.analyse.report import Figure
+from allocbench.render.figures import COLUMN
+from allocbench.render.text import printable
+
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
+_SYMBOLS = {
+    **{c: f"\\{c}" for c in "#%&"},
+    # The default text font has other glyphs in these places, and the typewriter font has these.
+    **{c: f"\\texttt{{\\char{ord(c)}}}" for c in '\\{}"^$'},
+    **{c: f"{{{c}}}" for c in "[]*"},  # or the \\ of the row above would take them as its own
+    "`": r"\`{}",
+    "_": r"\_",
+    "~": r"$\sim$",
+    "<": "$<$",
+    ">": "$>$",
+    "|": "$|$",
+    "×": r"$\times$",
+    "±": r"$\pm$",
+    "≥": r"$\geq$",
+    "≤": r"$\leq$",
+    "≈": r"$\approx$",
+    "→": r"$\rightarrow$",
+    "−": "$-$",
+    "·": r"$\cdot$",
+    "°": r"$^\circ$",
+    "†": r"$\dagger$",
+    "µ": r"$\mu$",
+    "–": "{--}",
+    "—": "{---}",
+    "…": r"\dots{}",
+    "‘": "{`}",
+    "’": "{'}",
+    "“": "{``}",
+    "”": "{''}",
+    "\N{NO-BREAK SPACE}": "~",
+    **{
+        c: f"\\{name}{{}}"
+        for c, name in zip("ßæÆœŒøØłŁ", ["ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L"], strict=True)
+    },
+    **{chr(ord("α") + n): f"$\\{name}$" for n, name in enumerate(_GREEK.split())},
+    **{
+        c: f"$\\{name}$"
+        for c, name in zip("πρστφχψω", ["pi", "rho", "sigma", "tau", "phi", "chi", "psi", "omega"], strict=True)
+    },
+}
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
+        "`'^~=u.\"rHvc",
+        strict=True,
+    )
+)
+_BREAK = r"\allowbreak{}"
+_LONGEST_WORD = 16
+
+
+def _character(character: str) -> str:
+    if character in _SYMBOLS:
+        return _SYMBOLS[character]
+    if character.isascii():
+        return character
+    base, *marks = unicodedata.normalize("NFD", character)
+    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        dotless = r"\i" if base == "i" else base
+        return f"\\{_ACCENTS[marks[0]]}{{{dotless}}}"
+    return f"\\texttt{{[U+{ord(character):04X}]}}"
+
+
+def length(text: str) -> int:
+    """About how many average letters wide it is set."""
+    text = unicodedata.normalize("NFC", printable(text))
+    capitals = sum(character.isupper() or character in "%@&#×" for character in text)
+    spelt = 0 if text.isascii() else sum("[U+" in _character(character) for character in text)
+    return len(text) + capitals // 2 + 8 * spelt
+
+
+def _word(word: str, breakable: bool) -> str:
+    pieces = [_character(character) for character in word]
+    for index, character in enumerate(word[:-1]):
+        if character in "-'" and word[index + 1] == character:  # or the two would become one
+            pieces[index] += r"\kern0pt{}"
+    if breakable and length(word) > _LONGEST_WORD:
+        return _BREAK.join(pieces)
+    return "".join(pieces)
+
+
+def escape(text: str, breakable: bool = False) -> str:
+    """A character that the fonts lack is spelt as its code point.
+
+    With `breakable`, a long word such as a path may be split anywhere, and gains no hyphen.
+    """
+    words = unicodedata.normalize("NFC", printable(text)).split(" ")
+    return " ".join(_word(word, breakable) for word in words)
+
+
+def figure(drawn: Figure, folder: Path) -> str:
+    """A float for the figure's PDF, at its natural size, with its caption."""
+    kind = "figure" if drawn.size[0] <= COLUMN else "figure*"
+    # Any other folder is left to the paper's \graphicspath.
+    plain = re.fullmatch(r"[\w-][\w/-]*", folder.as_posix(), re.ASCII)
+    path = f"{folder.as_posix()}/{drawn.name}" if plain else drawn.name
+    caption = ". ".join(part for part in (drawn.title, drawn.caption) if part)
+    return (
+        f"\\begin{{{kind}}}\n\\centering\n\\includegraphics{{{path}.pdf}}\n"
+        f"\\caption{{{escape(caption)}}}\n\\label{{fig:{drawn.name}}}\n\\end{{{kind}}}\n"
+    )
