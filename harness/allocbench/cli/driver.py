@@ -195,8 +195,9 @@ def _report(folder: Path) -> int:
 
     report = results.make_report(_read_quietly(folder))
     click.echo(terminal.to_text([report], coloured=True), nl=False)
-    saved = [folder / f"{figure.name}.png" for figure in report.figures]
-    for figure, path in zip(report.figures, saved, strict=True):
+    charts = [figure for figure in report.figures if not figure.detail]
+    saved = [folder / f"{figure.name}.png" for figure in charts]
+    for figure, path in zip(charts, saved, strict=True):
         figures.save(figure, path)
     click.echo(f"\nResults: {folder}", err=True)
     for path in saved:
