@@ -98,7 +98,7 @@ def counters_over_time(
     runs = select("run", results, benchmarks, allocators, width).costs()
     patterns = [name.removeprefix("counter.") for name in listed(counters)]
     found = curves.counters_over_time(runs, patterns or ["*"])
-    return drawn(found, f"time series of {' or '.join(patterns) or 'an allocator’s counters'}")
+    return drawn(found, f"time series of {' or '.join(patterns) or 'counters'}")
 
 
 def latency(

@@ -17,6 +17,7 @@ from allocbench.kinds.protect import games
 from allocbench.kinds.protect.catalogue import MODEL
 from allocbench.kinds.run import chart, curves
 from allocbench.kinds.run.points import MOST_PANELS, Points
+from allocbench.render.figures import PAGE
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def _others(selection: Selection, run: store.Run) -> list[Figure]:
 
 
 def _resized(figure: Figure, width: float | None) -> Figure:
-    return replace(figure, size=(width or figure.size[0], figure.size[1]))
+    return replace(figure, size=(width or min(figure.size[0], PAGE), figure.size[1]))
 
 
 def _all(selection: Selection, wishes: Wishes) -> Iterator[tuple[str, Figure]]:

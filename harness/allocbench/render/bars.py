@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # In inches.
 _MARGIN, _ROW_HEIGHT = 0.6, 1.25
-_THINNEST_BAR, _THICKEST_BAR, _NARROWEST_GROUP, _ROOM_FOR_A_WORD = 0.04, 0.2, 0.15, 0.075
+_THINNEST_BAR, _THICKEST_BAR, _NARROWEST_GROUP, _ROOM_FOR_A_WORD = 0.04, 0.3, 0.15, 0.075
 _FILLED = 0.82  # of a group's width
 _SLANT = 40  # degrees
 _LOG_ABOVE = {True: 8, False: 100}  # the spread of ratios, and of other values
@@ -87,7 +87,7 @@ def _scale(axes: Axes, panel: Panel) -> None:
         high = min(max(ends), most + reach)
         span = max(high - low, 0.05) if panel.ratios else high - low or 1
         axes.set_ylim(low - 0.06 * span * panel.ratios, low + 1.08 * span)
-        axes.locator_params(axis="y", nbins=5, steps=[1, 2, 2.5, 5, 10])
+        figures.linear_ticks(axes, through=int(panel.ratios))
     if not panel.ratios:
         axes.yaxis.set_major_formatter(figures.short)
     elif panel.percent:
@@ -189,8 +189,7 @@ def figure(
         from matplotlib.patches import Patch
 
         every = [group for panel in panels for group in panel.groups]
-        sources = [Published(mark[0], mark[1], {}) for group in every for mark in group.marks]
-        papers = figures.paper_looks(sources)
+        papers = figures.paper_looks(mark[0] for group in every for mark in group.marks)
         names = [[group.name for group in groups] for _, groups, _ in rows]
         for index, (panel, groups, across) in enumerate(rows):
             axes, pitch = canvas.add_subplot(len(rows), 1, index + 1), (inches - _MARGIN) / across

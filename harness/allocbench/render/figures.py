@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import io
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -157,13 +157,12 @@ def gap_keys(gaps: Sequence[Gap]) -> list[tuple[Artist, str]]:
     return [(key(**gap_look(failed)), "failed" if failed else "no figure") for failed in kinds]
 
 
-def paper_looks(published: Sequence[Published]) -> dict[str, dict[str, Any]]:
+def paper_looks(sources: Iterable[str]) -> dict[str, dict[str, Any]]:
     """A hollow marker for each source. Nothing that was measured is drawn hollow."""
     hollow = {"linestyle": "", "mfc": "white", "mec": "black", "mew": 0.7, "markersize": 3.8}
-    sources = dict.fromkeys(each.source for each in published)
     return {
         source: hollow | {"marker": _PAPER_MARKERS[index % len(_PAPER_MARKERS)]}
-        for index, source in enumerate(sources)
+        for index, source in enumerate(dict.fromkeys(sources))
     }
 
 
@@ -177,6 +176,15 @@ def short(value: float, _position: object = None) -> str:
         if abs(value) >= least:
             return f"{value / unit:g}{suffix}"
     return f"{round(value, 10) + 0.0:,g}"
+
+
+def linear_ticks(axes: Axes, through: int) -> None:
+    """Round ticks within the y axis's limits, one of them at the baseline."""
+    from matplotlib.ticker import MaxNLocator
+
+    low, high = axes.get_ylim()
+    steps = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low - through, high - through)
+    axes.set_yticks([through + step for step in steps if low <= through + step <= high])
 
 
 def log_scale(axes: Axes, low: float, high: float) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # They differ in lightness, so they survive colour blindness and a grey printer.
 _PARTS = {"stopped": "#5FA2D4", "harmless": "#CBE1F1", "neither": "#FBF0E6"}
-_ROW, _NARROWEST_NUMBERED, _WIDEST_NAMES = 0.145, 0.23, 2.2  # inches
+_ROW, _NARROWEST_NUMBERED, _WIDEST_NAMES = 0.128, 0.23, 2.2  # inches
 _KEY = 0.6  # the height of the allocators' swatches, in rows
 
 

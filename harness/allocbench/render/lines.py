@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,6 +21,7 @@ Curve = Sequence[tuple[float, Point | Gap | None]]  # None lifts the pen
 _NARROWEST_PANEL = 1.6  # inches
 _MOST_MARKERS, _MOST_TICKS, _MOST_NAMED = 12, 8, 3
 _LOG_ABOVE = 30
+_MODEL_DASHES = ("--", ":", "-.")
 
 
 @dataclass
@@ -43,6 +44,19 @@ class Axis:
     y: Literal["amount", "spread", "ratio", "share"] = "amount"  # an amount is drawn from zero
 
 
+def _dodged(panel: Panel, axis: Axis) -> Iterator[tuple[str, Curve]]:
+    """At discrete values of x, each allocator steps aside a little, to keep its intervals clear."""
+    first, last = min(panel.ticks, default=1), max(panel.ticks, default=1)
+    count = len(panel.curves)
+    step = min(0.018, 0.3 / max(len(panel.ticks), 1) / max(count, 1))
+    for index, (label, curve) in enumerate(panel.curves.items()):
+        shift = (index - (count - 1) / 2) * step
+        if axis.log_x:
+            yield label, [(x * (last / first) ** shift, point) for x, point in curve]
+        else:
+            yield label, [(x + (last - first) * shift, point) for x, point in curve]
+
+
 def _draw_curve(axes: Axes, label: str, curve: Curve, phase: float) -> None:
     xs = [x for x, _ in curve]
     ys = [point.value if isinstance(point, Point) else math.nan for _, point in curve]
@@ -57,7 +71,7 @@ def _draw_curve(axes: Axes, label: str, curve: Curve, phase: float) -> None:
         axes.vlines(*zip(*known, strict=True), color=look.colour, linewidth=0.6, alpha=0.7)
     if failed := [x for x, point in curve if isinstance(point, Gap) and point.failed]:
         cross = figures.gap_look(failed=True) | {"color": look.colour, "clip_on": False}
-        height = [0.97 - 0.2 * phase] * len(failed)
+        height = [0.96] * len(failed)
         axes.plot(failed, height, transform=axes.get_xaxis_transform(), **cross)
 
 
@@ -78,7 +92,7 @@ def _scale(axes: Axes, panel: Panel, axis: Axis) -> None:
         if axis.y == "ratio":
             low = max(min(ends), least - reach, 0) - 0.02
         axes.set_ylim(low, high + 0.08 * (high - low or 1))
-        axes.locator_params(axis="y", nbins=5, steps=[1, 2, 2.5, 5, 10])
+        figures.linear_ticks(axes, through=int(axis.y == "ratio"))
     factor, suffix = {"share": (100, ""), "ratio": (1, "×")}.get(axis.y, (1, ""))
     axes.yaxis.set_major_formatter(lambda y, _: figures.short(factor * y) + suffix)
     if axis.y == "ratio":
@@ -121,9 +135,6 @@ def _entitle(axes: Axes, panel: Panel, inches: float) -> int:
     return lines + title.count("\n")
 
 
-_MODEL_DASHES = ("--", ":", "-.")
-
-
 def _model_look(index: int) -> dict[str, Any]:
     return {"color": "black", "linewidth": 0.8, "linestyle": _MODEL_DASHES[index % 3]}
 
@@ -145,12 +156,12 @@ def figure(
     columns, rows = across, math.ceil(len(panels) / across)
 
     def draw(canvas: matplotlib.figure.Figure) -> None:
-        papers = figures.paper_looks([each for panel in panels for each in panel.published])
+        papers = figures.paper_looks(each.source for panel in panels for each in panel.published)
         models = list(dict.fromkeys(model for panel in panels for model in panel.models))
         extra = [0] * rows
         for index, panel in enumerate(panels):
             axes = canvas.add_subplot(rows, columns, index + 1)
-            for label, curve in panel.curves.items():
+            for label, curve in _dodged(panel, axis):
                 _draw_curve(axes, label, curve, labels.index(label) / len(labels))
             for model, points in panel.models.items():
                 axes.plot(*zip(*points, strict=True), **_model_look(models.index(model)))

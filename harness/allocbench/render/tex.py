@@ -8,7 +8,11 @@ from allocbench.analyse.report import Figure
 from allocbench.render.figures import COLUMN
 from allocbench.render.text import printable
 
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
+_GREEK = (
+    *("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa", "mu"),
+    *("nu", "xi", "pi", "rho", "sigma", "tau", "upsilon", "phi", "chi", "psi", "omega"),
+)
+_LETTERS = {"ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L"}
 _SYMBOLS = {
     **{c: f"\\{c}" for c in "#%&"},
     # The default text font has other glyphs in these places, and the typewriter font has these.
@@ -26,7 +30,7 @@ _SYMBOLS = {
     "≤": r"$\leq$",
     "≈": r"$\approx$",
     "→": r"$\rightarrow$",
-    "−": "$-$",
+    "\N{MINUS SIGN}": "$-$",
     "·": r"$\cdot$",
     "°": r"$^\circ$",
     "†": r"$\dagger$",
@@ -34,28 +38,17 @@ _SYMBOLS = {
     "–": "{--}",
     "—": "{---}",
     "…": r"\dots{}",
-    "‘": "{`}",
-    "’": "{'}",
+    "\N{LEFT SINGLE QUOTATION MARK}": "{`}",
+    "\N{RIGHT SINGLE QUOTATION MARK}": "{'}",
     "“": "{``}",
     "”": "{''}",
     "\N{NO-BREAK SPACE}": "~",
-    **{
-        c: f"\\{name}{{}}"
-        for c, name in zip("ßæÆœŒøØłŁ", ["ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L"], strict=True)
-    },
-    **{chr(ord("α") + n): f"$\\{name}$" for n, name in enumerate(_GREEK.split())},
-    **{
-        c: f"$\\{name}$"
-        for c, name in zip("πρστφχψω", ["pi", "rho", "sigma", "tau", "phi", "chi", "psi", "omega"], strict=True)
-    },
+    "λ": r"$\lambda$",
+    **{unicodedata.lookup(f"GREEK SMALL LETTER {name}"): f"$\\{name}$" for name in _GREEK},
+    **{letter: f"\\{name}{{}}" for letter, name in _LETTERS.items()},
 }
-_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~=u.\"rHvc",
-        strict=True,
-    )
-)
+_MARKS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+_ACCENTS = dict(zip(_MARKS, "`'^~=u.\"rHvc", strict=True))
 _BREAK = r"\allowbreak{}"
 _LONGEST_WORD = 16
 

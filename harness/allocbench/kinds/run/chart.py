@@ -15,7 +15,7 @@ def panel(runs: Sequence[Points], metric: str, absolute: bool, percent: bool) ->
     """A metric that is neither better high nor low has no ratio, and is drawn as it is."""
     declared = [run.summary.metrics[key][metric] for run in runs for key in run.keys(metric)]
     absolute = absolute or (not any(each.better for each in declared) and metric != "time")
-    view, name = runs[0].view, points.metric_name(metric)
+    view, name = runs[0].view, points.metric_name(metric, capital=True)
     if absolute:
         units = ", ".join(dict.fromkeys(each.unit for each in declared if each.unit))
         label = f"{name} ({units})" if units else name
@@ -63,7 +63,7 @@ def overhead(
     found: list[Figure] = []
     for some in [[metric] for metric in panels] if apart else [list(panels)]:
         shown = [panels[metric] for metric in some]
-        title = f"{' and '.join(map(points.metric_name, some))} by benchmark"
+        title = points.entitled(runs, f"{' and '.join(map(points.metric_name, some))} by benchmark")
         name = f"overhead-{some[0]}" if found else "overhead"
         found.append(bars.figure(name, shown, width, title, _caption(runs, some, shown)))
     return found

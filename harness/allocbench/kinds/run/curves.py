@@ -43,7 +43,7 @@ def _figures(
             f"{name}-{len(found) + 1}" if found else name,
             caption + part * (some != panels),
         )
-        found.append(lines.figure(stem, some, axis, view.width, title, text))
+        found.append(lines.figure(stem, some, axis, view.width, points.entitled(runs, title), text))
     return found
 
 
@@ -151,7 +151,10 @@ def scaling(
         for title, keys in _families(run, metric, by):
             first = next(iter(keys.values()))
             shown = run.summary.headline(first, metric)
-            declared, name = run.summary.metrics[first][shown], points.metric_name(shown)
+            declared, name = (
+                run.summary.metrics[first][shown],
+                points.metric_name(shown, capital=True),
+            )
             label = f"{name} ({declared.unit})" if declared.unit else name
             if shown != metric:
                 label = f"{declared.unit or name} ({declared.better} is better)"
@@ -203,7 +206,7 @@ def sweep(runs: Sequence[Points], option: str, metric: str = "time") -> list[Fig
     setting = re.compile(rf"(?<=[:,]){re.escape(option)}=[^,]*,?")
     panels = []
     for group in points.groups(runs, metric) if swept else ():
-        panel = Panel(group.name, f"{points.metric_name(metric)} vs {runs[0].view.baseline}")
+        panel = Panel(group.name, f"{points.metric_name(metric, True)} vs {runs[0].view.baseline}")
         panel.ticks = dict(enumerate(order))
         for family in swept:
             found = group.bars | {runs[0].view.baseline: Point(1)}

@@ -14,7 +14,7 @@ from allocbench.render.bars import Group
 from allocbench.render.figures import Gap, Point, Published
 
 MOST_PANELS = 12
-_NAMES = {"time": "Time", "cpu": "CPU time", "memory": "Peak memory", "max_rss": "Max RSS"}
+_NAMES = {"time": "time", "cpu": "CPU time", "memory": "peak memory", "max_rss": "max RSS"}
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,9 @@ class View:
     most_panels: int | None = MOST_PANELS  # further panels go into further figures
 
 
-def metric_name(metric: str) -> str:
-    return _NAMES.get(metric, metric)
+def metric_name(metric: str, capital: bool = False) -> str:
+    name = _NAMES.get(metric, metric)
+    return name[0].upper() + name[1:] if capital and metric in _NAMES else name
 
 
 def gap(status: str) -> Gap:
@@ -131,6 +132,11 @@ def of(summaries: Sequence[Summary], view: View) -> list[Points]:
         prefix = f"{folder.name if stems[folder.name] == 1 else folder}: "
         found.append(replace(run, prefix=prefix) if named else run)
     return found
+
+
+def entitled(runs: Sequence[Points], subject: str) -> str:
+    suites = dict.fromkeys(case.suite for run in runs for case in run.summary.cases.values())
+    return f"{subject[0].upper()}{subject[1:]}: {' + '.join(suites)}"
 
 
 def _setting(points: Points) -> tuple[str, ...]:

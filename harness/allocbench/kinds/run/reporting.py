@@ -61,6 +61,6 @@ def report(run: Run) -> Report:
         tables=tables.tables(summary),
         notes=notes.notes(summary, warnings),
         warnings=warnings,
-        figures=chart.figures(summary, title) + curves.figures(summary),
+        figures=chart.figures(summary) + curves.figures(summary),
         failed=bool(summary.failures),
     )

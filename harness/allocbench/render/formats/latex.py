@@ -146,7 +146,9 @@ def render(reports: Sequence[Report], to_stdout: bool) -> str:
             if count % _MOST_WAITING_FLOATS == 0:  # LaTeX stops once too many are waiting
                 blocks.append(r"\allocbenchinput{\clearpage}")
         if report.notes:
-            items = (f"\\item {tex.escape(note, breakable=True)}" for note in report.notes)
+            items = (
+                f"\\item[$\\bullet$] {tex.escape(note, breakable=True)}" for note in report.notes
+            )
             listing = "\n".join([r"\begin{itemize}\small", *items, r"\end{itemize}"])
             blocks.append(f"\\allocbenchalone{{{listing}}}")
     return "\n\n".join([*blocks, _TAIL]) + "\n"
