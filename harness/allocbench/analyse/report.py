@@ -47,6 +47,7 @@ class Figure:
     draw: Callable[[matplotlib.figure.Figure], None]
     title: str = ""  # for the page around it; neither is drawn
     caption: str = ""
+    detail: bool = False  # left out of the charts that a measuring command saves
 
 
 @dataclass(frozen=True)

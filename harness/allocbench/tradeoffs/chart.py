@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from allocbench.analyse.report import Figure
 from allocbench.manifests.catalogue import BASELINE
+from allocbench.render import figures
 from allocbench.render.styles import style
-from allocbench.render.text import printable
 from allocbench.tradeoffs import ranking
 from allocbench.tradeoffs.model import Comparison, Span, Standing
 
@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _Box = tuple[float, float, float, float]  # left, bottom, right, top; in points
+_Size = tuple[float, float]
 _PANELS = {"time": "Time", "memory": "Peak memory"}
-_SIZE = (9.6, 3.9)
-_FONT, _LONGEST_NAME, _RING = 8, 28, 8
+_HEIGHT, _STACKED_BELOW = 2.6, 5  # inches
+_FONT, _LETTERS_IN_LINE, _RING = 6.5, 22, 6
 _PLACES = [(side, row) for row in (1, -1, 0, 2, -2, 3, -3, 4, -4, 5, -5) for side in (1, -1)]
 _RINGS = {ranking.BEST: "-", ranking.PERHAPS: ":"}
 _MOST_TICKS = 7
@@ -30,9 +31,8 @@ _CAPTION = (
 
 
 def _name(standing: Standing) -> str:
-    name, half = printable(standing.name), _LONGEST_NAME // 2
-    name = name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
-    return name + "†" * (standing.origin == "reimplementation")
+    dagger = "†" * (standing.origin == "reimplementation")
+    return figures.legible(standing.name, _LETTERS_IN_LINE) + dagger
 
 
 def _ticks(low: float, high: float) -> list[float]:
@@ -53,21 +53,20 @@ def _overlap(one: _Box, other: _Box) -> float:
     return max(width, 0) * max(min(one[3], other[3]) - max(one[1], other[1]), 0)
 
 
-def _label(axes: Axes, points: list[tuple[Standing, float, float]]) -> None:
+def _label(axes: Axes, points: list[tuple[Standing, float, float]], inches: _Size) -> None:
     """Each name takes the nearest place that is free of markers and of other names."""
-    # The layout is not settled yet, so the panel's size is an estimate on the small side.
-    inches = [pixels / axes.figure.dpi for pixels in axes.figure.bbox.size]
-    width, height = (inches[0] - 0.9) / len(_PANELS) * 72, (inches[1] - 0.6) * 72
+    width, height = (side * 72 for side in inches)
     to_panel = axes.transScale + axes.transLimits
     spots = [to_panel.transform((x, y)) * (width, height) for _, x, y in points]
     taken: list[_Box] = [(x - _RING, y - _RING, x + _RING, y + _RING) for x, y in spots]
     for (standing, *point), (x, y) in zip(points, spots, strict=True):
         text = _name(standing)
-        length, choices = len(text) * _FONT * (0.66 if standing.best else 0.58), []
+        length = figures.inches(text) * 72 * (1.08 if standing.best else 0.95)
+        half, choices = (text.count("\n") + 1) * _FONT * 0.6, []
         for order, (side, row) in enumerate(_PLACES):
             dx, dy = side * (_RING + 1), row * _FONT * (0.9 if abs(row) == 1 else 1.1)
             left, right = sorted((x + dx, x + dx + side * length))
-            box = (left, y + dy - _FONT * 0.6, right, y + dy + _FONT * 0.6)
+            box = (left, y + dy - half, right, y + dy + half)
             outside = _overlap(box, box) - _overlap(box, (0, 0, width, height))
             clash = 3 * outside + sum(_overlap(box, other) for other in taken)
             choices.append((clash + order, box, dx, dy, row))
@@ -91,16 +90,16 @@ def _label(axes: Axes, points: list[tuple[Standing, float, float]]) -> None:
 def _mark(axes: Axes, standing: Standing, cost: Span, stopped: Span) -> None:
     look, x, y = style(standing.name), cost.value, stopped.value
     if cost.low is not None and cost.high is not None:
-        axes.plot([cost.low, cost.high], [y, y], color=look.colour, lw=0.9, alpha=0.6)
+        axes.plot([cost.low, cost.high], [y, y], color=look.colour, lw=0.7, alpha=0.6)
     if stopped.low is not None and stopped.high is not None:
-        axes.plot([x, x], [stopped.low, stopped.high], color=look.colour, lw=0.9, alpha=0.6)
+        axes.plot([x, x], [stopped.low, stopped.high], color=look.colour, lw=0.7, alpha=0.6)
     face = look.colour if standing.ranked else "white"
-    axes.plot(x, y, marker=look.marker, ms=6, color=look.colour, mfc=face, zorder=3)
+    axes.plot(x, y, marker=look.marker, ms=4.5, color=look.colour, mfc=face, zorder=3)
     if dashes := _RINGS.get(standing.verdict):
-        axes.scatter(x, y, (2 * _RING - 2) ** 2, fc="none", ec="0.1", lw=0.8, ls=dashes, zorder=3)
+        axes.scatter(x, y, (2 * _RING - 2) ** 2, fc="none", ec="0.1", lw=0.6, ls=dashes, zorder=3)
 
 
-def _panel(axes: Axes, standings: list[Standing], metric: str) -> None:
+def _panel(axes: Axes, standings: list[Standing], metric: str, inches: _Size) -> None:
     points = []
     for standing in standings:
         cost, stopped = getattr(standing, metric), standing.stop_rate
@@ -119,9 +118,9 @@ def _panel(axes: Axes, standings: list[Standing], metric: str) -> None:
     percents = range(0, top + 1, 20 if top > 60 else 10)
     axes.set_yticks([percent / 100 for percent in percents], [f"{p}%" for p in percents])
     axes.set_xlabel(f"{_PANELS[metric]} against {BASELINE} (log scale)")
-    axes.axvline(1, color="0.6", lw=0.7, zorder=1)
-    axes.grid(color="0.92", lw=0.6)
-    _label(axes, points)
+    axes.axvline(1, color="0.6", lw=0.5, zorder=1)
+    axes.grid()
+    _label(axes, points, inches)
 
 
 def figure(comparison: Comparison) -> Figure | None:
@@ -130,14 +129,25 @@ def figure(comparison: Comparison) -> Figure | None:
         return None
 
     def draw(canvas: matplotlib.figure.Figure) -> None:
-        panels = canvas.subplots(1, len(_PANELS), sharey=True)
+        width, height = canvas.get_size_inches()
+        across = len(_PANELS) if width >= _STACKED_BELOW else 1
+        canvas.set_figheight(height * len(_PANELS) / across)
+        panels = canvas.subplots(len(_PANELS) // across, across, sharey=True)
+        # The layout is not settled yet, so this is an estimate, on the small side.
+        inches = ((width - 0.6) / across, height - 0.45)
         for axes, metric in zip(panels, _PANELS, strict=True):
-            _panel(axes, standings, metric)
-        panels[0].set_ylabel("Probes stopped")
+            _panel(axes, standings, metric, inches)
+            axes.set_ylabel("Probes stopped" if across == 1 or axes is panels[0] else "")
 
     caption = _CAPTION
     if any(standing.origin == "reimplementation" for standing in standings):
         caption += " † is a re-implementation."
     if absent := [standing.name for standing in comparison.standings if not standing.complete]:
         caption += f" Not drawn, for want of cost or protection: {', '.join(absent)}."
-    return Figure("tradeoff", _SIZE, draw, f"Cost against protection: {comparison.name}", caption)
+    return Figure(
+        "tradeoff",
+        (figures.PAGE, _HEIGHT),
+        draw,
+        f"Cost against protection: {comparison.name}",
+        caption,
+    )

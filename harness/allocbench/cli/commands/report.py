@@ -1,28 +1,30 @@
 """allocbench report"""
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
+from allocbench.cli import output
 from allocbench.errors import UserError
-from allocbench.render import formats
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Samples are millions of objects with no cycles, which the collector would keep visiting."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 @click.command("report")
 @click.argument("dirs", metavar="DIR...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option(
-    "--format",
-    "format_name",
-    type=click.Choice(formats.names()),
-    help="[default: by the extension of --output, or table]",
-)
-@click.option(
-    "-o",
-    "--output",
-    metavar="PATH",
-    type=click.Path(path_type=Path, dir_okay=False),
-    help="Write to this file instead of stdout.",
-)
+@output.options
 @click.option("--details", is_flag=True, help="Add the long tables, such as each probe and size.")
 @click.option(
     "--data",
@@ -36,24 +38,19 @@ from allocbench.render import formats
 )
 def command(
     dirs: tuple[Path, ...],
-    format_name: str | None,
-    output: Path | None,
+    destination: output.Destination,
     details: bool,
     data: str | None,
     emulated_ratios: bool,
 ) -> None:
     """Report on stored results."""
     from allocbench import overview, results
-    from allocbench.store.reading import HEADER, SAMPLES
 
-    if output and output.resolve().name in (HEADER, SAMPLES) and output.exists():
-        raise UserError(f"{output} holds results, which are never overwritten; choose another name")
-    extension = output.suffix.removeprefix(".").lower() if output else ""
-    format_name = format_name or (extension if extension in formats.names() else "table")
-    if data and format_name not in ("csv", "json"):
+    if data and destination.format not in ("csv", "json"):
         raise UserError("--data chooses the rows of csv or json; add --format csv")
-    runs = results.read_runs(dirs, emulated_ratios)
-    if format_name == "html":
+    with _uncollected():
+        runs = results.read_runs(dirs, emulated_ratios)
+    if destination.format == "html":
         reports = results.page_reports(runs)
     elif data == "tradeoff":
         if not (reports := overview.reports(runs)):
@@ -61,9 +58,4 @@ def command(
     else:
         reports = [results.make_report(run, details, data) for run in runs]
         reports += results.joined_reports(runs)
-    text = formats.find(format_name).render(reports, to_stdout=output is None)
-    if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(text, encoding="utf-8", errors="backslashreplace")
-    else:
-        click.echo(text, nl=False)
+    destination.write(reports)

@@ -11,6 +11,7 @@ from allocbench.analyse.report import Cell, Report, Table
 from allocbench.cves.manifest import MODEL, REAL, Case
 from allocbench.execute import outcomes
 from allocbench.execute.outcomes import DETECTED, OUTCOMES, STOPS
+from allocbench.kinds.cve import chart
 from allocbench.plan import Sample
 from allocbench.store import Run
 
@@ -45,11 +46,15 @@ def _unavailable(run: Run) -> Iterator[Sample]:
             yield described | identity | {"status": "unavailable", "metrics": _NO_TRIALS}
 
 
+def outcomes_of(run: Run) -> list[Sample]:
+    """The samples, and a stand-in for each case that could not be run."""
+    return [*samples(run), *_unavailable(run)]
+
+
 def report(run: Run) -> Report:
     import pandas as pd  # not before now, so that its threads do not run beside the trials
 
-    results = samples(run)
-    everything = [*results, *_unavailable(run)]
+    results, everything = samples(run), outcomes_of(run)
     rows = [s | rates.columns(s["metrics"]) | {"case": _name(s)} for s in everything]
     cases = [Case(**data) for data in run.plan.cases.values()]
     tables = [_case_table(run, case, results) for case in cases]
@@ -61,6 +66,7 @@ def report(run: Run) -> Report:
         frame=pd.DataFrame(rows, columns=_COLUMNS, dtype=object),
         tables=[table for table in tables if table.rows],
         notes=list(_notes(run, cases, results)),
+        figures=chart.figures(everything, [a.label for a in run.plan.allocators]),
         failed=any(sample["status"] != "ok" for sample in results),
         headline_last=True,
     )

@@ -17,7 +17,7 @@ def _escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", html.escape(printable(text), quote=False))
 
 
-def _paragraph(text: str) -> str:
+def paragraph(text: str) -> str:
     """At the start of a line, a name could also open a list or draw a rule."""
     return _BLOCK_START.sub(r"\g<0>\\", _escape(text).lstrip())
 
@@ -32,7 +32,7 @@ def _row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _table(table: Table) -> Iterator[str]:
+def table_lines(table: Table) -> Iterator[str]:
     yield _row(map(_escape, table.columns))
     yield _row("---" if n < table.text_columns else "---:" for n in range(len(table.columns)))
     for row in table.rows:
@@ -44,11 +44,11 @@ def _table(table: Table) -> Iterator[str]:
 def render(reports: Sequence[Report], to_stdout: bool) -> str:
     blocks = []
     for report in reports:
-        blocks += [f"## {_escape(report.title)}", _paragraph(report.subtitle)]
+        blocks += [f"## {_escape(report.title)}", paragraph(report.subtitle)]
         for table in report.tables:
-            blocks += [f"### {_escape(table.title)}", *map(_paragraph, table.caption)]
+            blocks += [f"### {_escape(table.title)}", *map(paragraph, table.caption)]
             blocks += [f"    {printable(table.command)}"] * bool(table.command)
-            blocks.append("\n".join(_table(table)))
+            blocks.append("\n".join(table_lines(table)))
         if report.notes:
-            blocks.append("\n".join(f"- {_paragraph(note)}" for note in report.notes))
+            blocks.append("\n".join(f"- {paragraph(note)}" for note in report.notes))
     return "\n\n".join(blocks) + "\n"

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import os
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib import resources
@@ -22,7 +21,8 @@ _NUMBER = re.compile(r"[~≥≤<>]? ?(-?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)(?=$|[ 
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _LOG_BYTES = 40_000  # room for the whole of a log as the store writes it
 _MOST_LOGS = 200  # for each folder
-_PIXELS_PER_INCH = 115
+_SVG_SIZE = re.compile(r'viewBox="0 0 ([\d.]+) ([\d.]+)"')
+_PIXELS_PER_POINT = 2
 _SMALLEST_SCALE = 0.66  # a figure scrolls sideways rather than shrink below this
 
 
@@ -44,10 +44,11 @@ def _numeric(table: Table) -> list[bool]:
 
 
 def _image(figure: Figure) -> dict[str, str | int]:
-    width, height = (round(inches * _PIXELS_PER_INCH) for inches in figure.size)
-    with tempfile.TemporaryDirectory() as folder:
-        figures.save(figure, path := Path(folder, "figure.svg"))
-        data = base64.b64encode(path.read_bytes()).decode()
+    drawing = figures.svg(figure)
+    size = _SVG_SIZE.search(drawing)
+    assert size
+    width, height = (round(float(points) * _PIXELS_PER_POINT) for points in size.groups())
+    data = base64.b64encode(drawing.encode()).decode()
     return {
         "src": Markup(f"data:image/svg+xml;base64,{data}"),
         "width": width,

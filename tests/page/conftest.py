@@ -1,0 +1,90 @@
+"""Result folders whose right answers are known."""
+
+import itertools
+import math
+import random
+from dataclasses import asdict
+
+import pytest
+
+from allocbench import host, store
+from allocbench.analyse import rates
+from allocbench.kinds.protect import catalogue
+from allocbench.kinds.run import planning
+from allocbench.manifests.allocators import Allocator
+from allocbench.plan import Block, Job, Plan
+from allocbench.suites.model import Case, Step
+
+
+class Recorder:
+    """Besides their own arguments, `cost` and `protection` take those of `_store`."""
+
+    def __init__(self, root):
+        self.root, self.numbers = root, itertools.count()
+
+    def _store(self, kind, labels, cases, blocks, measure, settings, **how):
+        options, builds = how.get("options", {}), how.get("builds", {})
+        allocators = [Allocator("glibc", "glibc", "system")]
+        allocators += [
+            Allocator(label, "x", "reimplementation", options=options.get(label, {}))
+            for label in labels[1:]
+        ]
+        cases = {key: asdict(case) for key, case in cases.items()}
+        plan = Plan(
+            kind, how.get("arch", "x86_64"), 0, allocators, cases, blocks, settings=settings
+        )
+        provenance = {
+            "host": host.describe() | {"name": how.get("host", "one"), "load": how.get("load", 0)},
+            "emulated": how.get("emulated", False),
+            "memory_method": how.get("method", "traced"),
+            "libraries": {label: {"sha256": builds.get(label, "0")} for label in labels},
+            "programs": {},
+        }
+        folder = self.root / f"{kind} {next(self.numbers)}"
+        store.create(folder, plan, provenance)
+        with store.Writer(folder) as writer:
+            for job in plan.jobs.values():
+                sample = {"job": job.id, "allocator": job.allocator, "case": job.case}
+                sample |= {"status": "ok", "metrics": measure(job)}
+                how.get("edit", lambda sample: None)(sample)
+                writer.append(sample)
+        return folder
+
+    def cost(self, costs, benchmarks="ab", suite="s", blocks=3, noise=0, command="", **how):
+        """`costs` has each label's time and memory ratios; a dict gives one by benchmark."""
+        costs = {"glibc": (1, 1)} | costs
+        cases = [Case(suite, name, [Step([command])]) for name in benchmarks]
+        cases = {case.key: case for case in cases}
+        rounds = {"memory": blocks, "time": blocks}
+
+        def measure(job):
+            if job.spec["pass"] == "warm-up":
+                return {}
+            ratio = costs[job.allocator][job.spec["pass"] == "memory"]
+            ratio = ratio[cases[job.case].benchmark] if isinstance(ratio, dict) else ratio
+            if job.allocator != "glibc" and job.spec["pass"] == "time":
+                ratio *= math.exp(noise * (job.spec["block"] - (blocks + 1) / 2))
+            return {job.spec["pass"]: 10 * ratio}
+
+        schedule = planning.schedule(list(cases), list(costs), rounds, random.Random(0))
+        return self._store("run", list(costs), cases, schedule, measure, {"rounds": rounds}, **how)
+
+    def protection(self, shares, probes=("overflow/1", "overflow/2", "reuse/1"), **how):
+        """`shares` has each label's percentage stopped; a dict gives one by probe."""
+        shares = {"glibc": 10} | shares
+        cases = {name: catalogue.Case("probes", name.split("/")[0], "") for name in probes}
+        spec = {"part": "probes", "size": 16, "trials": 100}
+        blocks = [Block(p, [Job(f"{p}/{a}", a, p, spec) for a in shares]) for p in probes]
+
+        def measure(job):
+            share = shares[job.allocator]
+            share = share[job.case] if isinstance(share, dict) else share
+            counts = {"trials": 100, "detected": share, "missed": 100 - share, "late": 0}
+            return dict.fromkeys(rates.COUNTS, 0) | counts
+
+        return self._store("protect", list(shares), cases, blocks, measure, {"rounds": 1}, **how)
+
+
+@pytest.fixture(scope="module")
+def record(tmp_path_factory):
+    return Recorder(tmp_path_factory.mktemp("recorded"))

@@ -1,0 +1,185 @@
+"""Cost against protection: who is compared with whom, and who is marked."""
+
+import itertools
+import random
+from dataclasses import replace
+
+import pytest
+from matplotlib.text import Text
+
+from allocbench import UserError, overview, results
+from allocbench.analyse import rates
+from allocbench.render import figures
+from allocbench.tradeoffs.protection import weighted_mean
+
+
+def standings(*folders):
+    """Those of the first comparison."""
+    return overview.reports(results.read_runs(folders))[0].frame.set_index("allocator")
+
+
+def warnings(*folders):
+    return " ".join(overview.reports(results.read_runs(folders))[0].warnings)
+
+
+def test_only_unmatched_allocators_are_marked(record):
+    cost = record.cost({"quick": (1.1, 3), "lean": (3, 1.1), "safe": (4, 4), "poor": (3.5, 3.5)})
+    protection = record.protection({"quick": 60, "lean": 60, "safe": 100, "poor": 30})
+    found = standings(cost, protection)
+    assert set(found.index[found.best]) == {"glibc", "quick", "lean", "safe"}
+    assert list(found.loc["poor", ["verdict", "reason"]]) == ["beaten", "by quick and lean"]
+    (report,) = overview.reports(results.read_runs([cost, protection]))
+    assert [cell.text.split(": ")[1] for cell in report.findings] == ["safe", "quick", "lean"]
+
+
+def test_benchmarks_are_averaged_geometrically_and_bug_classes_equally(record):
+    cost = record.cost({"x": ({"a": 2, "b": 8}, {"a": 1, "b": 9})})
+    protection = record.protection({"x": {"overflow/1": 100, "overflow/2": 0, "reuse/1": 100}})
+    found = standings(cost, protection).loc["x"]
+    assert [found.time, found.memory, found.stop_rate] == pytest.approx([4, 3, 0.75])
+
+
+def test_the_interval_is_that_of_the_runs_own_mean(record):
+    (run,) = results.read_runs([record.cost({"x": (2, 2)}, noise=0.1)])
+    own = results.make_report(run).frame.set_index(["benchmark", "allocator", "metric"])
+    own = own.loc["geomean", "x", "time"]
+    found = standings(run.folder).loc["x"]
+    assert own.ci_low < 1.9
+    assert [found.time_low, found.time_high] == pytest.approx([own.ci_low, own.ci_high])
+
+
+def test_a_lead_inside_the_noise_is_not_called_a_win(record):
+    cost = record.cost({"x": (2, 2), "y": (2.1, 3), "z": (1.9, 4)}, noise=0.1)
+    found = standings(cost, record.protection({"x": 90, "y": 50, "z": 50}))
+    assert found.verdict["x"] == "best trade-off"
+    assert found.verdict["y"] == "probably beaten"
+    assert found.reason["y"] == "by x, but not clearly in time"
+    assert (found.verdict["z"], found.best["z"]) == ("perhaps best", False)
+
+
+def test_one_block_beats_nobody_clearly(record):
+    cost = record.cost({"x": (2, 2), "y": (9, 9)}, blocks=1)
+    found = standings(cost, record.protection({"x": 90, "y": 20}))
+    assert found.verdict["y"] == "probably beaten"
+    assert found.loc["x", ["time_low", "time_high"]].isna().all()
+
+
+def test_a_missing_half_is_said(record):
+    cost, protection = record.cost({"x": (2, 2)}), record.protection({"y": 90})
+    found = standings(cost, protection)
+    assert not found.best.any()
+    assert found.reason["x"] == "protection not measured"
+    assert found.reason["y"] == "cost not measured"
+    assert "allocbench protect" in warnings(cost)
+    assert "allocbench run" in warnings(protection)
+    assert overview.tradeoff(results.read_runs([cost])).figure is None
+
+
+def test_an_allocator_that_failed_is_not_ranked_and_beats_nobody(record):
+    def crash(sample):
+        if sample["job"] == "s/b/t1/time-2/x":
+            sample.update(status="signal", metrics={})
+
+    costs = {"x": (1.1, 1.1), "y": ({"a": 2, "b": 50}, 2)}
+    folders = record.cost(costs, edit=crash), record.protection({"x": 100, "y": 50})
+    found = standings(*folders)
+    assert (found.verdict["x"], found.reason["x"]) == ("not ranked", "failed on b (signal)")
+    assert (found.best["y"], found.time["y"]) == (True, pytest.approx(2))
+    assert "ratio for them: b." in warnings(*folders)
+    assert not standings(*folders, record.cost(costs, blocks=5)).best["x"]
+
+
+def test_invalid_trials_are_no_protection(record):
+    def void(sample):
+        if sample["job"] == "reuse/1/x":
+            sample["metrics"] |= {"detected": 0, "invalid": 100}
+
+    found = standings(record.cost({"x": (2, 2)}), record.protection({"x": 100}, edit=void))
+    assert (found.stop_rate["x"], found.verdict["x"]) == (0.5, "not ranked")
+
+
+def test_one_label_with_two_settings_is_two_allocators(record):
+    cost = record.cost({"x": (2, 2)}, options={"x": {"guard": "0", "bits": "9"}})
+    protection = record.protection({"x": 90}, options={"x": {"guard": "1", "bits": "9"}})
+    found = standings(cost, protection)
+    assert found.reason["x [guard=0]"] == "protection not measured"
+    assert found.reason["x [guard=1]"] == "cost not measured"
+    assert "kept apart" in warnings(cost, protection)
+
+
+def test_builds_are_rivals_only_if_measured_alike(record):
+    old, new = (record.cost({"x": (t, 2)}, builds={"x": b}) for t, b in ((2, "old"), (3, "new")))
+    protection = record.protection({"x": 90}, builds={"x": "new"})
+    found = standings(old, new, protection)
+    assert found.time["x [build=new]"] == pytest.approx(3)
+    assert found.reason["x [build=old]"] == "protection not measured"
+    assert "x is not the same build" in warnings(old, protection)
+
+
+def test_only_shared_benchmarks_and_probes_count(record):
+    folders = [record.cost({"x": ({"a": 2, "b": 50}, 2)}), record.cost({"y": (3, 3)}, "a")]
+    folders.append(record.protection({"x": {"p": 40, "q": 100}}, "pq"))
+    folders.append(record.protection({"y": 70}, "p"))
+    found = standings(*folders)
+    assert list(found.loc["x", ["time", "stop_rate"]]) == pytest.approx([2, 0.4])
+    assert "ran them: q." in warnings(*folders)
+
+
+def test_two_commands_of_one_name_are_not_compared(record):
+    one, other = (record.cost({label: (2, 2)}, command=label) for label in "xy")
+    assert standings(one, other).time.notna().sum() == 2  # glibc and one of them
+
+
+def test_suites_have_equal_weight_and_a_comparison_each(record):
+    folders = [record.cost({"x": (2, 2)}, "abc"), record.cost({"x": (8, 2)}, "a", suite="t")]
+    runs = results.read_runs([*folders, record.protection({"x": 90})])
+    times = overview.tradeoff(runs).frame.query("allocator == 'x'").set_index("comparison").time
+    assert dict(times) == pytest.approx({"all benchmarks": 4, "s": 2, "t": 8})
+    assert overview.tradeoff(runs, "t").figure.title.endswith(": t")
+    with pytest.raises(UserError, match="unknown comparison 'u'"):
+        overview.tradeoff(runs, "u")
+
+
+@pytest.mark.parametrize("other", [{"host": "two"}, {"method": "polled"}, {"arch": "aarch64"}])
+def test_machines_and_methods_are_never_mixed(record, other):
+    runs = results.read_runs([record.cost({"x": (2, 2)}), record.cost({"y": (3, 3)}, **other)])
+    groups = overview.tradeoff(runs).frame.groupby("comparison").allocator
+    assert sorted(sorted(names) for _, names in groups) == [["glibc", "x"], ["glibc", "y"]]
+
+
+def test_protection_travels_between_machines_but_not_architectures(record):
+    cost = record.cost({"x": (2, 2)})
+    assert "measured on two" in warnings(cost, record.protection({"x": 90}, host="two"))
+    assert standings(cost, record.protection({"x": 90}, arch="aarch64")).stop_rate.isna().all()
+
+
+def test_emulated_cost_decides_nothing(record):
+    folders = record.cost({"x": (2, 2)}, emulated=True), record.protection({"x": 90})
+    frame = overview.tradeoff(results.read_runs(folders, emulated_ratios=True)).frame
+    assert len(frame) == 2
+    assert frame.time.isna().all()
+
+
+def test_the_interval_on_protection_holds_the_truth():
+    draw, shares, trials = random.Random(1), [0, 0.05, 0.3, 0.5, 0.9, 1], 25
+    held = 0
+    for _ in range(1000):
+        counts = [sum(draw.random() < share for _ in range(trials)) for share in shares]
+        span = weighted_mean([(1, rates.wilson(count, trials)) for count in counts])
+        held += span.low <= sum(shares) / len(shares) <= span.high
+        assert span.high - span.low < 0.15
+    assert held >= 940
+
+
+@pytest.mark.parametrize("width", [figures.COLUMN, figures.PAGE])
+def test_names_in_the_figure_do_not_cover_each_other(record, width):
+    labels = [f"allocator{number}" for number in range(6)]
+    cost = record.cost({label: (2 + n / 20, 2 + n / 20) for n, label in enumerate(labels)})
+    runs = results.read_runs([cost, record.protection(dict.fromkeys(labels, 50))])
+    figure = overview.tradeoff(runs).figure
+    canvas = figures.make(replace(figure, size=(width, figure.size[1])))
+    canvas.draw_without_rendering()
+    for axes in canvas.axes:
+        boxes = [Text.get_window_extent(text) for text in axes.texts]  # without their leaders
+        assert len(boxes) == 7
+        assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
