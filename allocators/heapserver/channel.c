@@ -14,6 +14,10 @@
 #define POLLS_PER_CLOCK 32
 #define MAX_PENALTY 255
 
+static size_t file_size(void) {
+    return ab_round_up(sizeof(channel), ab_page_size);
+}
+
 static int open_again(int file) {
     char path[32] = "/proc/self/fd/";
     char *end = path + sizeof "/proc/self/fd/" - 1;
@@ -30,8 +34,8 @@ static int open_again(int file) {
 /* The limit on file size applies to memory files too, and passing it raises a signal. */
 static bool set_size(int file) {
     struct rlimit limit;
-    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= sizeof(channel) &&
-           ftruncate(file, sizeof(channel)) == 0;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= file_size() &&
+           ftruncate(file, file_size()) == 0;
 }
 
 bool channel_create(channel_files *files) {
@@ -46,7 +50,7 @@ bool channel_create(channel_files *files) {
 }
 
 static size_t extent(void) {
-    return ab_round_up(sizeof(channel), ab_page_size) + 2 * ab_page_size;
+    return file_size() + 2 * ab_page_size;
 }
 
 channel *channel_map(int file) {
@@ -54,7 +58,7 @@ channel *channel_map(int file) {
     if (outer == MAP_FAILED) {
         return NULL;
     }
-    void *inner = mmap(outer + ab_page_size, sizeof(channel), PROT_READ | PROT_WRITE,
+    void *inner = mmap(outer + ab_page_size, file_size(), PROT_READ | PROT_WRITE,
                        MAP_SHARED | MAP_FIXED, file, 0);
     if (inner == MAP_FAILED) {
         munmap(outer, extent());
