@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
 class Seconds(click.FloatRange):
@@ -32,7 +33,18 @@ class Percentage(click.ParamType[float]):
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        found = re.fullmatch(rf"({NUMBER}) ?%", str(value).strip())
+        found = re.fullmatch(rf"({_NUMBER}) ?%", str(value).strip())
         if not found or not math.isfinite(float(found[1])):
             self.fail(f"'{value}' is not a percentage with its sign, such as 5%.", param, ctx)
         return float(found[1]) / 100
+
+
+def duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    """A callback that gives seconds."""
+    if text is None:
+        return None
+    found = re.fullmatch(rf"(?:({_NUMBER})h)?(?:({_NUMBER})m)?(?:({_NUMBER})s?)?", text[:40])
+    parts = zip(found.groups("0"), _SECONDS.values(), strict=True) if found else ()
+    if not (seconds := sum(float(part) * unit for part, unit in parts)) or len(text) > 40:
+        raise click.BadParameter(f"'{text}' is not a length of time such as 90s, 10m or 1h30m.")
+    return seconds

@@ -1,31 +1,17 @@
 """allocbench run"""
 
-import re
 from functools import partial
 from typing import Any
 
 import click
 
 from allocbench.cli import options, values, workload
-from allocbench.cli.values import NUMBER
-
-_SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
 def _precision(_: click.Context, __: click.Parameter, fraction: float | None) -> float | None:
     if fraction is not None and not 0 < fraction <= 1:
         raise click.BadParameter("it must be above 0% and up to 100%, such as 2%.")
     return fraction
-
-
-def _duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    found = re.fullmatch(rf"(?:({NUMBER})h)?(?:({NUMBER})m)?(?:({NUMBER})s?)?", text[:40])
-    parts = zip(found.groups("0"), _SECONDS.values(), strict=True) if found else ()
-    if not (seconds := sum(float(part) * unit for part, unit in parts)) or len(text) > 40:
-        raise click.BadParameter(f"'{text}' is not a length of time such as 90s, 10m or 1h30m.")
-    return seconds
 
 
 @click.command("run", epilog=options.ALLOC_HELP, context_settings=workload.CONTEXT)
@@ -53,7 +39,7 @@ def _duration(_: click.Context, __: click.Parameter, text: str | None) -> float 
 @click.option(
     "--budget",
     metavar="TIME",
-    callback=_duration,
+    callback=values.duration,
     help="Repeat for at most this long, such as 90s or 2h.  [default: 10m with --precision]",
 )
 @click.option("--control", is_flag=True, help="Run glibc a second time, to show the noise floor.")
