@@ -90,7 +90,7 @@ def _new_failures(comparison: Comparison) -> Iterator[str]:
         if change.verdict == changes.FAILING and isinstance(key := change.subject, str):
             first = (new.failures.get((key, change.label)) or new.failures[key, BASELINE])[0]
             where = f" See {new.run.folder / first['log']}" if "log" in first else ""
-            detail = first.get("detail", first["status"]).rstrip(".")
+            detail = str(first.get("detail", first["status"])).rstrip(".")
             yield f"{first['allocator']} now fails on {names[key]}: {detail}.{where}"
 
 

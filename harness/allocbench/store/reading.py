@@ -1,18 +1,20 @@
 """Reads a result folder, and refuses one that is damaged."""
 
-import json
-import math
+import gc
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from allocbench.errors import UserError
 from allocbench.plan import Job, Plan, Sample
+from allocbench.store import documents, header, schema
+from allocbench.store.documents import Damage
 
 FORMAT = 1
 HEADER, SAMPLES, STOP = "run.json", "samples.jsonl", "stop.json"
-_HOST_KEYS = {"name", "arch", "cpu", "cpus", "kernel", "libc"}
 
 
 class StoreWarning(UserWarning):
@@ -52,92 +54,100 @@ class Run:
 
 
 def read(folder: Path) -> Run:
-    plan, provenance = _read_header(folder)
-    plan = _cut_short(plan, folder / STOP)
-    return Run(folder, plan, provenance, _read_samples(folder / SAMPLES, plan))
+    with _no_collection():
+        plan, provenance = _read_header(folder)
+        plan = _cut_short(plan, folder / STOP)
+        return Run(folder, plan, provenance, _read_samples(folder / SAMPLES, plan))
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """JSON has no cycles, and searching millions of new objects for them takes most of a read."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _damaged(path: Path, data: bytes, damage: Damage, remedy: str) -> UserError:
+    line = damage.line or documents.line_of(data, damage.keys)
+    return UserError(f"{path}:{line}: damaged: {damage}; {remedy}")
 
 
 def _cut_short(plan: Plan, path: Path) -> Plan:
     """A run that had measured enough is complete at the checkpoint where it stopped."""
     if not path.exists():
         return plan
+    data = path.read_bytes()
     try:
-        stop = json.loads(path.read_bytes())
-        return replace(plan.up_to(stop["after"]), notes=[*plan.notes, str(stop["reason"])])
-    except (KeyError, TypeError, ValueError):
-        raise UserError(f"{path}:1: damaged; delete it, and --resume will write it anew") from None
+        stop = documents.typed(documents.parse(data), schema.Stop)
+        if all(block.id != stop["after"] for block in plan.blocks):
+            raise Damage("the plan has no such block", ("after",))
+    except Damage as damage:
+        raise _damaged(path, data, damage, "delete it, and --resume will write it anew") from None
+    return replace(plan.up_to(stop["after"]), notes=[*plan.notes, stop["reason"]])
 
 
 def _read_header(folder: Path) -> tuple[Plan, dict[str, Any]]:
     path = folder / HEADER
     if not path.is_file():
         inside = sorted(found.parent for found in folder.glob(f"*/{HEADER}"))
+        if folder.is_file() and (folder.parent / HEADER).is_file():
+            inside = [folder.parent]
         hint = f"did you mean {inside[-1]}?" if inside else "give a folder that a run wrote"
         problem = f"has no {HEADER}" if folder.exists() else "does not exist"
-        raise UserError(f"{folder} {problem}; {hint}")
+        raise UserError(f"{folder} {'is a file' if folder.is_file() else problem}; {hint}")
+    data = path.read_bytes()
     try:
-        header = json.loads(path.read_bytes())
-        if header["format"] > FORMAT:
+        document = documents.parse(data)
+        if (version := documents.typed(document, schema.Version)["format"]) > FORMAT:
             raise UserError(
-                f"{path}:1: format version {header['format']} is newer than this allocbench "
-                f"reads ({FORMAT}); upgrade allocbench"
+                f"{path}:{documents.line_of(data, ('format',))}: format version {version} is newer "
+                f"than this allocbench reads ({FORMAT}); upgrade allocbench"
             )
-        provenance = header["provenance"]
-        missing = {"emulated", "memory_method", "libraries", "programs"} - provenance.keys()
-        if missing := missing | _HOST_KEYS - provenance["host"].keys():
-            raise KeyError(min(missing))
-        return Plan.from_json(header["plan"]), provenance
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path}:{error.lineno}: damaged: {error.msg}") from None
-    except KeyError as error:
-        raise UserError(f"{path}: damaged: {error} is missing") from None
-    except (AttributeError, TypeError, ValueError) as error:
-        raise UserError(f"{path}: damaged: {error}") from None
+        return header.checked(document)
+    except Damage as damage:
+        raise _damaged(path, data, damage, "restore it from a copy") from None
 
 
-def _problem(sample: Any, plan: Plan, seen: set[str]) -> str | None:
-    if not isinstance(sample, dict) or not isinstance(sample.get("job"), str):
-        return "not a sample"
+def _check(sample: Any, plan: Plan, stored: schema.Stored, seen: set[str]) -> None:
+    documents.typed(sample, stored.SAMPLE)
     job = plan.jobs.get(sample["job"])
-    if job is None or (job.allocator, job.case) != (sample.get("allocator"), sample.get("case")):
-        return f"job '{sample['job']}' is not in this run's plan"
+    if job is None or (job.allocator, job.case) != (sample["allocator"], sample["case"]):
+        raise Damage(f"job {sample['job']!r} is not in this run's plan")
     if job.id in seen:
-        return f"a second sample of job '{job.id}'"
-    if not isinstance(sample.get("status"), str):
-        return "the sample has no status"
-    metrics = sample.get("metrics", {})
-    if not isinstance(metrics, dict) or not all(
-        type(value) in (int, float) and math.isfinite(value) for value in metrics.values()
-    ):
-        return "a metric is not a number"
-    return None
+        raise Damage(f"a second sample of job {job.id!r}")
+    if problem := stored.problem(job, sample):
+        raise Damage(problem)
+    seen.add(job.id)
+    # The plan's own strings, so that a large run does not hold a copy of each for every sample.
+    sample["job"], sample["allocator"], sample["case"] = job.id, job.allocator, job.case
 
 
 def _read_samples(path: Path, plan: Plan) -> list[Sample]:
     if not path.is_file():
         raise UserError(f"{path} is missing; copy the whole result folder")
-    samples = []
+    samples, stored = [], schema.of_kind(plan.kind)
     seen: set[str] = set()
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            if not line.strip():
+            if line.isspace():
                 continue
             try:
-                sample = json.loads(line)
-            except ValueError:
+                sample = documents.parse(line)
+                _check(sample, plan, stored, seen)
+            except Damage as damage:
                 # A sample is written with its newline, so only a line without one can be torn.
-                if not line.endswith(b"\n"):
+                if damage.line and not line.endswith(b"\n"):
                     message = f"{path}:{number}: skipped a torn (unfinished) last line"
                     warnings.warn(message, StoreWarning, stacklevel=2)
                     break
-                problem: str | None = "not valid JSON"
-            else:
-                problem = _problem(sample, plan, seen)
-            if problem:
                 raise UserError(
-                    f"{path}:{number}: damaged: {problem}; delete line {number} and use --resume "
+                    f"{path}:{number}: damaged: {damage}; delete line {number} and use --resume "
                     "to take that sample again"
-                )
-            seen.add(sample["job"])
+                ) from None
             samples.append(sample)
     return samples
