@@ -9,6 +9,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from allocbench import UserError
+from allocbench.build import extras
+
 ROOT = Path(__file__).resolve().parents[1]
 TOOLS = Path(sys.executable).parent
 C_SUFFIXES = (".c", ".cc", ".cpp")
@@ -30,6 +33,8 @@ def tracked(paths: list[str]) -> list[Path]:
 
 def flags_for(source: Path) -> list[str]:
     """Outside the CMake build, a source file needs no more than these."""
+    if source.parent.name == "pass":
+        return extras.llvm_flags()
     standard = "-std=gnu11" if source.suffix == ".c" else "-std=gnu++17"
     return [
         standard,
@@ -37,6 +42,7 @@ def flags_for(source: Path) -> list[str]:
         "-fsized-deallocation",
         "-Iallocators",
         "-Iallocators/include",
+        *(f"-I{folder}" for folder in sorted(ROOT.glob("allocators/*/include"))),
     ]
 
 
@@ -51,7 +57,11 @@ def tidy(sources: list[Path]) -> bool:
         database.write_text(json.dumps(list(entries.values())))
 
         def check(source: Path) -> bool:
-            how = ["-p", build] if source in entries else ["--", *flags_for(source)]
+            try:
+                how = ["-p", build] if source in entries else ["--", *flags_for(source)]
+            except UserError as error:  # LLVM is optional, except in CI
+                print(f"clang-tidy skipped {source.relative_to(ROOT)}: {error}", flush=True)
+                return os.environ.get("CI") != "true"
             gcc_flags = ["-Wno-unknown-warning-option", "-Wno-ignored-optimization-argument"]
             return run(
                 "clang-tidy", "-quiet", *(f"-extra-arg={f}" for f in gcc_flags), source, *how

@@ -1,5 +1,8 @@
 """Builds C and C++ programs: workloads, probes, and the harness's own native parts."""
 
+import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,14 +11,26 @@ from allocbench.build import cache, toolchain
 
 _CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".def", ".inc")
+_INCLUDE_ELSEWHERE = re.compile(rb'^#include "([^"\n]*/[^"\n]*)"', re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Program:
-    """How to build one program. Headers beside its sources count as sources."""
+    """How to build one program. Headers beside its sources, or named by path, count as sources."""
 
     sources: list[str]  # portable paths
     flags: list[str] = field(default_factory=list)  # placed last, so they may override and link
+
+
+def _headers(sources: list[Path]) -> list[Path]:
+    folders = {source.parent for source in sources}
+    found = [path for f in folders for path in f.glob("*") if path.suffix in _HEADER_SUFFIXES]
+    for source in sources:
+        with suppress(OSError):  # the cache names a source that cannot be read
+            names = _INCLUDE_ELSEWHERE.findall(source.read_bytes())
+            named = [source.parent / os.fsdecode(name) for name in names]
+            found += [path for path in named if path.is_file()]
+    return found
 
 
 def build_program(name: str, program: Program, arch: str) -> Path:
@@ -24,8 +39,6 @@ def build_program(name: str, program: Program, arch: str) -> Path:
     compiler = toolchain.compiler(arch, cxx)
     flags = ["-std=gnu++17" if cxx else "-std=gnu11", "-D_GNU_SOURCE", "-O2", "-pthread"]
     flags += program.flags
-    folders = {source.parent for source in sources}
-    headers = [path for f in folders for path in f.glob("*") if path.suffix in _HEADER_SUFFIXES]
     file_name = Path(name).name
 
     def make(work: Path) -> Path:
@@ -33,7 +46,7 @@ def build_program(name: str, program: Program, arch: str) -> Path:
         return work / file_name
 
     recipe = [arch, compiler, toolchain.version(compiler), flags, [s.name for s in sources]]
-    return cache.cached(file_name, sources + headers, recipe, make)
+    return cache.cached(file_name, sources + _headers(sources), recipe, make)
 
 
 def _native(*names: str) -> list[str]:

@@ -3,15 +3,27 @@
 import click
 
 from allocbench.cli import options
+from allocbench.errors import UserError
 
 
 @click.command("path")
 @click.argument("name")
+@click.option("--include", is_flag=True, help="Print the folder of its public header instead.")
+@click.option("--pass", "llvm_pass", is_flag=True, help="Print its LLVM pass plugin instead.")
 @options.arch
-def command(name: str, arch: str) -> None:
+def command(name: str, include: bool, llvm_pass: bool, arch: str) -> None:
     """Print the path of an allocator's library, building it if needed."""
+    from allocbench.build import extras
     from allocbench.build.libraries import library_of
     from allocbench.execute.preload import loadable
     from allocbench.manifests.allocators import parse
 
-    click.echo(loadable(library_of(parse(name, arch), arch)))
+    if include and llvm_pass:
+        raise UserError("path prints one path; give either --include or --pass")
+    allocator = parse(name, arch)
+    if include:
+        click.echo(extras.headers_of(allocator))
+    elif llvm_pass:
+        click.echo(extras.pass_of(allocator))
+    else:
+        click.echo(loadable(library_of(allocator, arch)))

@@ -1,0 +1,141 @@
+#include "slabs.h"
+
+#include "unchecked.h"
+
+#define LEAST_SLAB_BYTES ((size_t)32 << 10)
+#define LEAST_SLOTS 8
+#define NO_SLOT SLOT_LINK
+
+/* A slab's states, and then its entries. It goes on to the class's next slab. */
+typedef struct ledger {
+    struct ledger *next_spare;
+    _Atomic uint16_t states[];
+} ledger;
+
+typedef struct {
+    _Alignas(64) ab_lock lock;
+    span *open; /* the slabs that have a slot to give */
+    ledger *spare;
+} free_list;
+
+AB_COUNTER(slabs_made);
+
+static free_list lists[CLASS_COUNT];
+
+void slabs_init(void) {
+    for (unsigned class = 0; class < CLASS_COUNT; class++) {
+        ab_lock_init(&lists[class].lock);
+    }
+}
+
+static size_t slab_bytes(unsigned class) {
+    size_t bytes = LEAST_SLOTS * class_size(class);
+    return bytes > LEAST_SLAB_BYTES ? bytes : LEAST_SLAB_BYTES;
+}
+
+static size_t entry_stride(void) {
+    return value_bytes + (ab_options.bounds ? sizeof(short_end) : 0);
+}
+
+static size_t entry_bytes_per_page(unsigned class) {
+    return ab_options.tracking ? (PAGE >> class_alignment_log2(class)) * entry_stride() : 0;
+}
+
+static void keep_ledger(free_list *list, ledger *kept) {
+    kept->next_spare = list->spare;
+    list->spare = kept;
+}
+
+static span *make_slab(unsigned class) {
+    free_list *list = &lists[class];
+    size_t size = class_size(class), pages = slab_bytes(class) / PAGE, count = pages * PAGE / size;
+    size_t state_bytes = ab_round_up(count * sizeof(uint16_t), sizeof(uint64_t));
+    size_t per_page = entry_bytes_per_page(class);
+    ledger *book = list->spare;
+    if (book != NULL) {
+        list->spare = book->next_spare;
+        unchecked_fill((void *)book->states, SLOT_UNUSED, state_bytes);
+    } else if ((book = ab_metadata(sizeof *book + state_bytes + pages * per_page)) == NULL) {
+        return NULL;
+    }
+    bool is_zero;
+    span *slab = span_take(pages, SPAN_SLAB, &is_zero);
+    if (slab == NULL) {
+        keep_ledger(list, book);
+        return NULL;
+    }
+    slab->states = book->states;
+    slab->class = (uint8_t)class;
+    slab->slot_size = (uint32_t)size;
+    /* Exact while offset * (size * reciprocal - 2^32) < 2^32, which holds in every slab. */
+    slab->slot_reciprocal = (uint32_t)(UINT32_MAX / size + 1);
+    slab->slot_count = (uint16_t)count;
+    slab->first_free = NO_SLOT;
+    const unsigned char *entries = (unsigned char *)book->states + state_bytes;
+    for (size_t i = 0; ab_options.tracking && i < pages; i++) {
+        table_store((uintptr_t)slab->start + i * PAGE,
+                    page_word(entries + i * per_page, entry_stride(), class_alignment_log2(class)));
+    }
+    list_add(&list->open, slab);
+    ab_count(&slabs_made, 1);
+    return slab;
+}
+
+static void dissolve(free_list *list, span *slab) {
+    list_remove(&list->open, slab);
+    if (ab_options.tracking) {
+        table_clear((uintptr_t)slab->start, slab->pages * PAGE);
+    }
+    keep_ledger(list, (ledger *)((char *)slab->states - offsetof(ledger, states)));
+    span_give(slab);
+}
+
+static slot take_slot(span *slab) {
+    bool reused = slab->first_free != NO_SLOT;
+    size_t index = reused ? slab->first_free : slab->carved++;
+    slot taken = {slab->start + index * slab->slot_size, &slab->states[index]};
+    if (reused) {
+        slab->first_free = state_of(taken) & SLOT_LINK;
+    }
+    slab->taken++;
+    return taken;
+}
+
+AB_SLOW size_t slabs_take(unsigned class, slot *slots, size_t wanted) {
+    free_list *list = &lists[class];
+    size_t count = 0;
+    ab_lock_acquire(&list->lock);
+    while (count < wanted && (list->open != NULL || (count == 0 && make_slab(class) != NULL))) {
+        span *slab = list->open;
+        slots[count++] = take_slot(slab);
+        if (slab->taken == slab->slot_count) {
+            list_remove(&list->open, slab);
+        }
+    }
+    ab_lock_release(&list->lock);
+    /* A cache is used from its end, and programs are faster with ascending addresses. */
+    for (size_t i = 0; i < count / 2; i++) {
+        slot first = slots[i];
+        slots[i] = slots[count - 1 - i];
+        slots[count - 1 - i] = first;
+    }
+    return count;
+}
+
+AB_SLOW void slabs_give(unsigned class, const slot *slots, size_t count) {
+    free_list *list = &lists[class];
+    ab_lock_acquire(&list->lock);
+    for (const slot *given = slots; given < slots + count; given++) {
+        span *slab = span_at(given->block);
+        set_state(*given, (state_of(*given) & SLOT_FREED) | SLOT_FREE | slab->first_free);
+        slab->first_free = (uint16_t)(given->state - slab->states);
+        if (slab->taken-- == slab->slot_count) {
+            list_add(&list->open, slab);
+        }
+        /* The only open slab stays, or a class could make and dissolve one for every batch. */
+        if (slab->taken == 0 && (slab->next != NULL || slab->previous != NULL)) {
+            dissolve(list, slab);
+        }
+    }
+    ab_lock_release(&list->lock);
+}

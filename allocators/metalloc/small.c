@@ -1,0 +1,235 @@
+#include "small.h"
+
+#include "unchecked.h"
+
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#define ONLY_THREAD __libc_single_threaded
+#else
+#define ONLY_THREAD false
+#endif
+
+#define CACHE_BYTES ((size_t)64 << 10)
+
+static uint8_t last_entry[CLASS_COUNT]; /* of an object, counting from 0 */
+
+void small_init(void) {
+    for (unsigned class = 0; class < CLASS_COUNT; class++) {
+        last_entry[class] = (uint8_t)((class_size(class) >> class_alignment_log2(class)) - 1);
+    }
+}
+
+/* ---- Thread caches ---- */
+
+void ab_plugin_thread_start(ab_thread *thread) {
+    for (unsigned class = 0; class < CLASS_COUNT; class++) {
+        size_t fitting = CACHE_BYTES / class_size(class);
+        ((thread_state *)thread)->levels[class].limit =
+            fitting < CACHE_SLOTS ? (uint32_t)fitting : CACHE_SLOTS;
+    }
+}
+
+/* Gives back the oldest slots. */
+AB_SLOW static void drain(thread_state *thread, unsigned class, uint32_t count) {
+    slot *cache = thread->caches[class];
+    slabs_give(class, cache, count);
+    thread->levels[class].count -= count;
+    unchecked_move(cache, cache + count, thread->levels[class].count * sizeof *cache);
+}
+
+void ab_plugin_thread_exit(ab_thread *thread) {
+    thread_state *state = (thread_state *)thread;
+    for (unsigned class = 0; class < CLASS_COUNT; class++) {
+        if (state->levels[class].count != 0) {
+            drain(state, class, state->levels[class].count);
+        }
+    }
+}
+
+AB_SLOW static slot take_after_refill(unsigned class) {
+    thread_state *thread = this_thread();
+    slot taken = {0};
+    if (thread == NULL) {
+        slabs_take(class, &taken, 1);
+        return taken;
+    }
+    cache_level *level = &thread->levels[class];
+    if (level->count == 0) {
+        level->count = (uint32_t)slabs_take(class, thread->caches[class], level->limit / 2);
+    }
+    return level->count != 0 ? thread->caches[class][--level->count] : taken;
+}
+
+static inline slot take(unsigned class) {
+    thread_state *thread = (thread_state *)ab_current_thread;
+    if (AB_UNLIKELY(thread == NULL || thread->levels[class].count == 0)) {
+        return take_after_refill(class);
+    }
+    return thread->caches[class][--thread->levels[class].count];
+}
+
+AB_SLOW static void give_after_drain(unsigned class, slot given) {
+    thread_state *thread = this_thread();
+    if (thread == NULL) {
+        slabs_give(class, &given, 1);
+        return;
+    }
+    cache_level *level = &thread->levels[class];
+    if (level->count == level->limit) {
+        drain(thread, class, level->limit / 2);
+    }
+    thread->caches[class][level->count++] = given;
+}
+
+static inline void give(unsigned class, slot given) {
+    thread_state *thread = (thread_state *)ab_current_thread;
+    if (AB_UNLIKELY(thread == NULL || thread->levels[class].count == thread->levels[class].limit)) {
+        give_after_drain(class, given);
+    } else {
+        thread->caches[class][thread->levels[class].count++] = given;
+    }
+}
+
+/* ---- Entries ---- */
+
+/* Writes entries 0 to `last`, which is at most 6, some of them twice. A loop's exit would be
+ * mispredicted whenever sizes alternate. `stride` is a constant at each call. */
+static inline void repeat(unsigned char *entries, size_t last, const void *entry, size_t stride) {
+    __builtin_memcpy(entries, entry, stride);
+    __builtin_memcpy(entries + last / 2 * stride, entry, stride);
+    __builtin_memcpy(entries + last * stride, entry, stride);
+    if (last > 2) {
+        __builtin_memcpy(entries + stride, entry, stride);
+        __builtin_memcpy(entries + 2 * stride, entry, stride);
+        __builtin_memcpy(entries + (last - 2) * stride, entry, stride);
+        __builtin_memcpy(entries + (last - 1) * stride, entry, stride);
+    }
+}
+
+static inline void write_entries(const char *block, unsigned class, size_t size, uint64_t value) {
+    uintptr_t address = (uintptr_t)block;
+    uint64_t page = __atomic_load_n(table_slot(address), __ATOMIC_RELAXED);
+    unsigned char *entries = metalloc_entry_in(page, address);
+    size_t last = last_entry[class];
+    short_end end = (short_end)(address + size);
+    struct __attribute__((packed)) {
+        uint64_t value;
+        short_end end;
+    } word = {value, end};
+    struct __attribute__((packed)) {
+        uint8_t value;
+        short_end end;
+    } byte = {(uint8_t)value, end};
+    if (stride_of(page) == sizeof word) {
+        repeat(entries, last, &word, sizeof word);
+    } else if (stride_of(page) == sizeof word.value) {
+        repeat(entries, last, &value, sizeof value);
+    } else if (stride_of(page) == sizeof byte) {
+        repeat(entries, last, &byte, sizeof byte);
+    } else {
+        repeat(entries, last, &(uint8_t){(uint8_t)value}, 1);
+    }
+}
+
+/* ---- Nodes ---- */
+
+AB_SLOW void *node_allocate(void) {
+    size_t size = ab_options.node_bytes;
+    unsigned class = class_of(size);
+    slot node = take(class);
+    if (node.block == NULL) {
+        return NULL;
+    }
+    set_state(node, SLOT_NODE);
+    write_entries(node.block, class, size, 0);
+    return unchecked_fill(node.block, 0, size);
+}
+
+AB_SLOW void node_release(void *node) {
+    const span *slab = span_at(node);
+    slot given;
+    if (slot_at(slab, node, &given)) {
+        set_state(given, SLOT_FREE);
+        give(slab->class, given);
+    }
+}
+
+AB_SLOW static void *with_node(slot taken, unsigned class, size_t size) {
+    void *node = node_allocate();
+    if (node == NULL) {
+        set_state(taken, SLOT_FREE);
+        give(class, taken);
+        return NULL;
+    }
+    write_entries(taken.block, class, size, (uintptr_t)node);
+    return taken.block;
+}
+
+/* No entry may go on pointing to a node that is free. */
+AB_SLOW static void drop_node(char *block, unsigned class, size_t size) {
+    void *node = (void *)load_value(entry_at((uintptr_t)block));
+    write_entries(block, class, size, 0);
+    node_release(node);
+}
+
+/* ---- Blocks ---- */
+
+void *small_allocate(size_t size, size_t rounded) {
+    unsigned class = class_of(rounded);
+    slot taken = take(class);
+    if (AB_UNLIKELY(taken.block == NULL)) {
+        return NULL;
+    }
+    set_state(taken, size + 1);
+    if (ab_options.tracking) {
+        if (AB_UNLIKELY(ab_options.dynamic)) {
+            return with_node(taken, class, size);
+        }
+        write_entries(taken.block, class, size, 0);
+    }
+    return taken.block;
+}
+
+/* Of two threads that free a block at once, exactly one succeeds. */
+static inline bool mark_freed(slot freed, uint16_t *state) {
+    if (ONLY_THREAD) {
+        set_state(freed, SLOT_FREED);
+        return true;
+    }
+    return atomic_compare_exchange_strong(freed.state, state, SLOT_FREED);
+}
+
+void small_release(const span *slab, void *block) {
+    slot freed;
+    if (AB_UNLIKELY(!slot_at(slab, block, &freed) || freed.block != block)) {
+        ab_report_bad_free(block, false);
+        return;
+    }
+    uint16_t state = state_of(freed);
+    if (AB_UNLIKELY(!is_live(state) || !mark_freed(freed, &state))) {
+        ab_report_bad_free(block, state >= SLOT_FREED);
+        return;
+    }
+    if (AB_UNLIKELY(ab_options.dynamic)) {
+        drop_node(block, slab->class, state - 1U);
+    }
+    give(slab->class, freed);
+}
+
+size_t small_size(const span *slab, const void *block) {
+    slot found;
+    uint16_t state = slot_at(slab, block, &found) && found.block == block ? state_of(found) : 0;
+    return is_live(state) ? state - 1U : AB_NOT_A_BLOCK;
+}
+
+bool small_resize(const span *slab, void *block, size_t size) {
+    slot resized;
+    if (size > LARGEST_SMALL || class_of(size) != slab->class || !slot_at(slab, block, &resized)) {
+        return false;
+    }
+    set_state(resized, size + 1);
+    if (ab_options.tracking && ab_options.bounds) {
+        write_entries(block, slab->class, size, load_value(entry_at((uintptr_t)block)));
+    }
+    return true;
+}

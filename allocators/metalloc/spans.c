@@ -1,0 +1,174 @@
+#include "spans.h"
+
+#define HEAP_CAPACITY ((size_t)1 << 40)
+/* Free spans are listed by their number of pages. The last list has all the longer ones. */
+#define LIST_COUNT 320
+/* Free pages go back to the system beyond this many plus a quarter of those in use, and not in
+ * pieces so small that the call costs more than it saves. */
+#define DIRTY_ALLOWANCE (((size_t)16 << 20) / PAGE)
+#define LEAST_DISCARD (((size_t)256 << 10) / PAGE)
+
+ab_region heap, span_map;
+_Atomic size_t heap_top;
+
+static ab_lock lock;
+static span *lists[LIST_COUNT], *spare;
+static uint64_t occupied[LIST_COUNT / 64];
+static size_t used_pages, dirty_pages;
+
+void spans_open_regions(void) {
+    ab_region_open(&heap, HEAP_CAPACITY);
+    ab_region_open(&span_map, ab_round_up(heap.capacity / PAGE * sizeof(span *), ab_page_size));
+}
+
+void spans_init(void) {
+    ab_lock_init(&lock);
+}
+
+static span *new_record(void) {
+    span *record = spare;
+    if (record == NULL) {
+        return ab_metadata(sizeof *record);
+    }
+    spare = record->next;
+    return record;
+}
+
+static void drop_record(span *record) {
+    record->next = spare;
+    spare = record;
+}
+
+static char *end_of(const span *run) {
+    return run->start + run->pages * PAGE;
+}
+
+static void map_pages(const span *run, span *to) {
+    span **slots = span_slot(run->start);
+    for (size_t i = 0; i < run->pages; i++) {
+        slots[i] = to;
+    }
+}
+
+static size_t list_for(size_t pages) {
+    return pages < LIST_COUNT ? pages : LIST_COUNT - 1;
+}
+
+static void add_free(span *run) {
+    size_t list = list_for(run->pages);
+    list_add(&lists[list], run);
+    occupied[list / 64] |= (uint64_t)1 << list % 64;
+    *span_slot(run->start) = *span_slot(end_of(run) - 1) = run;
+    dirty_pages += run->dirty_pages;
+}
+
+static void remove_free(span *run) {
+    size_t list = list_for(run->pages);
+    list_remove(&lists[list], run);
+    occupied[list / 64] &= ~((uint64_t)(lists[list] == NULL) << list % 64);
+    *span_slot(run->start) = *span_slot(end_of(run) - 1) = NULL;
+    dirty_pages -= run->dirty_pages;
+}
+
+static span *find_free(size_t pages) {
+    size_t least = list_for(pages);
+    for (size_t word = least / 64; word < LIST_COUNT / 64; word++) {
+        uint64_t bits = occupied[word] & (word == least / 64 ? UINT64_MAX << least % 64 : ~0ULL);
+        if (bits != 0) {
+            span *run = lists[word * 64 + (size_t)__builtin_ctzl(bits)];
+            while (run != NULL && run->pages < pages) {
+                run = run->next;
+            }
+            return run;
+        }
+    }
+    return NULL;
+}
+
+static char *cut_from(span *run, size_t pages) {
+    char *start = run->start;
+    remove_free(run);
+    run->start += pages * PAGE;
+    run->pages -= pages;
+    if (run->pages == 0) {
+        drop_record(run);
+    } else {
+        run->dirty_pages = run->dirty_pages < run->pages ? run->dirty_pages : run->pages;
+        add_free(run);
+    }
+    return start;
+}
+
+static char *extend_heap(size_t pages) {
+    size_t top = heap_top, end = top + pages * PAGE;
+    if (!ab_region_grow(&span_map, end / PAGE * sizeof(span *)) || !ab_region_grow(&heap, end) ||
+        (ab_options.tracking && !table_cover((uintptr_t)heap.base + top, end - top))) {
+        return NULL;
+    }
+    heap_top = end;
+    return heap.base + top;
+}
+
+AB_SLOW span *span_take(size_t pages, span_use use, bool *is_zero) {
+    if (pages > heap.capacity / PAGE) {
+        return NULL;
+    }
+    ab_lock_acquire(&lock);
+    span *taken = new_record();
+    if (taken != NULL) {
+        span *run = find_free(pages);
+        char *start = run != NULL ? cut_from(run, pages) : extend_heap(pages);
+        *is_zero = run == NULL;
+        if (start != NULL) {
+            *taken = (span){.start = start, .pages = (uint32_t)pages, .use = use};
+            map_pages(taken, taken);
+            used_pages += pages;
+        } else {
+            drop_record(taken);
+            taken = NULL;
+        }
+    }
+    ab_lock_release(&lock);
+    return taken;
+}
+
+static void absorb(span *run, const char *neighbouring) {
+    span *other = in_heap(neighbouring) ? span_at(neighbouring) : NULL;
+    if (other != NULL && other->use == SPAN_FREE) {
+        remove_free(other);
+        run->start = other->start < run->start ? other->start : run->start;
+        run->pages += other->pages;
+        run->dirty_pages += other->dirty_pages;
+        drop_record(other);
+    }
+}
+
+static void discard(span *run) {
+    uintptr_t start = ab_round_up((uintptr_t)run->start, ab_page_size);
+    ab_discard((void *)start, ((uintptr_t)end_of(run) & ~(ab_page_size - 1)) - start);
+    run->dirty_pages = 0;
+}
+
+AB_SLOW void span_give(span *given) {
+    ab_lock_acquire(&lock);
+    map_pages(given, NULL);
+    used_pages -= given->pages;
+    given->use = SPAN_FREE;
+    given->slot_count = 0;
+    given->dirty_pages = given->pages;
+    absorb(given, given->start - 1);
+    absorb(given, end_of(given));
+    if (given->dirty_pages >= LEAST_DISCARD &&
+        dirty_pages + given->dirty_pages > DIRTY_ALLOWANCE + used_pages / 4) {
+        discard(given);
+    }
+    add_free(given);
+    ab_lock_release(&lock);
+}
+
+bool spans_have_free(size_t pages) {
+    ab_lock_acquire(&lock);
+    bool found = find_free(pages) != NULL;
+    ab_lock_release(&lock);
+    return found;
+}

@@ -1,0 +1,94 @@
+/* A flat table over the whole address space, of which only the slices in use are mapped.
+ *
+ * Reserving all 512 GiB, as the paper does, fails under RLIMIT_AS and takes seconds in an emulator.
+ */
+#include "table.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+#define SLICE_COUNT ((size_t)1 << (METALLOC_ADDRESS_BITS - METALLOC_SLICE_LOG2))
+#define SLICE_BYTES (sizeof(uint64_t) << (METALLOC_SLICE_LOG2 - METALLOC_PAGE_LOG2))
+
+AB_COUNTER(table_slices);
+
+static unsigned char mapped[SLICE_COUNT];
+static ab_lock lock;
+
+AB_EXPORT struct metalloc_table metalloc_table = {.mapped = mapped};
+size_t value_bytes;
+
+void table_init(void) {
+    ab_lock_init(&lock);
+    value_bytes = AB_CHOSEN(metadata_bytes, "1") ? 1 : 8;
+    if (ab_options.dynamic && value_bytes == 1) {
+        ab_fail("dynamic=1 needs metadata_bytes=8, since an entry then holds a pointer");
+    }
+    metalloc_table.format = ab_options.dynamic ? METALLOC_NODE
+                            : value_bytes == 1 ? METALLOC_BYTE
+                                               : METALLOC_WORD;
+    /* Only the base matters: what follows the last region is unused, and far more than the 1/512
+     * of the address space that the table spans. */
+    ab_region place;
+    ab_region_open(&place, SLICE_BYTES);
+    metalloc_table.pages = (uint64_t *)place.base;
+}
+
+static bool is_mapped(size_t slice) {
+    return __atomic_load_n(&mapped[slice], __ATOMIC_ACQUIRE);
+}
+
+AB_SLOW static bool map_slice(size_t slice) {
+    int kept_errno = errno;
+    ab_lock_acquire(&lock);
+    if (!is_mapped(slice)) {
+        char *wanted = (char *)metalloc_table.pages + slice * SLICE_BYTES;
+        char *got = mmap(wanted, SLICE_BYTES, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (got == wanted) {
+            madvise(got, SLICE_BYTES, MADV_NOHUGEPAGE);
+            __atomic_store_n(&mapped[slice], 1, __ATOMIC_RELEASE);
+            ab_count(&table_slices, 1);
+        } else if (got != MAP_FAILED) {
+            munmap(got, SLICE_BYTES);
+        }
+    }
+    ab_lock_release(&lock);
+    errno = kept_errno;
+    return is_mapped(slice);
+}
+
+bool table_cover(uintptr_t start, size_t size) {
+    size_t last = (start + size - 1) >> METALLOC_SLICE_LOG2;
+    for (size_t slice = start >> METALLOC_SLICE_LOG2; slice <= last; slice++) {
+        if (slice >= SLICE_COUNT || !(is_mapped(slice) || map_slice(slice))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void fill(uintptr_t start, size_t size, uint64_t page) {
+    uint64_t *slots = table_slot(start);
+    for (size_t i = 0; i * PAGE < size; i++) {
+        __atomic_store_n(&slots[i], page, __ATOMIC_RELEASE);
+    }
+}
+
+void table_share(uintptr_t start, size_t size, const unsigned char *entry) {
+    fill(start, size, page_word(entry, wide_stride(), METALLOC_PAGE_LOG2));
+}
+
+void table_clear(uintptr_t start, size_t size) {
+    fill(start, size, 0);
+}
+
+void table_withdraw(uintptr_t start, size_t size, const void *metadata, size_t metadata_size) {
+    for (uintptr_t address = start; address < start + size; address += PAGE) {
+        uint64_t page = page_at(address);
+        if ((page >> 16) - (uintptr_t)metadata < metadata_size) {
+            __atomic_compare_exchange_n(table_slot(address), &page, 0, false, __ATOMIC_RELAXED,
+                                        __ATOMIC_RELAXED);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+"""What a plugin offers to programs beside its library: headers, and an LLVM pass plugin."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from allocbench import host, paths
+from allocbench.build import cache, toolchain
+from allocbench.errors import UserError
+from allocbench.manifests.allocators import Allocator
+
+OLDEST_LLVM = 14
+
+
+def _subfolder(allocator: Allocator, name: str, what: str) -> Path:
+    folder = paths.locate(allocator.folder) / name if allocator.folder else None
+    if not folder or not folder.is_dir():
+        raise UserError(f"{allocator.name} has no {what}")
+    return folder
+
+
+def headers_of(allocator: Allocator) -> Path:
+    return _subfolder(allocator, "include", "public header")
+
+
+def llvm_config() -> str:
+    """LLVM_CONFIG, or the one that goes with clang: a plugin loads into no other version."""
+    if chosen := os.environ.get("LLVM_CONFIG"):
+        if found := shutil.which(chosen):
+            return found
+        raise UserError(f"LLVM_CONFIG is set to '{chosen}', which is not installed; unset it")
+    clang = shutil.which("clang")
+    if not clang:
+        raise UserError("the pass needs clang; install the packages clang and llvm-dev")
+    major = _major(toolchain.run([clang, "-dumpversion"], "running clang"))
+    for name in (Path(clang).resolve().with_name("llvm-config"), f"llvm-config-{major}"):
+        if found := shutil.which(name):
+            return str(found)
+    raise UserError(
+        f"the pass needs LLVM's development files; install the package llvm-{major}-dev"
+    )
+
+
+def _major(version: str) -> int:
+    digits = re.match(r"\d+", version)
+    return int(digits[0]) if digits else 0
+
+
+def llvm_flags() -> list[str]:
+    """How to compile against LLVM. Its headers count as the system's, whose warnings are not ours."""
+    config = llvm_config()
+    asked = [config, "--version", "--includedir", "--cxxflags"]
+    version, headers, flags = toolchain.run(asked, "running llvm-config").splitlines()
+    if _major(version) < OLDEST_LLVM:
+        raise UserError(f"the pass needs LLVM {OLDEST_LLVM} or later, and {config} is {version}")
+    if not Path(headers, "llvm/IR/Module.h").exists():
+        package = f"llvm-{_major(version)}-dev"
+        raise UserError(f"the pass needs LLVM's development files; install the package {package}")
+    rest = [flag for flag in shlex.split(flags) if flag.startswith(("-D", "-f"))]
+    return ["-std=c++17", "-isystem", headers, *rest]
+
+
+def pass_of(allocator: Allocator) -> Path:
+    """It runs inside this machine's clang, and so serves every target."""
+    sources = sorted(_subfolder(allocator, "pass", "LLVM pass").glob("*.cpp"))
+    flags = [*llvm_flags(), "-O1", "-shared", "-fPIC"]
+    compiler = toolchain.compiler(host.arch(), cxx=True)
+    name = f"{allocator.name}-pass.so"
+
+    def make(work: Path) -> Path:
+        toolchain.run([*compiler, *sources, *flags, "-o", work / name], f"building {name}")
+        return work / name
+
+    recipe = [compiler, toolchain.version(compiler), toolchain.version((llvm_config(),)), flags]
+    return cache.cached(name, sources, recipe, make)
