@@ -1,0 +1,107 @@
+"""Divides a budget among tasks, and turns each share into a command line."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from allocbench.manifests.catalogue import BASELINE
+from allocbench.papers.choosing import Task
+from allocbench.papers.model import PROFILE, PROTECT, REPLAY, RUN, Scale
+
+DEFAULT = 600  # seconds
+_START_UP = 3  # seconds for a command to plan, and to report afterwards
+_WATCHED = 1.5  # what a pass that measures memory or counts calls takes, in timed passes
+_FEWEST_BLOCKS = 2  # that `run --budget` takes, whatever it is given
+_ROOMY_BLOCKS = 10  # with time for these, memory is measured three times
+# Each step up is a workload's nth size, and a number of blocks.
+_STEPS = ((0, 3), (1, 3), (1, 5), (2, 5), (3, 5), (4, 5))
+
+
+@dataclass(frozen=True)
+class Command:
+    words: list[str]  # after `allocbench`, and without --out
+    size: str
+    seconds: float  # a guess
+
+
+def _seconds(task: Task, scale: Scale, blocks: int) -> float:
+    one = task.pass_seconds(scale)
+    if task.experiment.verb == RUN:
+        watched = 2 if "--syscalls" in task.experiment.flags else 1
+        one = scale.seconds + one * (watched * _WATCHED + (1 if task.experiment.once else blocks))
+    elif task.experiment.verb == PROFILE:
+        one *= 3
+    return _START_UP + one
+
+
+def least(task: Task) -> float:
+    return _seconds(task, task.workload.scales[0], _FEWEST_BLOCKS)
+
+
+def affordable(tasks: Sequence[Task], budget: float) -> list[Task]:
+    """Those that fit at their smallest, taking each in turn."""
+    kept = []
+    for task in tasks:
+        if least(task) <= budget:
+            kept.append(task)
+            budget -= least(task)
+    return kept
+
+
+def _first_share(tasks: Sequence[Task], budget: float) -> tuple[Scale, float]:
+    """The first task's size and seconds, once all have had their turn at each step up."""
+    scales = [task.workload.scales[0] for task in tasks]
+    costs = [least(task) for task in tasks]
+    for rung, blocks in _STEPS:
+        offers = [task.workload.scales[: rung + 1][-1] for task in tasks]
+        prices = [_seconds(t, offer, blocks) for t, offer in zip(tasks, offers, strict=True)]
+        # After the leading experiment come the cheap steps of short runs, which gain most.
+        turns = [
+            (not task.leading, (price - cost) * scale.seconds)
+            for task, price, cost, scale in zip(tasks, prices, costs, scales, strict=True)
+        ]
+        for n in sorted(range(len(tasks)), key=turns.__getitem__):
+            if costs[n] < prices[n] <= budget - sum(costs) + costs[n]:
+                scales[n], costs[n] = offers[n], prices[n]
+    # What is left buys more blocks.
+    repeated = sum(cost for task, cost in zip(tasks, costs, strict=True) if _repeats(task))
+    spare = max(budget - sum(costs), 0)
+    return scales[0], costs[0] * (1 + spare / repeated if _repeats(tasks[0]) else 1)
+
+
+def _repeats(task: Task) -> bool:
+    return task.experiment.verb == RUN and not task.experiment.once
+
+
+def command(tasks: Sequence[Task], budget: float | None, sizes: Mapping[str, str]) -> Command:
+    """That of the first of the tasks that are left. `sizes` are those of the earlier ones.
+
+    With no budget to fill, it is the smallest that gives an interval.
+    """
+    task = tasks[0]
+    experiment, workload = task.experiment, task.workload
+    scale, seconds = _first_share(tasks, budget or 0)
+    if experiment.follows:
+        scale = next((s for s in workload.scales if s.size == sizes.get(workload.name)), scale)
+    words = experiment.verb.split()
+    for suite in workload.suites:
+        words += ["--suite", suite]
+    words += task.tree_flags
+    for name in workload.benchmarks:
+        words += [name] if experiment.verb == REPLAY else ["-b", name]
+    if scale.size:
+        words += ["--trials" if experiment.verb in (PROTECT, REPLAY) else "--size", scale.size]
+    if workload.threads:
+        words += ["--threads", ",".join(map(str, workload.threads))]
+    words += [*workload.flags, *experiment.flags]
+    for text in task.allocators or [BASELINE]:
+        words += ["-a", text.format_map(scale.variables)]
+    if not _repeats(task):
+        words += ["--repeat", "1"] * (experiment.verb == RUN)
+        return Command(words, scale.size, _seconds(task, scale, 1))
+    roomy = _seconds(task, scale, _ROOMY_BLOCKS) <= seconds
+    words += ["--memory-repeat", "3" if roomy else "1"]
+    if budget is None:
+        words += ["--repeat", str(_FEWEST_BLOCKS)]
+    else:
+        words += ["--budget", f"{max(round(seconds - _START_UP), 1)}s"]
+    return Command(words, scale.size, seconds)

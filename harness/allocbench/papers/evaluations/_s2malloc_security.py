@@ -1,0 +1,170 @@
+"""S2malloc's section 5: figure 3, and tables 2 and 3."""
+
+from collections.abc import Iterator
+
+from matplotlib.axes import Axes
+
+from allocbench import figures
+from allocbench.analyse import rates
+from allocbench.analyse.report import Cell
+from allocbench.kinds.protect import games
+from allocbench.manifests.catalogue import BASELINE
+from allocbench.papers import drawing, published, workloads
+from allocbench.papers.evidence import Evidence
+from allocbench.papers.model import PROTECT, REPLAY, Experiment, Part, Workload
+from allocbench.papers.published import ABSENT
+from allocbench.plan import Sample
+
+_PRINTED = published.read("s2malloc")
+# From 48 bytes on, each leaves a quarter of its slot for the offset, up to a slot of 64 KiB.
+_SIZES = {16: "16", 48: "48", 768: "768", 6144: "6K", 49152: "48K"}
+_HEADLINE_SIZE, _MRUBY_SIZE = 48, 16
+_ROUNDS = (1, 5, 10, 50, 100, 500)
+_SIDES = {"stops": "protection", "wins": "attack"}
+
+# As the analysis assumes: a short canary in every free slot, and no alarm from the heap canary.
+_ASSUMED = "s2malloc-assumed"
+_SETTINGS = {
+    _ASSUMED: "",
+    "s2malloc-nearby0": ",nearby=0",
+    "s2malloc-nearby4": ",nearby=4",
+    "s2malloc-canary4": ",free_canary_bytes=4",
+    "s2malloc-canary12": ",free_canary_bytes=12",
+    "s2malloc-offset50": ",reserve_percent=50",
+    "s2malloc-on-free": ",check_on_free=1",
+}
+_VARIANTS = [f"{a}=s2malloc:zero_below=0,canary_bytes=0{more}" for a, more in _SETTINGS.items()]
+_SIZE_FLAG = ("--sizes", ",".join(map(str, _SIZES)))
+_TRIALS = (10, 50, 100, 200, 1000)
+
+GAMES = Experiment(
+    (
+        Workload(
+            "games",
+            "the use-after-free game",
+            workloads.trials(0.025, *_TRIALS),
+            benchmarks=("game_s1", "game_s2"),
+            flags=_SIZE_FLAG,
+        ),
+    ),
+    ("s2malloc", *_VARIANTS),
+    PROTECT,
+)
+SPRAYS = Experiment(
+    (
+        Workload(
+            "sprays",
+            "the game with sprays",
+            workloads.trials(0.08, *_TRIALS),
+            benchmarks=("game_s1_spray", "game_s2_spray"),
+            flags=(*_SIZE_FLAG, "--sprays", "4,16,64"),
+        ),
+    ),
+    (_VARIANTS[0],),
+    PROTECT,
+)
+CVES = Experiment((workloads.CVES,), ("s2malloc", "guarder"), REPLAY)
+
+
+def _curve(axes: Axes, name: str, samples: list[Sample], side: str) -> None:
+    ends = {s["size"]: games.curve(s, side, _ROUNDS[-1])[-1:] for s in samples}
+    points = [(x, 100 * r.value, 100 * r.low, 100 * r.high) for x, end in ends.items() for r in end]
+    drawing.curve(axes, name, points)
+
+
+def _panels(
+    lines: dict[tuple[str, str], list[Sample]], letters: str, headline: bool
+) -> Iterator[Part]:
+    """`lines` holds the games of each strategy and name."""
+    printed = _PRINTED["headline"]
+    panels = [(strategy, side) for strategy in ("S1", "S2") for side in _SIDES]
+    with figures.canvas("page", 2.5) as figure:
+        row = figure.subplots(1, len(panels), sharey=True)
+        for axes, letter, (strategy, side) in zip(row, letters, panels, strict=True):
+            own = {name: games for (played, name), games in lines.items() if played == strategy}
+            for name, samples in own.items():
+                _curve(axes, name, samples, side)
+            drawing.mark_failures(
+                axes, (n for n, each in own.items() if any(s["status"] != "ok" for s in each))
+            )
+            if headline and side == "stops":
+                rate = 100 * printed.number(strategy, "protection rate")
+                axes.plot([_HEADLINE_SIZE], [rate], label=printed.source, **drawing.PAPER_MARK)
+            drawing.log_ticks(axes, _SIZES)
+            axes.set(title=f"({letter}) {strategy}, {_SIDES[side]}", ylim=(-3, 103))
+        row[0].set_ylabel(f"Games after {_ROUNDS[-1]} rounds (%)")
+        figure.supxlabel("Object size (bytes)")
+        drawing.legend(figure, 4)
+    yield figure
+
+
+def by_size(evidence: Evidence) -> Iterator[Part]:
+    lines: dict[tuple[str, str], list[Sample]] = {}
+    for sample in evidence.need(GAMES).samples:
+        if sample["allocator"] in _SETTINGS:
+            lines.setdefault((sample["model"], sample["allocator"]), []).append(sample)
+    yield from _panels(lines, "abcd", headline=True)
+    rows = [
+        [Cell(strategy), rates.cell(rates.stop_rate(sample["metrics"]))]
+        for strategy in ("S1", "S2")
+        for sample in lines.get((strategy, _ASSUMED), ())
+        if sample["size"] == _HEADLINE_SIZE
+    ]
+    yield _PRINTED["headline"].beside("Protection of a 64-byte slot after 500 rounds", rows)
+    lines = {}
+    for sample in evidence.need(SPRAYS).samples:
+        if sample["allocator"] == _ASSUMED:
+            lines.setdefault((sample["model"], f"spray of {sample['spray']}"), []).append(sample)
+    yield from _panels(lines, "efgh", headline=False)
+    yield (
+        "The paper plots its formulas, and these are games against the allocator, with Wilson's "
+        f"95% intervals. {_ASSUMED} has the settings that the analysis assumes, and each other "
+        "line changes one. The formulas redraw the canary's place in every round, which the design "
+        "does not, so S1 is detected less often than they say."
+    )
+
+
+def by_round(evidence: Evidence) -> Iterator[Part]:
+    played = {
+        (sample["model"], sample["allocator"]): sample
+        for sample in evidence.need(GAMES).samples
+        if sample["size"] == _MRUBY_SIZE and sample["allocator"] in ("s2malloc", _ASSUMED)
+    }
+    rows = []
+    for (strategy, label), sample in played.items():
+        for side, name in _SIDES.items():
+            found = games.curve(sample, side, _ROUNDS[-1])
+            cells = (rates.cell(found[number - 1] if found else None) for number in _ROUNDS)
+            rows.append([Cell(strategy), Cell(name, label), *cells])
+    yield _PRINTED["rounds"].beside("Games decided by each round, on 16-byte objects", rows)
+    yield (
+        "The paper computes these for a 4-byte field, and the game has one of 8. By default "
+        f"s2malloc checks a small free slot whole; {_ASSUMED} checks 8 bytes, as analysed."
+    )
+
+
+def exploits(evidence: Evidence) -> Iterator[Part]:
+    printed, data = _PRINTED["exploits"], evidence.need(CVES)
+    labels = ("s2malloc", "guarder", BASELINE)
+    table = printed.beside("Known use-after-free bugs", [])
+    table.columns += labels[1:]
+    rows = []
+    for row in table.rows:
+        rows.append([*row, ABSENT, ABSENT])
+        for found in data.rows(allocator=BASELINE):
+            case, _, variant = found["case"].partition(":")
+            if case == row[0].text:
+                kind = drawing.case_kind(found).text
+                cells = (
+                    drawing.outcomes(data.row(case=found["case"], allocator=a)) for a in labels
+                )
+                rows.append(
+                    [row[0], Cell(published.MEASURED, kind), Cell(variant or "once"), *cells]
+                )
+    table.rows = rows
+    yield table
+    yield (
+        "The paper's verdicts are those of its text. A model is a small program of ours with the "
+        "bug's sizes and order of calls. Repeated is 500 attempts with one victim each, and spray "
+        "one attempt with 256."
+    )

@@ -1,0 +1,201 @@
+"""DangZero (CCS 2022): figures 5, 6 and 8 to 10."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from allocbench import figures
+from allocbench.analyse.report import Cell
+from allocbench.manifests.catalogue import BASELINE
+from allocbench.papers import drawing, published, workloads
+from allocbench.papers.evidence import Evidence, overhead, value
+from allocbench.papers.model import Exhibit, Experiment, Paper, Part, Workload, label
+from allocbench.papers.published import ABSENT
+from allocbench.plan import Sample
+
+_PRINTED = published.read("dangzero")
+_OURS, _BASE, _FULL = "dangzero", "dangzero-disabling", "dangzero-reclaiming"
+_UNCOMPRESSED = "dangzero-uncompressed"
+_STAGES = (
+    "dangzero-aliasing=dangzero:revoke=0,zero=0,watermark=0",
+    f"{_BASE}=dangzero:zero=0,watermark=0",
+    f"{_FULL}=dangzero:reclaim_at_exit=1",
+)
+_WATERMARKS = {
+    "WM: None": "dangzero-none=dangzero:watermark=0,sample_every={every}",
+    "WM: Low": "dangzero-low=dangzero:watermark={low},sample_every={every}",
+    "WM: High": "dangzero-high=dangzero:watermark={high},sample_every={every}",
+}
+_LOW = label(_WATERMARKS["WM: Low"])
+_SATURATED = 256  # connections
+
+_PARTS = Experiment(
+    workloads.SPEC_OR_FEW_APPS,
+    (*_STAGES, f"{_UNCOMPRESSED}=dangzero:reclaim_at_exit=1,compress=0"),
+    suffix="dangzero",
+    stands_for="SPEC CPU2006",
+)
+_NGINX = Workload(
+    "nginx-connections",
+    "Nginx over loopback",
+    workloads.web(3),
+    ("nginx",),
+    ("workers",),
+    ("--connections", f"1,16,{_SATURATED}"),
+    threads=(16,),
+)
+_SWEEP = Experiment((_NGINX,), (_OURS,), open=True)
+# The watermarks keep the paper's 1 to 8, and shrink with the run, so that it sees several reclaims.
+_LOWS = (3000, 20_000, 60_000)
+_GROWTH = Experiment(
+    (
+        replace(
+            _NGINX,
+            name="nginx-watermarks",
+            scales=tuple(
+                replace(scale, variables={"low": low, "high": 8 * low, "every": low // 4})
+                for scale, low in zip(workloads.web(1), _LOWS, strict=True)
+            ),
+            flags=("--connections", str(_SATURATED)),
+        ),
+    ),
+    tuple(_WATERMARKS.values()),
+    once=True,
+)
+
+
+def _runtime(evidence: Evidence) -> Iterator[Part]:
+    printed, slowest, data = _PRINTED["runtime"], _PRINTED["slowest"], evidence.need(_PARTS)
+    labels, systems = (
+        data.labels(_STAGES),
+        {"DangZero-base": _BASE, "DangZero-alias-reclaim": _FULL},
+    )
+    theirs = [
+        figures.Published(
+            printed.source, ours, {"SPEC CPU2006 geomean": printed.ratio(n, "overhead")}
+        )
+        for n, ours in systems.items()
+    ]
+    names = [row[0] for row in slowest.rows if row[0] in data.benchmarks()]
+    if ratios := {name: slowest.ratio(name, "DangZero") for name in names}:
+        theirs.append(figures.Published(slowest.source, _FULL, ratios))
+    yield figures.overhead(data.folder, allocators=labels, published=theirs)
+    costs = data.costs("time", labels)
+    rows = [[Cell(name, ours), overhead(costs.get(ours))] for name, ours in systems.items()]
+    yield printed.beside("Run-time overhead: geometric means", rows)
+    yield (
+        "Each bar adds to the one before it, and the last has one forced reclaim at exit. The "
+        "paper's bar for Kernel Mode Linux has no counterpart, and creating aliases cannot be "
+        "told from using them."
+    )
+
+
+def _memory(evidence: Evidence) -> Iterator[Part]:
+    printed, data = _PRINTED["memory"], evidence.need(_PARTS)
+    systems = {"DangZero-no-compression": _UNCOMPRESSED, "DangZero-with-compression": _FULL}
+    labels = data.labels(systems.values())
+    theirs = [
+        figures.Published(
+            printed.source, ours, {"SPEC CPU2006 geomean": printed.ratio(n, "overhead")}
+        )
+        for n, ours in systems.items()
+    ]
+    yield figures.overhead(data.folder, "memory", allocators=labels, published=theirs)
+    costs = data.costs("memory", labels)
+    rows = [[Cell(name, ours), overhead(costs.get(ours))] for name, ours in systems.items()]
+    yield printed.beside("Memory overhead: geometric means", rows)
+    yield (
+        "Our memory is the peak of resident pages, each counted once, and page tables. The paper "
+        "adds the peaks of the two. Without compression a long run ends at the kernel's limit on "
+        "mappings, and is then marked as failed."
+    )
+
+
+def _throughput(evidence: Evidence) -> Iterator[Part]:
+    data = evidence.need(_SWEEP)
+    yield figures.scaling(data.folder, by="connections", allocators=[BASELINE, *data.labels()])
+    rows = []
+    for name in data.labels():
+        for row in data.rows(benchmark="workers", allocator=name, metric="score"):
+            # A cost ratio r is a loss of 1 - 1/r, which `overhead` shows if given one more.
+            lost = {k: row[k] and 2 - 1 / row[k] for k in ("ratio", "ci_low", "ci_high")}
+            rows.append([Cell(name), Cell(row["params"].partition("=")[2]), overhead(row | lost)])
+    yield _PRINTED["throughput"].beside("Nginx's throughput against the baseline's", rows)
+
+
+def _aliases(sample: Sample) -> list[tuple[float, float]]:
+    """Allocations and alias pages as they grow, each summed over the processes."""
+    series, latest, points = sample.get("series", {}), {}, []
+    pairs = zip(series.get("allocations", ()), series.get("alias_pages", ()), strict=False)
+    for (_, pid, allocations), (_, _, pages) in sorted(pairs, key=lambda pair: pair[0][0]):
+        latest[pid] = (allocations, pages)
+        points.append((sum(a for a, _ in latest.values()), sum(p for _, p in latest.values())))
+    return points
+
+
+def _growth(evidence: Evidence) -> Iterator[Part]:
+    data = evidence.need(_GROWTH)
+    curves: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    curves |= {s["allocator"]: _aliases(s) for s in data.samples if s["pass"] == "memory"}
+    with figures.canvas("column", 2.4) as figure:
+        axes = figure.subplots()
+        for name in data.labels():
+            xs, ys = ([point[n] / 1000 for point in curves[name]] for n in (0, 1))
+            look = replace(figures.style(name), marker="").line
+            axes.plot(xs, ys, label=name, linewidth=1, **look)
+        drawing.mark_failures(axes, (name for name in data.labels() if not curves[name]))
+        axes.set(xlabel="Allocations (thousands)", ylabel="Alias pages (thousands)", ylim=(0, None))
+        drawing.legend(figure, 2)
+    yield figure
+    options = {a.label: a.options for a in data.run.plan.allocators}
+    ran = {name: label(text) for name, text in _WATERMARKS.items() if label(text) in options}
+    rows = []
+    for name, ours in ran.items():
+        mark, peak = int(options[ours]["watermark"]), max((p for _, p in curves[ours]), default=0)
+        rows.append([Cell(name), *(Cell(f"{n:,.0f}") if n else ABSENT for n in (mark, peak))])
+    yield _PRINTED["aliases"].beside("Watermarks, and the alias space of all processes", rows)
+    units = {"score": 1, "latency_p50": 1000, "latency_p99": 1000}
+    rows = [
+        [Cell(name), *(value(data.row(allocator=a, metric=m), f) for m, f in units.items())]
+        for name, a in ({"Baseline": BASELINE} | ran).items()
+    ]
+    yield _PRINTED["watermarks"].beside("Nginx under each watermark; ours is a single run", rows)
+    yield (
+        "The paper's run lasts 10 minutes. Ours is shorter, so its watermarks are lower; each "
+        "process has its own."
+    )
+
+
+def _footprint(evidence: Evidence) -> Iterator[Part]:
+    data = evidence.need(_GROWTH)
+    yield figures.memory_over_time(data.folder, allocators=[BASELINE, *data.labels()])
+    peak = data.row(allocator=_LOW, metric="memory")
+    rows = [[Cell("DangZero", _LOW), value(peak), overhead(peak)]]
+    yield _PRINTED["footprint"].beside(
+        "Nginx's memory at the low watermark; ours is its peak", rows
+    )
+
+
+PAPER = Paper(
+    title="DangZero",
+    citation="Gorter, Koning, Bos and Giuffrida. DangZero: Efficient Use-After-Free Detection via "
+    "Direct Page Table Access. CCS 2022.",
+    machine="a Core i7-6700 for SPEC and two Xeon Silver 4110 for Nginx, in a virtual machine "
+    "with Kernel Mode Linux 4.0",
+    differences=(
+        "dangzero is DangZero-like: our re-implementation for a stock kernel. It makes system "
+        "calls where the original writes page tables from ring 0, so its times are not DangZero's.",
+        "The paper's Nginx has 16 workers and sends 64 bytes over a 100 Gbit/s link. Ours sends "
+        "613 bytes over loopback, and shares the machine with its client.",
+        "Oscar, MarkUs, MineSweeper and FFmalloc are not shipped. Their numbers are those that the "
+        "paper measured.",
+    ),
+    experiments=(_PARTS, _GROWTH, _SWEEP),
+    exhibits=(
+        Exhibit("figure 5", "run-time overhead, component by component", _runtime),
+        Exhibit("figure 6", "memory overhead", _memory),
+        Exhibit("figure 8", "Nginx's throughput by number of connections", _throughput),
+        Exhibit("figure 9", "the growth of the alias space", _growth),
+        Exhibit("figure 10", "Nginx's memory over time", _footprint),
+    ),
+)

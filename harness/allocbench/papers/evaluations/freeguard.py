@@ -1,0 +1,168 @@
+"""FreeGuard (CCS 2017): figure 4, and tables 2 to 5."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from allocbench import figures
+from allocbench.analyse.report import Cell
+from allocbench.manifests.catalogue import BASELINE
+from allocbench.papers import drawing, features, published, workloads
+from allocbench.papers.evidence import Evidence, overhead, value
+from allocbench.papers.model import (
+    PROFILE,
+    PROTECT,
+    REPLAY,
+    Exhibit,
+    Experiment,
+    Paper,
+    Part,
+    Scale,
+    Workload,
+)
+from allocbench.papers.published import ABSENT
+
+_PRINTED = published.read("freeguard")
+_OURS = "freeguard"
+_LARGE = 1 << 20
+_CALLS = ("mmap", "munmap", "mprotect")
+
+_COST = Experiment((workloads.PARSEC, workloads.APPS), (_OURS,), stands_for="PARSEC", open=True)
+_CENSUS = replace(_COST, allocators=(), verb=PROFILE, suffix="profile", open=False, follows=True)
+_SYSCALLS = replace(_COST, suffix="syscalls", flags=("--syscalls",), once=True, open=False)
+_SERVICES = Experiment(
+    (
+        Workload(
+            "services",
+            "Apache and Memcached",
+            (Scale("test", 2.7), Scale("small", 6), Scale("medium", 25), Scale("large", 100)),
+            ("apache", "memcached"),
+            ("threaded", "mixed"),
+        ),
+    ),
+    (_OURS,),
+    open=True,
+)
+_FEATURES = Experiment(
+    (workloads.PROBES,),
+    (_OURS, "freeguard-destroy=freeguard:destroy_on_free=1"),
+    PROTECT,
+    open=True,
+)
+_CVES = Experiment((workloads.CVES,), (_OURS,), REPLAY, open=True)
+
+
+def _runtime(evidence: Evidence) -> Iterator[Part]:
+    printed, data = _PRINTED["runtime"], evidence.need(_COST)
+    mean = {"the paper's geomean": printed.ratio("FreeGuard", "geometric mean")}
+    theirs = figures.Published(printed.source, _OURS, mean)
+    yield figures.overhead(data.folder, allocators=data.labels(), published=[theirs])
+    costs = data.costs("time", data.labels())
+    rows = [[Cell(label), overhead(costs.get(label)), ABSENT] for label in data.labels()]
+    yield printed.beside("Run-time overhead", rows)
+    services = evidence.need(_SERVICES)
+    yield figures.overhead(services.folder, allocators=services.labels())
+    yield "These are Apache (threaded) and Memcached (mixed), whose cost is in throughput."
+
+
+def _features(evidence: Evidence) -> Iterator[Part]:
+    data = evidence.need(_FEATURES)
+    yield features.table(data, _PRINTED["features"], [BASELINE, *data.labels()])
+    yield features.RULE
+    yield (
+        "FreeGuard's canary is the last byte of the slot, so a short overflow reaches it only from "
+        "a block that fills its slot: here, that of 255 bytes."
+    )
+
+
+def _programs(evidence: Evidence) -> Iterator[Part]:
+    data, census = evidence.need(_COST), evidence.get(_CENSUS)
+    rows = []
+    for name in data.benchmarks():
+        timed = data.row(benchmark=name, allocator=BASELINE, metric="time")
+        counts = [ABSENT, ABSENT]
+        if census and timed and (own := census.rows(benchmark=name, size=timed["size"])):
+            counted = {row["metric"]: row for row in own}
+            counts[0] = value(counted["allocations"], whole=True)
+            if counted["allocations"]["value"] is not None:
+                sizes = {m.removeprefix("size."): row["value"] for m, row in counted.items()}
+                large = sum(n for top, n in sizes.items() if top.isdecimal() and int(top) > _LARGE)
+                counts[1] = Cell(f"{large:,.0f}")
+        peaks = (data.row(benchmark=name, allocator=a, metric="max_rss") for a in (BASELINE, _OURS))
+        rows.append([Cell(name), value(timed), *counts, *map(value, peaks)])
+    yield _PRINTED["programs"].beside("Run time and allocations under glibc, and peak memory", rows)
+    yield "Our memory is max_rss, as in the paper, in MiB. A large allocation is one over 1 MiB."
+    both = (data.rows(allocator=a, metric="max_rss") for a in (BASELINE, _OURS))
+    pairs = [
+        (base["value"], ours["value"])
+        for base, ours in zip(*both, strict=False)
+        if base["benchmark"] != "geomean" and base["value"] and ours["value"]
+    ]
+    if pairs:
+        total = sum(ours for _, ours in pairs) / sum(base for base, _ in pairs) - 1
+        title = "Peak memory summed over the programs, against glibc"
+        yield _PRINTED["memory"].beside(title, [[Cell(_OURS), Cell(f"{total:.0%}")]])
+
+
+def _syscalls(evidence: Evidence) -> Iterator[Part]:
+    data = evidence.need(_SYSCALLS)
+    columns = [(label, f"syscalls.{call}") for label in (BASELINE, _OURS) for call in _CALLS]
+    rows = [
+        [
+            Cell(name),
+            *(
+                value(data.row(benchmark=name, allocator=a, metric=m), whole=True)
+                for a, m in columns
+            ),
+        ]
+        for name in data.benchmarks()
+    ]
+    table = _PRINTED["syscalls"].beside("System calls of the program and its allocator", rows)
+    table.columns += [f"{name} madvise" for name in (BASELINE, "FreeGuard")]
+    for row in table.rows:
+        found = (
+            data.row(benchmark=row[0].text, allocator=label, metric="syscalls.madvise")
+            for label in (BASELINE, _OURS)
+        )
+        ours = row[1].text == published.MEASURED
+        row += [value(each, whole=True) if ours else ABSENT for each in found]
+    yield table
+    yield (
+        "Where the kernel has guard markers, freeguard makes its guard pages with madvise and not "
+        "with mprotect, so those calls are shown too."
+    )
+
+
+def _vulnerabilities(evidence: Evidence) -> Iterator[Part]:
+    printed, data = _PRINTED["vulnerabilities"], evidence.need(_CVES)
+    rows = []
+    for case, *_ in printed.rows:
+        found = [data.row(case=case, allocator=label) for label in (BASELINE, _OURS)]
+        rows.append([Cell(case), drawing.case_kind(found[0]), *map(drawing.outcomes, found)])
+    yield printed.beside("Known vulnerabilities", rows)
+    yield (
+        "A model is a small program of ours with the bug's sizes and order of calls, where a "
+        "generic one has only its class. The paper's mitigation includes any run that no longer "
+        "crashes; ours is missed if a victim's marker was changed or leaked."
+    )
+
+
+PAPER = Paper(
+    title="FreeGuard",
+    citation="Silvestro et al. FreeGuard: A Faster Secure Heap Allocator. CCS 2017.",
+    machine="two Xeon E5-2640, 16 cores, Linux 4.4.25, Ubuntu 16.04",
+    differences=(
+        "freeguard is our re-implementation. It bounds the freed memory that a thread holds, which "
+        "the paper's design does not; -a unbounded=freeguard:backlog_kib=0 adds the paper's rule.",
+        "The paper's means are over 11 PARSEC programs on native inputs and 8 applications. "
+        "Firefox, MySQL, Aget and Pfscan are not run here.",
+        "DieHarder and OpenBSD's malloc are not shipped. Add your builds with -a LABEL=LIBRARY.",
+    ),
+    experiments=(_COST, _FEATURES, _CENSUS, _SYSCALLS, _CVES, _SERVICES),
+    exhibits=(
+        Exhibit("figure 4", "run time against glibc", _runtime),
+        Exhibit("table 2", "security features", _features),
+        Exhibit("table 3", "the programs, and their memory", _programs),
+        Exhibit("table 4", "system calls", _syscalls),
+        Exhibit("table 5", "known vulnerabilities", _vulnerabilities),
+    ),
+)

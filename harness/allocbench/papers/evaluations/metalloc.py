@@ -1,0 +1,56 @@
+"""METAlloc (EuroSec 2016): figure 3."""
+
+from collections.abc import Iterator
+
+from allocbench import figures
+from allocbench.analyse.report import Cell
+from allocbench.papers import published, workloads
+from allocbench.papers.evidence import Evidence, overhead
+from allocbench.papers.model import Exhibit, Experiment, Paper, Part
+
+_PRINTED = published.read("metalloc")["runtime"]
+_UNTRACKED = "metalloc-untracked"
+_WIDTHS = {"1B": "metalloc-1B", "8B": "metalloc-8B"}
+
+_COST = Experiment(
+    workloads.SPEC_OR_FEW_APPS,
+    (
+        f"{_UNTRACKED}=metalloc:tracking=0",
+        "metalloc-1B=metalloc:metadata_bytes=1,bounds=0",
+        "metalloc-8B=metalloc:metadata_bytes=8,bounds=0",
+    ),
+    suffix="metalloc",
+    stands_for="SPEC CPU2006",
+)
+
+
+def _overhead(evidence: Evidence) -> Iterator[Part]:
+    data = evidence.need(_COST)
+    labels, theirs = data.labels(_WIDTHS.values()), []
+    for width, label in _WIDTHS.items():
+        ratio = _PRINTED.ratio(width, "overhead")
+        theirs.append(figures.Published(_PRINTED.source, label, {"SPEC CPU2006 geomean": ratio}))
+    yield figures.overhead(
+        data.folder, baseline=_UNTRACKED, allocators=labels, percent=True, published=theirs
+    )
+    costs = data.costs("time", labels, baseline=_UNTRACKED)
+    where = Cell(f"{data.workload.title}, geometric mean")
+    rows = [[Cell(width), where, overhead(costs.get(label))] for width, label in _WIDTHS.items()]
+    yield _PRINTED.beside("The cost of creating and initialising metadata", rows)
+
+
+PAPER = Paper(
+    title="METAlloc",
+    citation="Haller et al. METAlloc: Efficient and Comprehensive Metadata Management for Software "
+    "Security Hardening. EuroSec 2016.",
+    machine="Xeon E5-2630, CentOS 7.2",
+    differences=(
+        "metalloc is our re-implementation. It is preloaded into unchanged programs, so it tracks "
+        "the heap alone, where the paper's compiler pass also tracks the stack and globals.",
+        f"The baseline is the same heap without tracking, {_UNTRACKED}. The paper's is tcmalloc "
+        "with SafeStack.",
+        "As in the paper, the metadata is created and initialised, and no check reads it.",
+    ),
+    experiments=(_COST,),
+    exhibits=(Exhibit("figure 3", "the overhead of 1 and 8 bytes of metadata", _overhead),),
+)

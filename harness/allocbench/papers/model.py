@@ -1,0 +1,86 @@
+"""What a paper's evaluation is made of: experiments to run, and exhibits drawn from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeAlias
+
+from allocbench.analyse.report import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from allocbench.papers.evidence import Evidence
+
+RUN, PROFILE, PROTECT, REPLAY = "run", "profile", "protect", "cve replay"
+
+Part: TypeAlias = "Figure | Table | str"  # a string is a remark on the parts before it
+
+
+@dataclass(frozen=True)
+class Scale:
+    """One size of a workload, and a guess at what one pass over it takes on a recent CPU."""
+
+    size: str  # for --size; for --trials if the experiment is not timed; empty for the default
+    seconds: float  # under glibc
+    millions: float = 0  # of allocations, for the allocators whose every call is dear
+    variables: Mapping[str, int] = field(default_factory=dict)  # for the allocators' settings
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str  # of its results' folder
+    title: str
+    scales: tuple[Scale, ...]  # the smallest first
+    suites: tuple[str, ...] = ()
+    benchmarks: tuple[str, ...] = ()  # or probes, or CVE cases
+    flags: tuple[str, ...] = ()
+    threads: tuple[int, ...] = ()  # replaced by fewer on a machine with too few CPUs
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One command line. Experiments that come to the same folder are run once, for all of them."""
+
+    workloads: tuple[Workload, ...]  # the first that this machine can run is taken
+    allocators: tuple[str, ...] = ()  # as for -a, with a label if it has settings
+    verb: str = RUN
+    suffix: str = ""  # gives it a folder of its own
+    flags: tuple[str, ...] = ()
+    once: bool = False  # it counts or traces, so repeating it would add nothing
+    stands_for: str = ""  # what the paper ran
+    exact: bool = True  # whether the first workload is what the paper ran
+    open: bool = False  # whether the user's own allocators join it
+    follows: bool = False  # it takes the size that the folder without its suffix has
+
+    def folder(self, workload: Workload) -> str:
+        return f"{workload.name}-{self.suffix}" if self.suffix else workload.name
+
+    def substitution(self, workload: Workload) -> str:
+        """What to tell the reader about running this workload in the paper's place."""
+        if not self.stands_for or (self.exact and workload == self.workloads[0]):
+            return ""
+        return f"{workload.title} in place of {self.stands_for}"
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    name: str  # as the paper numbers it: figure 4
+    title: str
+    make: Callable[[Evidence], Iterator[Part]]
+
+
+@dataclass(frozen=True)
+class Paper:
+    title: str
+    citation: str
+    machine: str  # the authors'
+    differences: tuple[str, ...]  # that hold whatever is run here
+    experiments: tuple[Experiment, ...]  # a short budget goes to the first
+    exhibits: tuple[Exhibit, ...]
+
+
+def label(allocator: str) -> str:
+    """Of a text for -a, as experiments write it."""
+    return allocator.partition("=")[0]

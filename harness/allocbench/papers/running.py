@@ -1,0 +1,126 @@
+"""Runs a reproduction's command lines one after another, inside its budget."""
+
+import shlex
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from allocbench import papers, store
+from allocbench.errors import unknown
+from allocbench.papers import budgeting, choosing
+from allocbench.papers.choosing import Task
+from allocbench.papers.record import Entry, Record
+
+_GRACE = 3  # seconds for a command to see the terminal's interrupt by itself
+_SPENT = "the budget was spent"
+
+
+def command_line(words: list[str], folder: Path) -> str:
+    return shlex.join(["allocbench", *words, "--out", str(folder)])
+
+
+def _state(folder: Path) -> tuple[bool, bool]:
+    """Whether the run there has begun, and whether it has finished."""
+    if not (folder / "run.json").is_file():
+        return False, False
+    with warnings.catch_warnings(action="ignore", category=store.StoreWarning):
+        run = store.read(folder)
+    return True, len(run.samples) == len(run.plan.jobs)
+
+
+def _perform(words: list[str], seconds: float) -> int | None:
+    """The command's exit status, or None if its time ran out. Its progress goes to our stderr."""
+    command = [sys.executable, "-m", "allocbench", *words]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as child:
+        try:
+            return child.wait(seconds)
+        except subprocess.TimeoutExpired:
+            child.terminate()  # which it takes as an interrupt, keeping every finished sample
+            return None
+        except KeyboardInterrupt:
+            try:
+                child.wait(_GRACE)
+            except subprocess.TimeoutExpired:
+                child.terminate()
+            child.wait()
+            raise
+
+
+class Reproduction:
+    """The work that is left in a folder, which may be new."""
+
+    def __init__(self, record: Record, folder: Path, budget: float, smallest: bool = False) -> None:
+        self.record, self.folder, self.budget, self.smallest = record, folder, budget, smallest
+        experiments = [e for name in record.papers for e in papers.find(name).experiments]
+        tasks, record.left_out = choosing.choose(experiments, record.machine)
+        names = [task.name for task in tasks] + list(record.left_out)
+        for name in (*record.only, *record.skip):
+            if name not in names:
+                raise unknown("experiment", name, names)
+        waiting = []
+        for task in tasks:
+            if _state(folder / task.name)[1]:
+                continue
+            if task.name in record.skip or (record.only and task.name not in record.only):
+                record.left_out[task.name] = "not asked for"
+            else:
+                waiting.append(task)
+        self.tasks = budgeting.affordable(waiting, budget)
+        for task in waiting:
+            if task not in self.tasks:
+                least = budgeting.least(task)
+                record.left_out[task.name] = f"the budget lacks the {least:.0f} s that it needs"
+        # Timed runs go first, and what they leave over goes to more trials. The longest lead, so
+        # that the others can make up for a bad guess.
+        self.tasks.sort(key=lambda t: (not t.timed, not t.leading, -budgeting.least(t)))
+
+    def _next(self, index: int, seconds: float) -> tuple[Entry, float]:
+        """A task's entry in the record, with `seconds` left for it and those after it."""
+        task, started = self.tasks[index], self.record.started
+        sizes = {name: entry.size for name, entry in started.items()}
+        made = budgeting.command(self.tasks[index:], None if self.smallest else seconds, sizes)
+        if not (task.name in started and _state(self.folder / task.name)[0]):
+            started[task.name] = Entry(made.words, made.size, task.notes, task.swaps)
+        return started[task.name], made.seconds
+
+    def rehearse(self) -> Iterator[tuple[str, Entry, float]]:
+        """Each task's name, entry and seconds, if every guess came true."""
+        left = self.budget
+        for index, task in enumerate(self.tasks):
+            entry, seconds = self._next(index, left)
+            left -= seconds
+            yield task.name, entry, seconds
+
+    def carry_out(self, say: Callable[[str], None]) -> bool:
+        """Returns whether every command that ran succeeded."""
+        deadline, succeeded = time.monotonic() + self.budget, True
+        # Should this process be killed, the record says why the rest are missing.
+        self.record.left_out |= {task.name: "the run was interrupted" for task in self.tasks}
+        self.record.write(self.folder)
+        for index, task in enumerate(self.tasks):
+            if (left := deadline - time.monotonic()) <= 0:
+                self.record.left_out[task.name] = _SPENT
+            else:
+                say(f"\n[{index + 1}/{len(self.tasks)}] {task.name}")
+                succeeded &= self._one(task, self._next(index, left)[0], left, say)
+            self.record.write(self.folder)
+        return succeeded
+
+    def _one(self, task: Task, entry: Entry, left: float, say: Callable[[str], None]) -> bool:
+        folder = self.folder / task.name
+        self.record.write(self.folder)
+        words = [*entry.words, "--out", str(folder)]
+        if _state(folder)[0]:
+            words = [*task.experiment.verb.split(), "--resume", str(folder)]
+        say(shlex.join(["allocbench", *words]))
+        status = _perform(words, left)
+        if _state(folder)[1]:
+            del self.record.left_out[task.name]
+        elif status is None:
+            self.record.left_out[task.name] = f"{_SPENT} before it finished"
+        else:
+            self.record.left_out[task.name] = f"its command ended with status {status}"
+        return not status

@@ -1,0 +1,120 @@
+"""The workloads that the papers' experiments choose from.
+
+The figures in each scale are rough. They only divide a budget, and reach no result.
+"""
+
+from dataclasses import replace
+
+from allocbench.papers.model import Scale, Workload
+
+# What a million allocations add, in seconds, by the start of an allocator's label.
+_DEAR = {"dangzero": 4.0, "heapserver-Unopt": 3.0, "heapserver-NB": 1.5, "heapserver-NB+BD+": 0.1}
+_USUAL = 0.04
+
+
+def seconds(scale: Scale, label: str) -> float:
+    """A guess at one pass under one allocator."""
+    known = [start for start in _DEAR if label.startswith(start)]
+    return scale.seconds + scale.millions * (_DEAR[max(known, key=len)] if known else _USUAL)
+
+
+PARSEC = Workload(
+    "parsec",
+    "PARSEC",
+    (Scale("simsmall", 4, 2), Scale("", 25, 15), Scale("native", 900, 100)),
+    ("parsec",),
+    threads=(16,),
+)
+_SPEC = (Scale("test", 90, 30), Scale("train", 700, 200), Scale("ref", 6000, 1200))
+SPEC2006 = Workload(
+    "spec2006",
+    "SPEC CPU2006",
+    _SPEC,
+    ("spec2006",),
+    (
+        *("400.perlbench", "401.bzip2", "403.gcc", "429.mcf", "433.milc", "444.namd"),
+        *("445.gobmk", "447.dealII", "450.soplex", "453.povray", "456.hmmer", "458.sjeng"),
+        *("462.libquantum", "464.h264ref", "470.lbm", "471.omnetpp", "473.astar"),
+        *("482.sphinx3", "483.xalancbmk"),
+    ),
+)
+SPEC2017 = Workload(
+    "spec2017",
+    "SPEC CPU2017",
+    _SPEC,
+    ("spec2017",),
+    (
+        *("600.perlbench_s", "602.gcc_s", "605.mcf_s", "619.lbm_s", "620.omnetpp_s"),
+        *("623.xalancbmk_s", "625.x264_s", "631.deepsjeng_s", "638.imagick_s", "641.leela_s"),
+        *("644.nab_s", "657.xz_s"),
+    ),
+)
+MIMALLOC_BENCH = Workload(
+    "mimalloc-bench",
+    "mimalloc-bench",
+    (Scale("short", 40, 500), Scale("full", 120, 2000)),
+    ("mimalloc-bench",),
+    (
+        *("cfrac", "espresso", "barnes", "lean", "larson", "mstress", "rptest", "gs", "lua"),
+        *("alloc-test", "sh6bench", "sh8bench", "xmalloc-test", "cache-scratch"),
+        *("glibc-simple", "glibc-thread", "redis"),
+    ),
+)
+
+APPS = Workload(
+    "apps",
+    "the apps suite",
+    (
+        Scale("test", 0.9, 1.2),
+        Scale("small", 2.8, 7),
+        Scale("medium", 14, 35),
+        Scale("large", 70, 175),
+    ),
+    ("apps",),
+)
+# For experiments with many settings: the four that allocate most often for their length.
+FEW_APPS = replace(
+    APPS,
+    title="four programs of the apps suite",
+    scales=(
+        Scale("test", 0.4, 0.5),
+        Scale("small", 1.4, 3),
+        Scale("medium", 7, 15),
+        Scale("large", 35, 75),
+    ),
+    benchmarks=("sqlite_write", "sqlite_read", "perl", "lua"),
+)
+QUICK = Workload(
+    "quick",
+    "four programs of the quick suite",
+    (Scale("test", 0.15), Scale("small", 2.6), Scale("medium", 13), Scale("large", 65)),
+    ("quick",),
+    ("churn", "trees", "strings", "server"),
+    threads=(1, 4, 16),
+)
+
+# Single-threaded programs at large, for the papers that ran SPEC CPU2006 or an older one.
+SPEC_OR_APPS = (SPEC2006, SPEC2017, APPS)
+SPEC_OR_FEW_APPS = (SPEC2006, SPEC2017, FEW_APPS)
+
+
+def web(cases: int) -> tuple[Scale, ...]:
+    """wrk runs for a fixed time. The size small adds less than more blocks would."""
+    lengths = {"test": 2.2, "medium": 12.2, "large": 35.2}
+    return tuple(Scale(size, length * cases) for size, length in lengths.items())
+
+
+def trials(each: float, *counts: int) -> tuple[Scale, ...]:
+    """`each` is what one more trial of every case takes, under one allocator."""
+    return tuple(Scale(str(count), 0.5 + each * (count + 3)) for count in counts)
+
+
+# 40 bytes fill a glibc chunk, 255 end at a power-of-two slot's last byte, and 4,096 fill a page.
+PROBES = Workload(
+    "probes",
+    "the probes",
+    trials(0.5, 2, 5, 10, 25, 100),
+    benchmarks=("probes", "layout"),
+    flags=("--sizes", "40,255,4096"),
+)
+CVES = Workload("cves", "the CVE cases", trials(0.5, 2, 5, 10, 30, 100))

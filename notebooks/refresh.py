@@ -1,0 +1,146 @@
+"""Measure the shipped result set again, and store the notebooks' outputs for it.
+
+Run it on a quiet machine. If it is interrupted, the same --work continues it.
+"""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+import nbclient
+import nbformat
+
+from allocbench import papers, store
+from allocbench.papers import record
+from allocbench.papers.model import PROTECT, REPLAY
+
+HERE = Path(__file__).resolve().parent
+MOST_BYTES = 2_000_000
+# Anything that starts at one of this machine's top folders, as a word or after a flag such as -I.
+_TOPS = "|".join(re.escape(top.name) for top in Path("/").iterdir() if top.name != "dev")
+_PATH = re.compile(rf"""(?:(?<![\w}}/.])|(?<=-[IL]))/(?:{_TOPS})(?:/[^\s"':,;]*)+""")
+
+
+def measure(work: Path, minutes: tuple[float, float], cves: Path | None, smallest: bool) -> None:
+    """The timed experiments within the first budget, and then the others within the second."""
+    experiments = [e for name in papers.names() for e in papers.find(name).experiments]
+    untimed = {e.folder(e.workloads[0]) for e in experiments if e.verb in (PROTECT, REPLAY)}
+    allocbench = [sys.executable, "-m", "allocbench"]
+    subprocess.run([*allocbench, "build", "-a", "all"], check=True, stdout=subprocess.DEVNULL)
+    for flag, budget in zip(("--skip", "--only"), minutes, strict=True):
+        resuming = (work / record.NAME).exists()
+        if cves and resuming and not (work / "cves").exists():
+            shutil.copytree(cves, work / "cves")
+        started = time.monotonic()
+        command = [*allocbench, "reproduce", "all", "--resume" if resuming else "--out", str(work)]
+        command += ["--budget", f"{budget}m", *(f"{flag}={name}" for name in sorted(untimed))]
+        command += ["--smallest"] * smallest
+        # Status 1 is a failed run, which the figures mark.
+        if subprocess.run(command, check=False, stdout=subprocess.DEVNULL).returncode > 1:
+            raise click.ClickException(f"measuring stopped; continue it with --work {work}")
+        click.echo(f"That took {time.monotonic() - started:.0f} s, drawing included.", err=True)
+
+
+def _write(path: Path, *documents: Any) -> None:
+    """One a line, with each path of this machine cut down to its last name."""
+
+    def anonymous(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {anonymous(key): anonymous(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [anonymous(each) for each in value]
+        if isinstance(value, str):
+            return _PATH.sub(lambda found: Path(found[0]).name, value)
+        return value
+
+    lines = (json.dumps(anonymous(each), separators=(",", ":")) + "\n" for each in documents)
+    path.write_text("".join(lines))
+
+
+def _pack_run(source: Path, target: Path) -> None:
+    """Every metric is kept. Logs, proofs, and the curves that no figure draws are not."""
+    run, header = store.read(source), json.loads((source / "run.json").read_text())
+    header["provenance"]["host"]["name"] = "shipped"
+    # A run that stopped by itself had planned many more blocks.
+    del header["plan"]["blocks"][len(run.plan.blocks) :]
+    header["plan"]["checkpoints"] = []
+    unused = {"log", "served", "started"}
+    if source.name != "nginx-watermarks":
+        unused |= {"timeline", "series"}
+    samples = [{key: each[key] for key in each if key not in unused} for each in run.samples]
+    for sample in (each for each in samples if "series" in each):
+        sample["series"] = {key: sample["series"][key] for key in ("allocations", "alias_pages")}
+    target.mkdir(parents=True)
+    _write(target / "run.json", header)
+    _write(target / "samples.jsonl", *samples)
+    if (source / "stop.json").exists():
+        shutil.copy(source / "stop.json", target)
+
+
+def pack(work: Path, results: Path) -> None:
+    staged = work / ".packed"
+    shutil.rmtree(staged, ignore_errors=True)
+    for header in work.glob("*/run.json"):
+        _pack_run(header.parent, staged / header.parent.name)
+    kept = json.loads((work / record.NAME).read_text())
+    _write(staged / record.NAME, kept | {"only": [], "skip": []})
+    size = sum(path.stat().st_size for path in staged.rglob("*.json*"))
+    click.echo(f"The result set has {size:,} bytes.")
+    if size >= MOST_BYTES:
+        raise click.ClickException(f"that is over {MOST_BYTES:,}; see {staged}")
+    shutil.rmtree(results, ignore_errors=True)
+    shutil.move(staged, results)
+
+
+def execute(source: Path, target: Path) -> None:
+    notebook = nbformat.read(source, as_version=4)
+    where = {"metadata": {"path": str(target.parent)}}
+    nbclient.NotebookClient(notebook, resources=where, record_timing=False).execute()
+    for cell in notebook.cells:
+        # A warning would name this machine's files.
+        if any(output.get("name") == "stderr" for output in cell.get("outputs", ())):
+            click.echo(f"{source.name} warned: {cell.outputs}"[:1000], err=True)
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    nbformat.write(notebook, target)
+
+
+def gaps(results: Path) -> list[str]:
+    found = [f"{name}: {why}" for name, why in record.read(results).left_out.items()]
+    for name in papers.names():
+        sheets = papers.load(name, results)
+        found += [f"{name}, {sheet.name}: {sheet.missing}" for sheet in sheets if sheet.missing]
+    return found
+
+
+_FOLDER = click.Path(path_type=Path, file_okay=False, resolve_path=True)
+
+
+@click.command(help=__doc__)
+@click.option("--work", type=_FOLDER, required=True, help="For the full results, with their logs.")
+@click.option("--into", type=_FOLDER, default=HERE, help="Where to write, if not this folder.")
+@click.option("--timed", default=12.0, show_default=True, help="Minutes for the timed runs.")
+@click.option("--untimed", default=6.0, show_default=True, help="Minutes for the trials.")
+@click.option(
+    "--cves", type=_FOLDER, help="A folder of `cve replay`, to take in place of a new one."
+)
+@click.option("--smallest", is_flag=True, help="Only try it out, at the smallest sizes.")
+def main(
+    work: Path, into: Path, timed: float, untimed: float, cves: Path | None, smallest: bool
+) -> None:
+    measure(work, (timed, untimed), cves, smallest)
+    into.mkdir(parents=True, exist_ok=True)
+    pack(work, into / "results")
+    for notebook in sorted(HERE.glob("*.ipynb")):
+        execute(notebook, into / notebook.name)
+    if missing := gaps(into / "results"):
+        raise click.ClickException("\n".join(["run it again to fill these gaps:", *missing]))
+
+
+if __name__ == "__main__":
+    main()

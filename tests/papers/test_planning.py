@@ -1,0 +1,120 @@
+"""What `reproduce` decides to run, without running it."""
+
+import shutil
+
+import click
+import pytest
+
+from allocbench import UserError, papers
+from allocbench.cli import cli
+from allocbench.papers import budgeting, choosing, record
+from allocbench.papers.running import Reproduction
+
+
+@pytest.fixture(autouse=True)
+def no_trees(monkeypatch):
+    for name in ("PARSECDIR", "SPEC", "MIMALLOC_BENCH_DIR"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def make(names, budget=600, **more):
+        work = Reproduction(record.Record(names, **more), tmp_path / "out", budget)
+        return work, {name: (entry, seconds) for name, entry, seconds in work.rehearse()}
+
+    return make
+
+
+def given(entry, flag):
+    return [
+        value for name, value in zip(entry.words, entry.words[1:], strict=False) if name == flag
+    ]
+
+
+@pytest.fixture
+def parsec(tmp_path):
+    """A tree in which only swaptions is built, with `true` for its program."""
+    package = tmp_path / "my parsec" / "pkgs" / "apps" / "swaptions"
+    for folder in ("inst/any-linux.gcc/bin", "parsec"):
+        (package / folder).mkdir(parents=True)
+    shutil.copy(shutil.which("true"), package / "inst/any-linux.gcc/bin/swaptions")
+    (package / "inst/any-linux.gcc/build-info").write_text("CFLAGS: -O3\n")
+    for size in ("simsmall", "simlarge"):
+        runconf = 'run_exec="bin/swaptions"\nrun_args="-ns 64 -nt ${NTHREADS}"\n'
+        (package / "parsec" / f"{size}.runconf").write_text(runconf)
+    return tmp_path / "my parsec"
+
+
+def test_every_command_is_one_that_allocbench_takes(plan):
+    work, planned = plan(papers.names(), 3600)
+    for entry, _ in planned.values():
+        assert not [note for note in entry.notes if note.startswith("Without")]
+        command, words = cli, entry.words
+        while isinstance(command, click.Group):
+            command, words = command.get_command(None, words[0]), words[1:]
+        command.make_context("test", words)
+    assert not [why for why in work.record.left_out.values() if "budget" in why]
+
+
+@pytest.mark.parametrize("budget", [20, 200, 1080, 36000])
+def test_the_plan_fits_its_budget_and_accounts_for_everything(plan, budget):
+    work, planned = plan(papers.names(), budget)
+    assert 0.5 * budget < sum(seconds for _, seconds in planned.values()) <= 1.02 * budget
+    experiments = [e for name in papers.names() for e in papers.find(name).experiments]
+    wanted = {e.folder(e.workloads[-1]) for e in experiments}
+    assert planned.keys() | work.record.left_out.keys() == wanted
+    assert not planned.keys() & work.record.left_out.keys()
+
+
+def test_a_larger_budget_buys_larger_inputs(plan):
+    sizes = [plan(["metalloc"], budget)[1]["apps-metalloc"][0].size for budget in (15, 60, 7200)]
+    assert sizes == ["test", "small", "large"]
+
+
+def test_papers_share_a_run_and_the_users_allocator_joins_only_comparisons(plan):
+    _, planned = plan(
+        ["freeguard", "s2malloc"], 3600, machine=choosing.Machine({}, None, ["example"])
+    )
+    assert {"freeguard", "s2malloc", "example"} <= set(given(planned["apps"][0], "-a"))
+    assert "example" not in given(planned["apps-s2malloc"][0], "-a")
+    assert planned["apps-profile"][0].size == planned["apps"][0].size
+
+
+def test_a_tree_is_used_when_given_and_its_absence_explained(plan, parsec):
+    entry, _ = plan(["freeguard"])[1]["apps"]
+    assert entry.swaps == ["The apps suite in place of PARSEC: no PARSEC tree was given"]
+
+    _, planned = plan(["freeguard"], 10**6, machine=choosing.Machine(choosing.trees([parsec])))
+    entry, _ = planned["parsec"]
+    assert "apps" not in planned
+    assert given(entry, "--suite-dir") == [str(parsec)]
+    assert not entry.swaps
+    assert any("canneal" in note and "not built" in note for note in entry.notes)
+
+
+def test_a_missing_server_is_left_out_with_its_package(plan, monkeypatch):
+    monkeypatch.setattr("allocbench.target.which", lambda *_, **__: None)
+    work, planned = plan(["s2malloc"])
+    assert "redis-server" in work.record.left_out["redis"]
+    assert "redis" not in planned
+
+
+def test_what_does_not_fit_is_named_with_what_it_needs(plan):
+    work, _ = plan(["metalloc"], 600)
+    needed = budgeting.least(work.tasks[0])
+    work, planned = plan(["metalloc"], needed - 1)
+    assert not planned
+    assert f"{needed:.0f} s" in work.record.left_out["apps-metalloc"]
+
+
+def test_bad_input_is_refused_by_name(plan, tmp_path):
+    with pytest.raises(UserError, match="did you mean 'probes'"):
+        plan(["freeguard"], only=["probe"])
+    with pytest.raises(UserError, match="is none of parsec"):
+        choosing.trees([tmp_path])
+    with pytest.raises(UserError, match="did you mean 'freeguard'"):
+        papers.find("freegard")
+    (tmp_path / record.NAME).write_text('{"format": 1}')
+    with pytest.raises(UserError, match=r"reproduce\.json: damaged"):
+        record.read(tmp_path)

@@ -1,0 +1,79 @@
+"""`allocbench reproduce`, as a user runs it."""
+
+import json
+import math
+import signal
+import subprocess
+import time
+
+import pytest
+
+import allocbench as api
+from allocbench import papers
+
+LISTED = {
+    "freeguard": "f4 t2 t3 t4 t5",
+    "s2malloc": "f3 f5 f6 t2 t3 t4 t5 t6 t7 t8",
+    "heapserver": "f6 f7 f9 f10",
+    "dangzero": "f5 f6 f8 f9 f10",
+    "metalloc": "f3",
+}
+NO_TREES = dict.fromkeys(("PARSECDIR", "SPEC", "MIMALLOC_BENCH_DIR"), "")
+
+
+@pytest.mark.parametrize("name", LISTED)
+def test_with_no_results_each_exhibit_says_so_and_draws_nothing(name, tmp_path):
+    sheets = list(papers.load(name, tmp_path))
+    assert {s.name[0] + s.name.split()[1] for s in sheets} == set(LISTED[name].split())
+    for sheet in sheets:
+        assert "has no results named" in sheet.missing
+        assert not sheet.figures
+        assert not sheet.tables
+
+
+def test_a_paper_is_interrupted_resumed_and_drawn(allocbench, tmp_path):
+    out = tmp_path / "my résults"
+    command = [*allocbench.command, "reproduce", "metalloc", "--smallest", "--out", out]
+    samples = out / "apps-metalloc" / "samples.jsonl"
+    with pytest.MonkeyPatch.context() as patch:
+        for name in NO_TREES:
+            patch.delenv(name, raising=False)
+        first = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    while first.poll() is None and not (samples.exists() and samples.read_text()):
+        time.sleep(0.02)
+    first.send_signal(signal.SIGTERM)
+    assert "reproduce --resume" in first.communicate()[1]
+    assert first.returncode == 130
+    kept = samples.read_text()
+
+    done = allocbench("reproduce", "--resume", out, env=NO_TREES)
+    assert samples.read_text().startswith(kept)
+    assert "in place of SPEC CPU2006: no SPEC CPU2006 tree was given" in done.stdout
+    assert not json.loads((out / "reproduce.json").read_text())["left_out"]
+    folder = out / "figures" / "metalloc"
+    assert (folder / "figure-3.pdf").read_bytes().startswith(b"%PDF")
+    assert r"3.7\%" in (folder / "figure-3.tex").read_text()
+
+    # The table's figure is the raw samples' ratio to the untracked heap, and not to glibc.
+    raw = api.load(samples.parent)
+    logs = (
+        raw[raw["pass"] == "time"]
+        .groupby("allocator")["time"]
+        .agg(lambda t: t.map(math.log).mean())
+    )
+    percent = 100 * math.expm1(logs["metalloc-8B"] - logs["metalloc-untracked"])
+    (table,) = papers.load("metalloc", out)["figure 3"].tables
+    found = {row[2].text: row[3].text for row in table.rows if row[0].text == "8B"}
+    assert found["paper, section 4"] == "3.7%"
+    assert float(found["measured"].strip("~%")) == pytest.approx(percent, abs=0.51)
+
+    assert "already holds results" in allocbench.refuses("reproduce", "metalloc", "--out", out)
+    assert "not the ones" in allocbench.refuses("reproduce", "dangzero", "--resume", out)
+
+
+def test_a_dry_run_and_a_hopeless_budget_write_nothing(allocbench, tmp_path):
+    shown = allocbench("reproduce", "freeguard", "--dry-run", "--skip", "cves", env=NO_TREES).stdout
+    assert "allocbench run --suite apps" in shown
+    assert "Left out cves: not asked for." in shown
+    assert "the budget lacks" in allocbench.refuses("reproduce", "metalloc", "--budget", "1s")
+    assert not list(tmp_path.iterdir())
