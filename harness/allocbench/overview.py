@@ -16,6 +16,7 @@ from allocbench.tradeoffs.entrants import Entrants
 from allocbench.tradeoffs.model import Comparison, Standing
 from allocbench.tradeoffs.protection import Protection
 
+_BESIDE_COST = ("protect", "cve", "check")
 _SPANS = ("time", "memory", "stop_rate", "rate")
 _FIGURES = [f"{name}{end}" for name in _SPANS for end in ("", "_low", "_high")]
 _COLUMNS = ["comparison", "allocator", "origin", *_FIGURES, "best", "verdict", "reason"]
@@ -24,7 +25,7 @@ _RULE = (
     "share stopped all at once. A lead is clear when the two intervals do not overlap. It is "
     "only perhaps best if it has no clear lead over an allocator that has one over it. "
     "Stopped is detected or trapped; harmless is a run that went on with its victims intact. "
-    "~ marks a cost inside the noise."
+    "A cost inside the noise has a ~."
 )
 
 
@@ -62,12 +63,25 @@ def _provisos(costed: list[Run], protected: list[Run], anchor: Run) -> Iterator[
             yield f"Protection was measured {where}, and cost on {_machine(anchor)[0]}."
 
 
+def _shortfalls(used: list[Run], runs: Sequence[Run], anchor: Run) -> Iterator[str]:
+    folders = {run.folder for run in used}
+    for run in (run for run in runs if run.plan.arch == anchor.plan.arch):
+        if run.folder in folders:
+            if len(run.samples) < len(run.plan.jobs):
+                yield f"{run.folder} is incomplete."
+        elif run.plan.kind in _BESIDE_COST:
+            yield f"Not counted here, as a folder from a nearer machine is: {run.folder}."
+        elif run.plan.kind == "run" and run.emulated:
+            yield f"Not counted here, as its cost is mostly the emulator's: {run.folder}."
+
+
 def _compare(costed: list[Run], runs: Sequence[Run], anchor: Run) -> Iterator[Comparison]:
-    protected, replayed, checked = (_nearest(runs, k, anchor) for k in ("protect", "cve", "check"))
-    entrants = Entrants([*costed, *protected, *replayed, *checked])
+    protected, replayed, checked = (_nearest(runs, k, anchor) for k in _BESIDE_COST)
+    used = [*costed, *protected, *replayed, *checked]
+    entrants = Entrants(used)
     costs, protection = Costs(costed, entrants), Protection(protected, entrants)
     beside = evidence.cve_columns(replayed, entrants) | evidence.check_columns(checked, entrants)
-    for workload in costs.workloads() or [Workload("without cost")]:
+    for workload in costs.workloads() or [Workload("none measured")]:
         standings = [Standing(name, origin) for name, origin in entrants.origins.items()]
         for standing in standings:
             costs.fill(standing, workload)
@@ -78,8 +92,8 @@ def _compare(costed: list[Run], runs: Sequence[Run], anchor: Run) -> Iterator[Co
                 if standing.name in cells
             }
         ranking.rank(standings)
-        warnings = [*_provisos(costed, protected, anchor), *entrants.warnings]
-        warnings += workload.warnings + protection.warnings()
+        warnings = [*_provisos(costed, protected, anchor), *_shortfalls(used, runs, anchor)]
+        warnings += entrants.warnings + workload.warnings + protection.warnings()
         basis = workload.basis + protection.basis() + entrants.caveats
         yield Comparison(workload.name, standings, basis, warnings)
 
@@ -93,7 +107,7 @@ def comparisons(runs: Sequence[Run]) -> list[Comparison]:
     places = {machine: (costed, costed[0]) for machine, costed in machines.items()}
     for run in runs:
         known = {anchor.plan.arch for _, anchor in places.values()}
-        if run.plan.kind in ("run", "protect", "cve", "check") and run.plan.arch not in known:
+        if run.plan.kind in ("run", *_BESIDE_COST) and run.plan.arch not in known:
             places[_machine(run)] = ([], run)
     varies = [len(set(part)) > 1 for part in zip(*places, strict=True)]
     found = []

@@ -43,7 +43,8 @@ def place(run: Run) -> str:
 
 def _text(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key}={text}" for key in value if (text := _text(value[key])))
+        texts = ((key, _text(inner), isinstance(inner, dict)) for key, inner in value.items())
+        return ", ".join(f"{k} ({t})" if nested else f"{k}={t}" for k, t, nested in texts if t)
     if isinstance(value, list):
         return ", ".join(map(_text, value))
     return "" if value is None else str(value)

@@ -13,6 +13,8 @@ from allocbench.errors import UserError, suggest
 
 # A page's sections, in order. Any other kind follows them, under its report's own title.
 _TOPICS = {"run": "Cost", "protect": "Protection", "cve": "CVE cases", "check": "Correctness"}
+# A page's shaded tables show the same as these figures, and can be sorted and searched too.
+_TABULATED = {"protection", "protection-by-probe", "cves"}
 
 
 def read_runs(
@@ -74,6 +76,7 @@ def page_reports(runs: list[store.Run]) -> list[Report]:
             report = make_report(run, details=True)
             report.source, report.provenance = str(run.folder), provenance.tables(run)
             report.incidents = provenance.incidents(run) if report.failed else []
+            report.figures = [f for f in report.figures if f.name not in _TABULATED]
             found.append(report)
         reports += [replace(r, topic=_TOPICS.get(kind, r.title.partition(":")[0])) for r in found]
     return reports

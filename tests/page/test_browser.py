@@ -110,7 +110,7 @@ def test_names_and_logs_stay_text(page):
     assert HOSTILE in texts(page, "#topic-2 thead button")
     assert HOSTILE in texts(page, "#topic-2 tbody th")
     every(page, "#failures summary")[0].click()
-    assert texts(page, "#failures p")[0] == HOSTILE
+    assert texts(page, "#failures summary small") == [HOSTILE]
     assert texts(page, "#failures pre") == [f"first\n</pre>{HOSTILE}"]
 
 

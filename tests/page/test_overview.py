@@ -89,6 +89,25 @@ def test_an_allocator_that_failed_is_not_ranked_and_beats_nobody(record):
     assert not standings(*folders, record.cost(costs, blocks=5)).best["x"]
 
 
+def test_a_failure_in_another_suite_is_not_hidden(record):
+    def crash(sample):
+        if sample["allocator"] == "x":
+            sample.update(status="signal", metrics={})
+
+    folders = record.cost({"x": (2, 2)}), record.cost({"x": (2, 2)}, suite="t", edit=crash)
+    assert "x failed outside these benchmarks, in t." in warnings(*folders)
+
+
+def test_every_prefix_of_a_run_is_weighed_and_called_incomplete(record):
+    cost, protection = record.cost({"x": (2, 2)}, blocks=2), record.protection({"x": 90})
+    for folder in (cost, protection):
+        lines = (folder / "samples.jsonl").read_text().splitlines(keepends=True)
+        for count in range(len(lines) + 1):
+            (folder / "samples.jsonl").write_text("".join(lines[:count]))
+            assert ("is incomplete" in warnings(cost, protection)) == (count < len(lines))
+            assert standings(cost, protection).time.dropna().round(9).isin([1, 2]).all()
+
+
 def test_invalid_trials_are_no_protection(record):
     def void(sample):
         if sample["job"] == "reuse/1/x":
@@ -150,6 +169,9 @@ def test_machines_and_methods_are_never_mixed(record, other):
 def test_protection_travels_between_machines_but_not_architectures(record):
     cost = record.cost({"x": (2, 2)})
     assert "measured on two" in warnings(cost, record.protection({"x": 90}, host="two"))
+    near, far = record.protection({"x": 20}), record.protection({"x": 90}, host="two")
+    assert standings(cost, near, far).stop_rate["x"] == 0.2
+    assert f"nearer machine is: {far}." in warnings(cost, near, far)
     assert standings(cost, record.protection({"x": 90}, arch="aarch64")).stop_rate.isna().all()
 
 

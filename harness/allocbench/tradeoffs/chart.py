@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _Box = tuple[float, float, float, float]  # left, bottom, right, top; in points
 _Size = tuple[float, float]
 _PANELS = {"time": "Time", "memory": "Peak memory"}
-_HEIGHT, _STACKED_BELOW = 2.6, 5  # inches
+_HEIGHT, _STACKED_BELOW = 2.8, 5  # inches
 _FONT, _LETTERS_IN_LINE, _RING = 6.5, 22, 6
 _PLACES = [(side, row) for row in (1, -1, 0, 2, -2, 3, -3, 4, -4, 5, -5) for side in (1, -1)]
 _RINGS = {ranking.BEST: "-", ranking.PERHAPS: ":"}
@@ -83,6 +83,8 @@ def _label(axes: Axes, points: list[tuple[Standing, float, float]], inches: _Siz
             size=_FONT,
             weight="bold" if standing.best else "normal",
             color="0.1" if standing.best else "0.3",
+            bbox={"fc": "white", "ec": "none", "alpha": 0.75, "pad": 0.3},
+            zorder=2.5,
             arrowprops=leader | {"relpos": (dx < 0, 0.5)} if abs(row) > 1 else None,
         ).set_in_layout(False)
 
@@ -141,7 +143,7 @@ def figure(comparison: Comparison) -> Figure | None:
 
     caption = _CAPTION
     if any(standing.origin == "reimplementation" for standing in standings):
-        caption += " † is a re-implementation."
+        caption += " † Re-implemented from its paper."
     if absent := [standing.name for standing in comparison.standings if not standing.complete]:
         caption += f" Not drawn, for want of cost or protection: {', '.join(absent)}."
     return Figure(

@@ -11,6 +11,7 @@ from allocbench.kinds.run.summary import Estimate, Summary
 from allocbench.manifests.catalogue import BASELINE
 from allocbench.store import Run
 from allocbench.suites.model import Case
+from allocbench.tradeoffs import ranking
 from allocbench.tradeoffs.entrants import Entrants
 from allocbench.tradeoffs.model import Span, Standing, common_ground
 
@@ -128,7 +129,17 @@ class Costs:
     def workloads(self) -> list[Workload]:
         parts = [self._workload(*group) for group in self._groups()]
         whole = self._whole([part for part in parts if part.logs])
-        return [whole, *parts] if whole else parts
+        found = [whole, *parts] if whole else parts
+        for workload in found:
+            workload.warnings += self._failed_elsewhere(workload, parts)
+        return found
+
+    def _failed_elsewhere(self, workload: Workload, parts: list[Workload]) -> Iterator[str]:
+        """A narrower view must not hide that an allocator broke another workload."""
+        for name in self._names:
+            where = [part.name for part in parts if part.failures[name]]
+            if where and not workload.failures[name]:
+                yield f"{name} failed outside these benchmarks, in {'; '.join(where)}."
 
     def _whole(self, parts: list[Workload]) -> Workload | None:
         """For the allocators that have every part. Blocks of different runs are independent, so
@@ -164,7 +175,7 @@ class Costs:
             standing.slowest = workload.slowest.get(name)
         standing.time, standing.memory = spans
         if failed := workload.failures.get(name):
-            standing.faults.append(f"failed on {', '.join(failed)}")
+            standing.faults.append(f"failed on {ranking.listed(failed)}")
         elif not all(spans):
             partly = " on these benchmarks" if name in self._names else ""
             standing.gaps.append(f"cost not measured{partly}")

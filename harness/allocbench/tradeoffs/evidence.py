@@ -19,7 +19,7 @@ Columns = dict[str, dict[str, Cell]]  # by heading, then by allocator
 def cve_columns(runs: Sequence[Run], entrants: Entrants) -> Columns:
     """As in the replay's totals: real cases apart from models, and no variant or generic one."""
     columns = {}
-    for kind, heading in ((REAL, "real CVEs stopped"), (MODEL, "models stopped")):
+    for kind, heading in ((REAL, "real cases stopped"), (MODEL, "models stopped")):
         shares: dict[str, dict[str, float]] = defaultdict(dict)
         for run in runs:
             for sample in kinds.find("cve").samples(run):

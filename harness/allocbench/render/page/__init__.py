@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
@@ -23,7 +24,9 @@ _LOG_BYTES = 40_000  # room for the whole of a log as the store writes it
 _MOST_LOGS = 200  # for each folder
 _SVG_SIZE = re.compile(r'viewBox="0 0 ([\d.]+) ([\d.]+)"')
 _PIXELS_PER_POINT = 2
-_SMALLEST_SCALE = 0.66  # a figure scrolls sideways rather than shrink below this
+_COLUMN_INCHES = 8.4  # figures are drawn at least this wide, which fills the page
+_TALL_INCHES = 7
+_SMALLEST_SCALE = 0.6  # a figure scrolls sideways rather than shrink below this
 
 
 def _sort_key(cell: Cell) -> float | None:
@@ -44,7 +47,9 @@ def _numeric(table: Table) -> list[bool]:
 
 
 def _image(figure: Figure) -> dict[str, str | int]:
-    drawing = figures.svg(figure)
+    drawing = figures.svg(
+        replace(figure, size=(max(figure.size[0], _COLUMN_INCHES), figure.size[1]))
+    )
     size = _SVG_SIZE.search(drawing)
     assert size
     width, height = (round(float(points) * _PIXELS_PER_POINT) for points in size.groups())
@@ -55,6 +60,17 @@ def _image(figure: Figure) -> dict[str, str | int]:
         "height": height,
         "style": f"min-width: {round(width * _SMALLEST_SCALE)}px",
     }
+
+
+def _arranged(report: Report) -> dict[str, list[Figure]]:
+    """Before the tables, the first figure and its continuations; folded away, the very tall."""
+    places: dict[str, list[Figure]] = {"before": [], "after": [], "folded": []}
+    for figure in report.figures:
+        if not report.headline_last and figure.name.startswith(report.figures[0].name):
+            places["before"].append(figure)
+        else:
+            places["folded" if figure.size[1] > _TALL_INCHES else "after"].append(figure)
+    return places
 
 
 def _log(path: Path) -> list[str] | None:
@@ -84,7 +100,9 @@ def render(reports: Sequence[Report]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(sort_key=_sort_key, numeric=_numeric, image=_image, log=_log)
+    environment.filters.update(
+        sort_key=_sort_key, numeric=_numeric, arranged=_arranged, image=_image, log=_log
+    )
     topics: dict[str, list[Report]] = defaultdict(list)
     warnings: dict[str, dict[str, None]] = defaultdict(dict)
     for report in reports:
