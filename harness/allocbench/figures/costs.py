@@ -6,7 +6,8 @@ import pandas as pd
 
 from allocbench.figures.files import drawn
 from allocbench.figures.selecting import Names, Results, Width, check_metrics, listed, select
-from allocbench.kinds.run import chart, curves
+from allocbench.kinds.run import chart, curves, sweeps
+from allocbench.kinds.run.tables import START_UP_MARK
 from allocbench.manifests.catalogue import BASELINE
 from allocbench.render.canvas import Canvas
 from allocbench.render.figures import Point, Published
@@ -63,18 +64,19 @@ def table(
     panel = chart.panel(runs, metric, absolute, percent=False) if runs else None
     column = "ratio" if panel and panel.ratios else "value"
     for group in panel.groups if panel else ():
+        name = group.name.removesuffix(START_UP_MARK)
         for label, bar in group.bars.items():
-            row = {"benchmark": group.name, "allocator": label, "source": "measured"}
-            measured = values.get((group.name, label), {})
+            row = {"benchmark": name, "allocator": label, "source": "measured"}
+            measured = values.get((name, label), {}) | {"start_up": name != group.name}
             if isinstance(bar, Point):
                 figures = {column: bar.value, "ci_low": bar.low, "ci_high": bar.high}
                 rows.append({**row, **measured, **figures, "status": "ok"})
             else:
                 rows.append({**row, **measured, "status": bar.reason})
         for source, label, value in group.marks:
-            row = {"benchmark": group.name, "allocator": label, "source": source}
-            rows.append({**row, column: value, "status": "published"})
-    frame = pd.DataFrame(rows, columns=[*_COLUMNS, "status"])
+            row = {"benchmark": name, "allocator": label, "source": source}
+            rows.append({**row, column: value, "status": "published", "start_up": False})
+    frame = pd.DataFrame(rows, columns=[*_COLUMNS, "status", "start_up"])
     return frame.astype(dict.fromkeys(("value", "ratio", "ci_low", "ci_high"), float))
 
 
@@ -142,4 +144,4 @@ def sweep(
     """Cost against the value of an allocator's option, as swept by `-a 'NAME:option=1|2|4'`."""
     runs = select("run", results, benchmarks, allocators, width, baseline).costs(published)
     check_metrics(runs, [metric])
-    return drawn(curves.sweep(runs, option, metric), f"allocators that differ only in {option}")
+    return drawn(sweeps.figures(runs, option, metric), f"allocators that differ only in {option}")

@@ -15,7 +15,7 @@ from allocbench.kinds.cve.reporting import outcomes_of
 from allocbench.kinds.protect import chart as protect_chart
 from allocbench.kinds.protect import games
 from allocbench.kinds.protect.catalogue import MODEL
-from allocbench.kinds.run import chart, curves
+from allocbench.kinds.run import chart, curves, sweeps
 from allocbench.kinds.run.points import MOST_PANELS, Points
 from allocbench.render.figures import PAGE
 
@@ -34,8 +34,8 @@ def _costs(runs: Sequence[Points], wishes: Wishes) -> Iterator[Figure]:
     metrics = wishes.metrics or chart.HEADLINE
     yield from chart.overhead(runs, metrics, wishes.absolute, wishes.percent)
     yield from (figure for parts in curves.every(runs, metrics[0]) for figure in parts)
-    for option in curves.swept_options(runs):
-        yield from curves.sweep(runs, option, metrics[0])
+    for option in sweeps.swept_options(runs):
+        yield from sweeps.figures(runs, option, metrics[0])
 
 
 def _others(selection: Selection, run: store.Run) -> list[Figure]:
@@ -59,12 +59,12 @@ def _all(selection: Selection, wishes: Wishes) -> Iterator[tuple[str, Figure]]:
     count = Counter(run.plan.kind for run in selection.runs)
     costs = []
     for run in selection.runs:
-        own, found = replace(selection, runs=[run]), []
+        own = replace(selection, runs=[run])
         if run.plan.kind == "run":
             costs += (measured := own.costs(most_panels=MOST_PANELS))
-            found += _costs(measured, wishes)
+            found = list(_costs(measured, wishes))
         else:
-            found += [figure for part in own.narrowed() for figure in _others(own, part)]
+            found = [figure for part in own.narrowed() for figure in _others(own, part)]
         folder = run.folder.resolve().name if count[run.plan.kind] > 1 else ""
         yield from ((folder, figure) for figure in found)
     check_metrics(costs, wishes.metrics)

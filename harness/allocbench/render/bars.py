@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from allocbench.analyse.report import Figure
 from allocbench.render import figures
 from allocbench.render.figures import COLUMN, PAGE, Gap, Point, Published
-from allocbench.render.styles import style
+from allocbench.render.styles import style, warn_of_twins
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _MARGIN, _ROW_HEIGHT = 0.6, 1.25
 _THINNEST_BAR, _THICKEST_BAR, _NARROWEST_GROUP, _ROOM_FOR_A_WORD = 0.04, 0.3, 0.15, 0.075
 _FILLED = 0.82  # of a group's width
-_SLANT = 40  # degrees
+_REMARK = re.compile(r"\(\d+ of \d+\)$")
 _LOG_ABOVE = {True: 8, False: 100}  # the spread of ratios, and of other values
 
 
@@ -40,13 +41,17 @@ class Panel:
     percent: bool = False
 
 
+def bare(name: str) -> str:
+    """Without the remark that it may end in, as "geomean (3 of 4)" and "churn*" do."""
+    return _REMARK.sub("", name).rstrip(" *")
+
+
 def beside(groups: Sequence[Group], published: Sequence[Published]) -> list[Group]:
     """With the papers' numbers. One for a benchmark that was not run gets a group of its own."""
     found = [replace(group, marks=list(group.marks)) for group in groups]
     for each in published:
         for name, value in each.values.items():
-            # A name may end in a remark, as in "geomean (3 of 4)" and "churn*".
-            same = [g for g in found if name in (g.name, g.name.rstrip("*").split(" (")[0])]
+            same = [g for g in found if name in (g.name, bare(g.name))]
             if not same:
                 found.append(Group(str(name), {}))
             for group in same or found[-1:]:
@@ -124,7 +129,7 @@ def _draw_row(
         points = [(x, bar) for x, bar in found if isinstance(bar, Point)]
         _boxes(axes, [(x, base, p.value) for x, p in points], 0.46 * step, **style(label).bar)
         intervals += [(x, p.low, p.high) for x, p in points if p.low is not None]
-        gaps = [(x, bar) for x, bar in found if isinstance(bar, Gap)]
+        gaps = [(x, bar) for x, bar in found if isinstance(bar, Gap) and not bar.inherited]
         # A pale strip in its colour says whose run it was.
         strips = [(x, bottom, top) for x, gap in gaps if gap.failed]
         _boxes(axes, strips, 0.46 * step, facecolor=style(label).colour, alpha=0.16, lw=0)
@@ -134,6 +139,8 @@ def _draw_row(
         weight = 0.7 if step * pitch > _ROOM_FOR_A_WORD else 0.45
         axes.vlines(*zip(*intervals, strict=True), color="black", linewidth=weight)
     for n, group in enumerate(groups):
+        if void := [bar for bar in group.bars.values() if isinstance(bar, Gap) and bar.inherited]:
+            _mark_gap(axes, n, void[0], pitch, height=0.94 if len(void) == len(group.bars) else 0.8)
         if group.total:
             axes.axvspan(n - 0.5, n + 0.5, color="0.95", linewidth=0, zorder=0)
         for source, label, value in group.marks:
@@ -148,18 +155,20 @@ def _draw_row(
     axes.set_ylabel(figures.legible(panel.label, 22))
 
 
-def _mark_gap(axes: Axes, x: float, gap: Gap, room: float) -> None:
+def _mark_gap(axes: Axes, x: float, gap: Gap, room: float, height: float = 0.94) -> None:
     look, place = figures.gap_look(gap.failed), axes.get_xaxis_transform()
     look["markersize"] = min(look["markersize"], max(72 * room, 3))
-    axes.plot(x, 0.94, transform=place, zorder=4, **look)
+    axes.plot(x, height, transform=place, zorder=4, **look)
     if room >= _ROOM_FOR_A_WORD:
-        upright = {"rotation": 90, "ha": "center", "va": "top", "size": 5.5}
-        axes.text(x, 0.88, figures.legible(gap.reason), transform=place, c=look["color"], **upright)
+        upright: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "top", "size": 5.5}
+        reason = figures.legible(gap.reason, 20)
+        axes.text(x, height - 0.06, reason, transform=place, c=look["color"], **upright)
 
 
 def _name_groups(axes: Axes, groups: list[Group], pitch: float) -> float:
     """Level if the names fit, or else slanted. Returns the height that they take."""
-    level = [figures.legible(group.name, max(figures.columns_in(pitch), 12)) for group in groups]
+    glued = (_REMARK.sub(lambda m: m[0].replace(" ", "\N{NO-BREAK SPACE}"), g.name) for g in groups)
+    level = [figures.legible(name, max(figures.columns_in(pitch), 12)) for name in glued]
     whole = all(n.split() == g.name.split() for n, g in zip(level, groups, strict=True))
     if whole and max(map(figures.inches, level)) < 0.94 * pitch:
         axes.set_xticks(range(len(groups)), level)
@@ -167,7 +176,8 @@ def _name_groups(axes: Axes, groups: list[Group], pitch: float) -> float:
     names = [figures.legible(group.name, 32 if pitch > 0.4 else 96) for group in groups]
     longest = max(map(figures.inches, names))
     # A long slanted name would reach out to the left, and squeeze the bars.
-    angle = _SLANT if pitch > 0.19 and figures.inches(names[0]) < 1.2 + pitch / 2 else 90
+    slanted = pitch > 0.19 and figures.inches(names[0]) < 1.2 + pitch / 2
+    angle = (25 if pitch > 0.4 and "\n" not in "".join(names) else 40) if slanted else 90
     anchor: dict[str, Any] = {"ha": "right", "va": "center" if angle == 90 else "top"}
     axes.set_xticks(range(len(groups)), names, rotation=angle, rotation_mode="anchor", **anchor)
     return longest * math.sin(math.radians(angle)) + figures.LINE / 2
@@ -200,6 +210,7 @@ def figure(
             else:
                 figures.grow(canvas, _name_groups(axes, groups, pitch))
         canvas.align_ylabels()
+        warn_of_twins(labels)
         gaps = [bar for group in every for bar in group.bars.values() if isinstance(bar, Gap)]
         keys = [(Patch(**style(label).bar), label) for label in labels]
         figures.legend(canvas, [*keys, *figures.gap_keys(gaps), *figures.paper_keys(papers)])

@@ -4,7 +4,7 @@ import contextlib
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import matplotlib
 import matplotlib.figure
@@ -66,6 +66,14 @@ def _styled() -> Iterator[None]:
 class Canvas(matplotlib.figure.Figure):
     title = ""  # for the page around it; neither is drawn
     caption = ""
+
+    def settled(self) -> Self:
+        """Laid out for good. Otherwise every save draws it twice."""
+        with _styled():
+            if engine := self.get_layout_engine():
+                engine.execute(self)
+            self.set_layout_engine(None)
+        return self
 
     def savefig(self, fname: Any, **options: Any) -> None:
         """How fonts are embedded is a setting that matplotlib reads only now."""

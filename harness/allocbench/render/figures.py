@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import functools
 import io
+import math
+import numbers
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from allocbench.analyse.report import Figure
+from allocbench.errors import UserError
 from allocbench.render.text import printable
 
 if TYPE_CHECKING:
@@ -41,6 +44,11 @@ class Published:
     values: Mapping[Any, float]  # by benchmark for bars, and by x for curves
     panel: str = ""  # the only panel that it belongs in
 
+    def __post_init__(self) -> None:
+        for name, value in self.values.items():
+            if not isinstance(value, numbers.Real) or not math.isfinite(value):
+                raise UserError(f"{self.source}: the value for {name} is {value!r}; give a number")
+
 
 @dataclass(frozen=True)
 class Point:
@@ -55,6 +63,7 @@ class Gap:
 
     reason: str
     failed: bool = True  # otherwise it was never measured
+    inherited: bool = False  # the fault is the baseline's, not this allocator's
 
 
 def make(figure: Figure) -> Canvas:
@@ -68,13 +77,13 @@ def make(figure: Figure) -> Canvas:
 
 
 def save(figure: Figure, path: Path) -> None:
-    make(figure).savefig(path)
+    make(figure).settled().savefig(path)
 
 
 def svg(figure: Figure) -> str:
     """One `<svg>` element. Its letters are outlines, so it needs no font."""
     out = io.StringIO()
-    make(figure).savefig(out, format="svg")
+    make(figure).settled().savefig(out, format="svg")
     text = out.getvalue()
     return text[text.index("<svg") :]
 

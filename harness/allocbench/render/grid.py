@@ -116,8 +116,8 @@ def figure(
         texts = {y: row.name for y, row in placed.items()} | headings
         shown = [figures.legible(text, most) for text in texts.values()]
         axes.set_yticks([y + 0.47 for y in texts], shown)
-        for text in axes.get_yticklabels()[len(placed) :]:
-            text.set_fontweight("bold")
+        for heading in axes.get_yticklabels()[len(placed) :]:
+            heading.set_fontweight("bold")
         figures.grow(canvas, count * figures.LINE * max(text.count("\n") for text in shown))
         column = (inches - max(map(figures.inches, shown)) - 0.2) / len(labels)
         _draw_cells(axes, placed, each, column / each)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Curve = Sequence[tuple[float, Point | Gap | None]]  # None lifts the pen
 _NARROWEST_PANEL = 1.6  # inches
 _MOST_MARKERS, _MOST_TICKS, _MOST_NAMED = 12, 8, 3
+_MOST_IN_NARROW = 6  # lines
 _LOG_ABOVE = 30
 _MODEL_DASHES = ("--", ":", "-.")
 
@@ -57,20 +58,28 @@ def _dodged(panel: Panel, axis: Axis) -> Iterator[tuple[str, Curve]]:
             yield label, [(x + (last - first) * shift, point) for x, point in curve]
 
 
-def _draw_curve(axes: Axes, label: str, curve: Curve, phase: float) -> None:
+def _marked(count: int, phase: float, log_x: bool) -> list[int]:
+    """A long curve has a few markers, staggered so that lines that coincide can still be seen."""
+    places = ((third + phase) / 3 for third in range(3))
+    return [*(int(count**at - 1 if log_x else count * at) for at in places), count - 1]
+
+
+def _draw_curve(axes: Axes, label: str, curve: Curve, labels: list[str], log_x: bool) -> None:
     xs = [x for x, _ in curve]
     ys = [point.value if isinstance(point, Point) else math.nan for _, point in curve]
     look, dense = style(label), len(curve) > _MOST_MARKERS
-    # Markers on long curves are staggered, so that lines that coincide can still be seen.
-    every = (0.3 * phase, 0.3) if dense else None
-    axes.plot(xs, ys, markevery=every, markeredgewidth=0, markersize=3.6, **look.line)
+    every = _marked(len(curve), labels.index(label) / len(labels), log_x) if dense else None
+    axes.plot(xs, ys, markevery=every, **look.line)
     known = [(x, p.low, p.high) for x, p in curve if isinstance(p, Point) and p.low is not None]
     if known and dense:
-        axes.fill_between(*zip(*known, strict=True), color=look.colour, alpha=0.13, linewidth=0)
+        alpha = min(0.15, 0.5 / len(labels))  # or many bands would add up to mud
+        at, lows, highs = zip(*known, strict=True)
+        axes.fill_between(at, lows, highs, color=look.colour, alpha=alpha, linewidth=0)
     elif known:
         axes.vlines(*zip(*known, strict=True), color=look.colour, linewidth=0.6, alpha=0.7)
-    if failed := [x for x, point in curve if isinstance(point, Gap) and point.failed]:
-        cross = figures.gap_look(failed=True) | {"color": look.colour, "clip_on": False}
+    if failed := [x for x, p in curve if isinstance(p, Gap) and p.failed and not p.inherited]:
+        cross = figures.gap_look(failed=True)
+        cross.update(color=look.colour, clip_on=False)
         height = [0.96] * len(failed)
         axes.plot(failed, height, transform=axes.get_xaxis_transform(), **cross)
 
@@ -125,7 +134,8 @@ def _entitle(axes: Axes, panel: Panel, inches: float) -> int:
         more = len(labels) - _MOST_NAMED
         who = ", ".join(labels[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
         mark, colour = ("×", figures.FAILED) if gap.failed else ("–", figures.ABSENT)
-        note = figures.legible(f"{mark} {gap.reason}: {who}", figures.columns_in(inches * 1.2))
+        text = f"{mark} {gap.reason}" if gap.inherited else f"{mark} {gap.reason}: {who}"
+        note = figures.legible(text, figures.columns_in(inches * 1.2))
         place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
         look: dict[str, Any] = {"size": 5.5, "color": colour, "ha": "center", "va": "bottom"}
         axes.annotate(note, (0.5, 1), (0, 2 + 7 * lines), **place, **look)
@@ -149,8 +159,9 @@ def figure(
     across: int | None = None,  # for panels that form a table, where the width allows it
 ) -> Figure:
     labels = list(dict.fromkeys(label for panel in panels for label in panel.curves))
-    inches = width or (COLUMN if len(panels) <= 2 or len(panels) == 4 else PAGE)
-    most = max(int(inches / _NARROWEST_PANEL), 1)
+    crowded = len(labels) > _MOST_IN_NARROW
+    inches = width or (COLUMN if len(panels) in ((1, 2) if crowded else (1, 2, 4)) else PAGE)
+    most = max(int(inches / (_NARROWEST_PANEL * (1.4 if crowded else 1))), 1)
     if not across or across > most:
         across = math.ceil(len(panels) / math.ceil(len(panels) / most))
     columns, rows = across, math.ceil(len(panels) / across)
@@ -162,11 +173,12 @@ def figure(
         for index, panel in enumerate(panels):
             axes = canvas.add_subplot(rows, columns, index + 1)
             for label, curve in _dodged(panel, axis):
-                _draw_curve(axes, label, curve, labels.index(label) / len(labels))
+                _draw_curve(axes, label, curve, labels, axis.log_x)
             for model, points in panel.models.items():
                 axes.plot(*zip(*points, strict=True), **_model_look(models.index(model)))
             for each in panel.published:
-                look = papers[each.source] | {"mec": style(each.allocator).colour, "mew": 1}
+                look: dict[str, Any] = {"mec": style(each.allocator).colour, "mew": 1}
+                look = papers[each.source] | look
                 axes.plot(list(each.values), list(each.values.values()), zorder=4, **look)
             _scale(axes, panel, axis)
             axes.grid()

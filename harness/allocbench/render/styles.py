@@ -2,7 +2,9 @@
 
 import functools
 import re
+import warnings
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +35,9 @@ class Style:
     def line(self) -> dict[str, Any]:
         """Keyword arguments for a line."""
         dashes = (0, self.dashes) if self.dashes else "-"
-        return {"color": self.colour, "linestyle": dashes, "marker": self.marker}
+        size = 5.5 if self.marker == "*" else 3.6  # a star has little area for its width
+        marker = {"marker": self.marker, "markersize": size, "markeredgewidth": 0}
+        return {"color": self.colour, "linestyle": dashes, **marker}
 
 
 # From Okabe and Ito's palette and Paul Tol's, which are made for colour-blind readers.
@@ -42,7 +46,7 @@ NAMED = {
     "freeguard": Style("#0072B2", "", "s", ()),
     "guarder": Style("#E69F00", "//////", "^", _DASHED),
     "s2malloc": Style("#009E73", "\\\\\\\\\\\\", "D", _DASH_DOT),
-    "heapserver": Style("#CC79A7", "......", "v", _DOTTED),
+    "heapserver": Style("#CC79A7", "||||||||", "v", _DOTTED),
     "dangzero": Style("#56B4E9", "xxxxxx", "P", _LONG),
     "metalloc": Style("#332288", "------", "X", _DASHED),
     "rampart": Style("#D55E00", "++++++", "*", ()),
@@ -53,12 +57,10 @@ NAMED = {
 }
 
 # The lengths of these are distinct primes, so that each trait cycles apart from the others.
-_OUTSIDE = ("#AA4499", "#999933", "#44AA99", "#EE8866", "#77AADD", "#663333", "#BBCC33")
+_OUTSIDE = ("#AA4499", "#999933", "#8877DD", "#EE8866", "#668899", "#663333", "#EE3377")
 _SHADES = (0.55, -0.4, 0.3, -0.62, 0.7)  # towards white, or black if negative
-_HATCHES = (
-    *("////", "....", "\\\\\\\\", "xxxx", "----", "oooo", "++++"),
-    *("////////", "||||||", "\\\\\\\\\\\\\\\\", "////...."),
-)
+# No dots or rings: each is a path of its own, and they add a megabyte to an SVG.
+_HATCHES = (*(4 * line for line in "/-\\x|+"), *(8 * line for line in "/-\\x"), "////----")
 _MARKERS = "osD^vP<X>p*hd"
 _DASHES = ((2, 1), (5, 1, 1, 1, 1, 1), (3, 2.5))
 _NUMBER = re.compile(r"\d{1,18}")
@@ -97,3 +99,15 @@ def style(label: str) -> Style:
         _MARKERS[index % len(_MARKERS)],
         _DASHES[index % len(_DASHES)],
     )
+
+
+def warn_of_twins(labels: Iterable[str]) -> None:
+    """There are only so many looks, and a label may not change its own to suit its company."""
+    seen: dict[tuple[str, str], str] = {}
+    for label in labels:
+        if (twin := seen.setdefault((style(label).colour, style(label).hatch), label)) != label:
+            warnings.warn(
+                f"'{twin}' and '{label}' have the same colour and hatch; their bars stand in the "
+                "legend's order, and another label for either would give it another look",
+                stacklevel=2,
+            )

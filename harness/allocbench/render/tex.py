@@ -58,10 +58,11 @@ def _character(character: str) -> str:
         return _SYMBOLS[character]
     if character.isascii():
         return character
-    base, *marks = unicodedata.normalize("NFD", character)
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+    parts = unicodedata.normalize("NFD", character)
+    base, marks = parts[0], parts[1:]
+    if base.isascii() and base.isalpha() and marks in _ACCENTS:
         dotless = r"\i" if base == "i" else base
-        return f"\\{_ACCENTS[marks[0]]}{{{dotless}}}"
+        return f"\\{_ACCENTS[marks]}{{{dotless}}}"
     return f"\\texttt{{[U+{ord(character):04X}]}}"
 
 

@@ -73,7 +73,7 @@ def command(
     found = plotting.figures(selection, plotting.Wishes(names, metrics, absolute, percent))
     formats = formats or figures.FORMATS
     for figure in found:
-        for path in save(figures.make(figure), output / figure.name, formats):
+        for path in save(figures.make(figure).settled(), output / figure.name, formats):
             click.echo(path)
         if "pdf" in formats:
             path = output / f"{figure.name}.tex"

@@ -1,4 +1,4 @@
-"""The line charts of a run: over time, by percentile, and by threads, connections or an option."""
+"""The line charts of a run: over time, by percentile, and by threads or connections."""
 
 import contextlib
 import fnmatch
@@ -13,8 +13,8 @@ from allocbench.analyse.report import Figure
 from allocbench.kinds.run import points, tables
 from allocbench.kinds.run.points import Points, View
 from allocbench.kinds.run.summary import Summary
-from allocbench.manifests.allocators import Allocator
 from allocbench.render import lines
+from allocbench.render.bars import bare
 from allocbench.render.figures import Gap, Point
 from allocbench.render.lines import Axis, Curve, Panel
 from allocbench.suites import servers
@@ -22,18 +22,19 @@ from allocbench.suites.model import Case
 
 _PERCENTILE = re.compile(r"latency_p(\d\d?)(\d*)")
 _MEMORY = "memory-over-time"
-_INTERVALS = "Vertical lines are 95% intervals over blocks."
+INTERVALS = "Vertical lines are 95% intervals over blocks."
 _FIRST_BLOCK = "From each allocator's first memory block, in which watching slows the run."
 
 
-def _figures(
+def paged(
     runs: Sequence[Points], name: str, panels: list[Panel], axis: Axis, title: str, caption: str
 ) -> list[Figure]:
+    """As many figures as the panels need, with the published numbers that belong in each."""
     if not panels:
         return []
     view = runs[0].view
     for panel in panels:
-        panel.published = [each for each in view.published if each.panel in ("", panel.title)]
+        panel.published = [each for each in view.published if each.panel in ("", bare(panel.title))]
     found: list[Figure] = []
     most = view.most_panels or len(panels)
     for start in range(0, len(panels), most):
@@ -74,7 +75,7 @@ def memory_over_time(runs: Sequence[Points]) -> list[Figure]:
                     panel.gaps.setdefault(label, Gap("no timeline", failed=False))
             panels.append(panel)
     caption = f"The footprint of the whole process tree. {_FIRST_BLOCK}"
-    return _figures(runs, _MEMORY, panels, Axis("Seconds"), "Memory over time", caption)
+    return paged(runs, _MEMORY, panels, Axis("Seconds"), "Memory over time", caption)
 
 
 def _by_process(series: Sequence[Sequence[float]]) -> Curve:
@@ -94,7 +95,7 @@ def counters_over_time(runs: Sequence[Points], patterns: Sequence[str] = ("*",))
                 curves = {label: _by_process(series[label][name]) for label in having}
                 panels.append(Panel(run.names[key], name, curves, _failures(run, key)))
     title, caption = "Allocator counters over time", f"A line for each process. {_FIRST_BLOCK}"
-    return _figures(runs, "counters-over-time", panels, Axis("Seconds"), title, caption)
+    return paged(runs, "counters-over-time", panels, Axis("Seconds"), title, caption)
 
 
 def latency(runs: Sequence[Points]) -> list[Figure]:
@@ -111,11 +112,11 @@ def latency(runs: Sequence[Points]) -> list[Figure]:
                 curve = [(x, run.value(key, label, name)) for x, (_, name) in enumerate(ranks)]
                 panel.curves[label] = curve
             panels.append(panel)
-    axis, caption = Axis("Percentile", y="spread"), f"As the client saw it. {_INTERVALS}"
-    return _figures(runs, "latency", panels, axis, "Latency", caption)
+    axis, caption = Axis("Percentile", y="spread"), f"As the client saw it. {INTERVALS}"
+    return paged(runs, "latency", panels, axis, "Latency", caption)
 
 
-def _number(text: object) -> float | None:
+def number(text: object) -> float | None:
     with contextlib.suppress(ValueError):
         return value if math.isfinite(value := float(str(text))) else None
     return None
@@ -131,11 +132,12 @@ def _families(run: Points, metric: str, by: str) -> Iterator[tuple[str, dict[flo
     members: dict[str, dict[float, str]] = defaultdict(dict)
     for key in run.keys(metric):
         case = run.summary.cases[key]
+        x: float | None
         if by == "threads":
             x, other = case.threads if case.threaded else None, replace(case, threads=1)
         else:
             params = {name: value for name, value in case.params.items() if name != by}
-            x, other = _number(case.params.get(by)), replace(case, params=params)
+            x, other = number(case.params.get(by)), replace(case, params=params)
         if x is not None:
             rest[other.key], members[other.key][x] = other, key
     for key, name in tables.case_names(rest).items():
@@ -168,61 +170,7 @@ def scaling(
     log_x = bool(panels) and _spread_out([x for panel in panels for x in panel.ticks])
     axis = Axis(by.capitalize(), log_x, "ratio" if relative else "spread")
     title = "Thread scaling" if by == "threads" else f"Scaling with {by}"
-    return _figures(runs, by, panels, axis, title, _INTERVALS)
-
-
-def _settings(allocator: Allocator) -> dict[str, str]:
-    """Its options, and the variables that do not merely carry one."""
-    carriers = {f"{allocator.name}_{option}".upper() for option in allocator.options}
-    variables = {f"env.{name}": v for name, v in allocator.env.items() if name not in carriers}
-    return allocator.options | variables
-
-
-def _sweeps(runs: Sequence[Points], option: str) -> list[dict[str, str]]:
-    """Each set of allocators that differ in nothing but this option: their labels, by its value."""
-    families: dict[object, dict[str, str]] = defaultdict(dict)
-    for run in runs:
-        for allocator in run.summary.run.plan.allocators:
-            settings = _settings(allocator)
-            if option in settings and allocator.label in run.labels:
-                value = settings.pop(option)
-                families[allocator.name, *sorted(settings.items())][value] = allocator.label
-    return [family for family in families.values() if len(family) > 1]
-
-
-def swept_options(runs: Sequence[Points]) -> list[str]:
-    """Those with three values or more, which are worth a curve."""
-    allocators = [each for run in runs for each in run.summary.run.plan.allocators]
-    options = dict.fromkeys(option for each in allocators for option in _settings(each))
-    return [option for option in options if any(len(f) > 2 for f in _sweeps(runs, option))]
-
-
-def sweep(runs: Sequence[Points], option: str, metric: str = "time") -> list[Figure]:
-    swept = _sweeps(runs, option)
-    values = list(dict.fromkeys(value for family in swept for value in family))
-    numbers = {value: x for value in values if (x := _number(value)) is not None}
-    # Evenly spaced, since an option's values are often 0 and then powers of two.
-    order = sorted(values, key=numbers.__getitem__) if len(numbers) == len(values) else values
-    setting = re.compile(rf"(?<=[:,]){re.escape(option)}=[^,]*,?")
-    panels = []
-    for group in points.groups(runs, metric) if swept else ():
-        panel = Panel(group.name, f"{points.metric_name(metric, True)} vs {runs[0].view.baseline}")
-        panel.ticks = dict(enumerate(order))
-        for family in swept:
-            found = group.bars | {runs[0].view.baseline: Point(1)}
-            name = setting.sub("", next(iter(family.values()))).rstrip(":,")
-            curve = [(x, found.get(family[v])) for x, v in enumerate(order) if v in family]
-            panel.curves[name] = curve
-        panels.append(panel)
-    places: dict[object, int] = {value: x for x, value in enumerate(order)}
-    places |= {numbers[value]: x for x, value in enumerate(order) if value in numbers}
-    placed = [
-        replace(each, values={places[x]: y for x, y in each.values.items() if x in places})
-        for each in (runs[0].view.published if runs else ())
-    ]
-    runs = [replace(run, view=replace(run.view, published=placed)) for run in runs]
-    title = f"{points.metric_name(metric)} against {option}"
-    return _figures(runs, f"sweep-{option}", panels, Axis(option, y="ratio"), title, _INTERVALS)
+    return paged(runs, by, panels, axis, title, INTERVALS)
 
 
 def every(runs: Sequence[Points], metric: str = "time") -> list[list[Figure]]:

@@ -75,7 +75,8 @@ class Points:
         if own.status != "ok":
             return gap(own.status)
         if base is None or base.status != "ok":
-            return Gap("no baseline", failed=base is not None and gap(base.status).failed)
+            status = base.status if base else "unavailable"
+            return Gap(f"{self.view.baseline}: {status}", gap(status).failed, inherited=True)
         found = self._interval([v - base.logs[b] for b, v in own.logs.items() if b in base.logs])
         return Point(found.value, found.low, found.high) if found else Gap("no ratio", failed=False)
 

@@ -1,0 +1,113 @@
+"""The files of `plot` and `report --format latex`, through pdflatex and poppler."""
+
+import re
+import subprocess
+
+import pandas as pd
+import pytest
+
+from allocbench.analyse.report import Cell, Report, Table
+from allocbench.render import formats
+
+AWKWARD = r"\input{/x}$a^b$&#%~<|>--[é]*" + '"日本"'
+PAPER = r"""\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}
+\begin{document}Before. \input{%s} After.\end{document}"""
+
+
+def output(*argv, cwd=None):
+    done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def typeset(tmp_path, require):
+    """The text of the PDF, which must have nothing sticking out of its pages."""
+    require("pdflatex")
+    require("pdftotext")
+
+    def run(source):
+        (tmp_path / "main.tex").write_text(source)
+        log = output(
+            "pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "main", cwd=tmp_path
+        )
+        assert not re.findall(r"Overfull.*|Float too large.*", log)
+        assert "Type 3" not in output("pdffonts", tmp_path / "main.pdf")
+        return output("pdftotext", "-layout", tmp_path / "main.pdf", "-")
+
+    return run
+
+
+def latex(*tables, notes=()):
+    report = Report(AWKWARD, pd.DataFrame(), list(tables), list(notes), subtitle=AWKWARD)
+    return formats.find("latex").render([report], False)
+
+
+def test_plot_writes_figures_that_a_paper_can_use(allocbench, costs, tmp_path, typeset):
+    folder = costs({"guarder": 2, AWKWARD: 3}, name="my résultats")
+    allocbench("plot", folder, "--figure", "overhead", "-o", tmp_path)
+    written = {path.name for path in tmp_path.glob("*.*")}
+    assert written == {f"overhead.{kind}" for kind in ("pdf", "svg", "png", "tex")}
+    pdf = tmp_path / "overhead.pdf"
+    fonts = output("pdffonts", pdf).splitlines()[2:]
+    assert fonts
+    assert all(re.search(r"TrueType .* yes +yes", font) for font in fonts)
+    assert "239.76 x" in output("pdfinfo", pdf)  # 3.33 inches
+    assert "<text" not in (tmp_path / "overhead.svg").read_text()
+    text = typeset(PAPER % "overhead")
+    assert r"\input{/x}$a^b$" in text
+    assert "Time and peak memory by benchmark" in text
+
+
+def test_plot_names_figures_after_their_folders(allocbench, costs, protection, tmp_path):
+    costs({"scudo": 2}, name="all/a b")
+    costs({"scudo": 2}, name="all/a+b")
+    protection({"glibc": 0, "scudo": 5}, name="all/stops")
+    wanted = ("--figure", "overhead", "--figure", "tradeoff", "--format", "svg", "-m", "cpu")
+    allocbench("plot", tmp_path / "all", *wanted, "-o", tmp_path / "out")
+    written = {path.stem for path in (tmp_path / "out").iterdir()}
+    assert written == {"a-b-overhead", "a-b-overhead-again", "tradeoff"}
+
+
+def test_plot_refuses_an_unknown_figure_before_writing(allocbench, costs, tmp_path):
+    words = ("plot", costs({"scudo": 2}), "--figure", "overheat", "-o", tmp_path / "out")
+    assert "did you mean 'overhead'" in allocbench(*words, status=2).stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_report_compiles_alone_and_in_a_paper(allocbench, costs, tmp_path, typeset):
+    folder = costs({"guarder": 2}, failing=[("b", "guarder")])
+    source = allocbench("report", folder, "--format", "latex").stdout
+    (tmp_path / "tables.tex").write_text(source)
+    alone, included = typeset(source), typeset(PAPER % "tables")
+    for text in (alone, included):
+        assert re.search(r"geomean +2\.00×", text)
+        assert "timeout" in text
+    assert "After." in included
+    assert "it took too long" in alone
+
+
+def test_any_text_stays_text(typeset):
+    everything = "".join(map(chr, [*range(0x250), *range(0x370, 0x400), 0x2028, 0xDC80, 0x1F600]))
+    pieces = [everything[start : start + 30] for start in range(0, len(everything), 30)]
+    rows = [[Cell(text, text, "failed")] * 2 for text in (AWKWARD, "[1]", "*", *pieces)]
+    table = Table(AWKWARD, [AWKWARD, "[x]"], rows, [rows[0]], caption=pieces[:4], command=AWKWARD)
+    source = latex(table, notes=[everything, "[note]"])
+    assert source.isascii()
+    text = "".join(typeset(source).split())
+    assert r"\input{/x}$a^b$&#%∼<|>--[" in text
+    assert '*"[U+65E5][U+672C]"' in text
+    assert "[note]" in text
+
+
+def test_wide_and_long_tables_lose_no_cell(tmp_path, typeset):
+    columns = ["benchmark", *(f"s2malloc:nearby={n},canary_bytes=8,guard=10" for n in range(24))]
+    rows = [
+        [Cell(f"row{row}"), *(Cell(f"r{row}c{n}x", "1.00–2.00") for n in range(24))]
+        for row in range(150)
+    ]
+    prose = [[Cell("x" * 3000), Cell("WORD " * 600)]] * 8
+    source = latex(Table("Wide", columns, rows), Table("Prose", ["a", "b"], prose, text_columns=2))
+    (tmp_path / "tables.tex").write_text(source)
+    for text in (typeset(source), typeset(PAPER % "tables")):
+        assert len(set(re.findall(r"r\d+c\d+x", text))) == 150 * 24
