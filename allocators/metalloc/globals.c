@@ -149,7 +149,7 @@ static void enter_object(global object, const char *node, unsigned char *shared)
             address += whole;
         } else {
             store_wide(entry_at(address), (uintptr_t)node, bounds);
-            address += alignment_of(page_at(address));
+            address = ab_round_up(address + 1, alignment_of(page_at(address)));
         }
     }
 }

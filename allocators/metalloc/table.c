@@ -20,6 +20,12 @@ size_t value_bytes;
 
 void table_init(void) {
     ab_lock_init(&lock);
+    /* A program may be linked with one build and run with another preloaded. That one has every
+     * symbol, the table too, and this one is never called. */
+    if (metalloc_table.mapped != mapped) {
+        ab_options.tracking = 0;
+        return;
+    }
     value_bytes = AB_CHOSEN(metadata_bytes, "1") ? 1 : 8;
     if (ab_options.dynamic && value_bytes == 1) {
         ab_fail("dynamic=1 needs metadata_bytes=8, since an entry then holds a pointer");

@@ -49,7 +49,7 @@ def _major(version: str) -> int:
 
 
 def llvm_flags() -> list[str]:
-    """How to compile against LLVM. Its headers count as the system's, whose warnings are not ours."""
+    """How to compile against LLVM, without the warnings of its headers."""
     config = llvm_config()
     asked = [config, "--version", "--includedir", "--cxxflags"]
     version, headers, flags = toolchain.run(asked, "running llvm-config").splitlines()

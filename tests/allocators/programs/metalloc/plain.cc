@@ -1,0 +1,7 @@
+// Code that is built without the pass.
+extern "C" void catch_elsewhere(void (*body)()) {
+    try {
+        body();
+    } catch (int) { // NOLINT(bugprone-empty-catch)
+    }
+}
