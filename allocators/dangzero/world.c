@@ -13,7 +13,8 @@
 
 #define STOP_SIGNAL 33
 #define PATIENCE_NS 5000000000
-#define PAUSE_NS 100000
+#define FIRST_PAUSE_NS 100000
+#define LONGEST_PAUSE_NS 50000000
 #define MOST_FOREIGN 8
 #define KERNEL_IO_WORKER 0x10 /* in a task's flags */
 
@@ -162,8 +163,8 @@ static bool never_answers(pid_t id) {
 }
 
 static bool await(thread *thread, uint64_t deadline) {
+    struct timespec pause = {0, FIRST_PAUSE_NS};
     for (uint32_t seen; (seen = thread->stopped_in) != epoch;) {
-        struct timespec pause = {0, PAUSE_NS};
         if (syscall(SYS_futex, &thread->stopped_in, FUTEX_WAIT_PRIVATE, seen, &pause) != 0) {
             if (never_answers(thread->id)) {
                 return true;
@@ -171,6 +172,7 @@ static bool await(thread *thread, uint64_t deadline) {
             if (now_ns() > deadline) {
                 return false;
             }
+            pause.tv_nsec *= pause.tv_nsec < LONGEST_PAUSE_NS ? 2 : 1;
         }
     }
     return true;

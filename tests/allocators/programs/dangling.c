@@ -1,0 +1,185 @@
+/* `dangling PLACE SIZE` frees a block while one pointer to it stays in PLACE, and says whether its
+ * pages are handed out again. It then drops the pointer and says so once more, which shows that
+ * nothing else kept them. The program itself knows the address only in disguise. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define APART __attribute__((noinline))
+#define DISGUISE 0x5a5a5a5a5a5a5a5aUL
+enum { CHURNED_PAGES = 6000, THREAD_STACK = 256 * 1024 };
+
+static const char *place;
+static size_t size, page;
+static volatile uintptr_t disguised;
+static volatile uintptr_t global;
+static _Thread_local volatile uintptr_t thread_local;
+static atomic_bool holding, dropping;
+
+static bool in(const char *name) {
+    return strcmp(place, name) == 0;
+}
+
+static void *map(size_t length, int sharing) {
+    return mmap(NULL, length, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
+}
+
+APART static void wipe_stack(void) {
+    char junk[32 * 1024];
+    explicit_bzero(junk, sizeof junk);
+}
+
+APART static void allocate_victim(void) {
+    disguised = (uintptr_t)malloc(size) ^ DISGUISE;
+}
+
+APART static void free_victim(void) {
+    free((void *)(disguised ^ DISGUISE));
+}
+
+APART static void store(volatile uintptr_t *slot, size_t offset) {
+    *slot = (disguised ^ DISGUISE) + offset;
+}
+
+APART static bool overlaps_victim(void *block) {
+    uintptr_t victim = (disguised ^ DISGUISE) / page, first = (uintptr_t)block / page;
+    return first <= victim + (size - 1) / page && victim <= first + (size - 1) / page;
+}
+
+static const char *fate(void) {
+    for (size_t pages = 0; pages < CHURNED_PAGES; pages += (size + page - 1) / page) {
+        void *block = malloc(size);
+        bool reused = overlaps_victim(block);
+        free(block);
+        if (reused) {
+            return "reused";
+        }
+        wipe_stack();
+    }
+    return "kept";
+}
+
+static void *hold(void *unused) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, NULL);
+    if (in("deaf_thread")) {
+        syscall(SYS_rt_sigprocmask, SIG_SETMASK, &(uint64_t){UINT64_MAX}, NULL, sizeof(uint64_t));
+    }
+    if (in("thread_register")) {
+        uintptr_t pointer = disguised ^ DISGUISE;
+        for (holding = true; !dropping;) {
+            __asm__ volatile("" : "+r"(pointer));
+        }
+    } else {
+        volatile uintptr_t slot = 0;
+        if (in("thread_stack")) {
+            store(&slot, 0);
+        }
+        for (holding = true; !dropping;) {
+            usleep(1000);
+        }
+    }
+    return unused;
+}
+
+static void keep_in_thread(void) {
+    allocate_victim();
+    void *stack = map(THREAD_STACK, MAP_PRIVATE);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, stack, THREAD_STACK);
+    pthread_t thread;
+    pthread_create(&thread, &attributes, hold, NULL);
+    while (!holding) {
+        usleep(1000);
+    }
+    free_victim();
+    wipe_stack();
+    printf("%s ", fate());
+    if (!in("deaf_thread") && setuid(getuid()) != 0) { /* needs glibc's signal to every thread */
+        abort();
+    }
+    dropping = true;
+    pthread_join(thread, NULL);
+    munmap(stack, THREAD_STACK);
+}
+
+/* Its neighbours stay, so that its page is still scanned once it has been freed. */
+static void *block_among_others(void) {
+    void *blocks[200];
+    for (size_t i = 0; i < 200; i++) {
+        blocks[i] = malloc(48);
+    }
+    return blocks[199];
+}
+
+static void keep_in_memory(void) {
+    volatile uintptr_t on_stack = 0;
+    volatile uintptr_t *slot = in("stack")          ? &on_stack
+                               : in("thread_local") ? &thread_local
+                               : in("heap")         ? malloc(48)
+                               : in("freed_block")  ? block_among_others()
+                               : in("large_block")  ? (uintptr_t *)malloc(5 * page) + page / 2
+                               : in("mapping") || in("read_only") ? map(page, MAP_PRIVATE)
+                               : in("shared_mapping")             ? map(page, MAP_SHARED)
+                                                                  : &global;
+    allocate_victim(); /* last, so that no live block hems its pages in */
+    store(slot, in("last_byte") ? size - 1 : 0);
+    if (in("read_only")) {
+        mprotect((void *)slot, page, PROT_READ);
+    } else if (in("freed_block")) {
+        free((void *)slot);
+        slot = &global;
+    } else if (in("nowhere") || in("no_descriptors")) {
+        *slot = 0;
+    }
+    free_victim();
+    wipe_stack();
+    printf("%s ", fate());
+    if (in("read_only")) {
+        mprotect((void *)slot, page, PROT_READ | PROT_WRITE);
+    }
+    *slot = 0;
+}
+
+static void *run(void *unused) {
+    if (in("thread_stack") || in("thread_register") || in("deaf_thread")) {
+        keep_in_thread();
+    } else {
+        keep_in_memory();
+    }
+    wipe_stack();
+    puts(fate());
+    exit(0);
+    return unused;
+}
+
+int main(int count, char **arguments) {
+    if (count != 3) {
+        return 2;
+    }
+    place = arguments[1];
+    size = strtoul(arguments[2], NULL, 10);
+    page = (size_t)getpagesize();
+    setvbuf(stdout, NULL, _IONBF, 0);
+    if (in("no_descriptors")) {
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0});
+    } else if (in("global_as_other_user") && setuid(65534) != 0) {
+        return 3;
+    } else if (in("global_without_main_thread")) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, run, NULL);
+        pthread_exit(NULL);
+    }
+    run(NULL);
+}
