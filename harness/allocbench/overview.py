@@ -9,6 +9,7 @@ import pandas as pd
 
 from allocbench.analyse.report import Figure, Report
 from allocbench.errors import unknown
+from allocbench.kinds.run.summary import Summary
 from allocbench.store import Run
 from allocbench.tradeoffs import chart, evidence, ranking, tables
 from allocbench.tradeoffs.costs import Costs, Workload
@@ -75,11 +76,12 @@ def _shortfalls(used: list[Run], runs: Sequence[Run], anchor: Run) -> Iterator[s
             yield f"Not counted here, as its cost is mostly the emulator's: {run.folder}."
 
 
-def _compare(costed: list[Run], runs: Sequence[Run], anchor: Run) -> Iterator[Comparison]:
+def _compare(summaries: list[Summary], runs: Sequence[Run], anchor: Run) -> Iterator[Comparison]:
+    costed = [summary.run for summary in summaries]
     protected, replayed, checked = (_nearest(runs, k, anchor) for k in _BESIDE_COST)
     used = [*costed, *protected, *replayed, *checked]
     entrants = Entrants(used)
-    costs, protection = Costs(costed, entrants), Protection(protected, entrants)
+    costs, protection = Costs(summaries, entrants), Protection(protected, entrants)
     beside = evidence.cve_columns(replayed, entrants) | evidence.check_columns(checked, entrants)
     for workload in costs.workloads() or [Workload("none measured")]:
         standings = [Standing(name, origin) for name, origin in entrants.origins.items()]
@@ -98,13 +100,17 @@ def _compare(costed: list[Run], runs: Sequence[Run], anchor: Run) -> Iterator[Co
         yield Comparison(workload.name, standings, basis, warnings)
 
 
-def comparisons(runs: Sequence[Run]) -> list[Comparison]:
-    """One for each machine and set of benchmarks, starting with that of the most allocators."""
-    machines: dict[tuple[str, ...], list[Run]] = defaultdict(list)
+def comparisons(runs: Sequence[Run], summaries: Sequence[Summary] = ()) -> list[Comparison]:
+    """One for each machine and set of benchmarks, starting with that of the most allocators.
+
+    `summaries` are any that the caller has already made of these runs.
+    """
+    ready = {summary.run.folder: summary for summary in summaries}
+    machines: dict[tuple[str, ...], list[Summary]] = defaultdict(list)
     for run in runs:
         if run.plan.kind == "run" and not run.emulated:  # an emulator's cost decides nothing
-            machines[_machine(run)].append(run)
-    places = {machine: (costed, costed[0]) for machine, costed in machines.items()}
+            machines[_machine(run)].append(ready.get(run.folder) or Summary(run))
+    places = {machine: (costed, costed[0].run) for machine, costed in machines.items()}
     for run in runs:
         known = {anchor.plan.arch for _, anchor in places.values()}
         if run.plan.kind in ("run", *_BESIDE_COST) and run.plan.arch not in known:
@@ -141,10 +147,10 @@ def tradeoff(runs: Sequence[Run], comparison: str | None = None) -> Tradeoff:
     return Tradeoff(_frame(list(found.values())), chart.figure(shown) if shown else None)
 
 
-def reports(runs: Sequence[Run]) -> list[Report]:
+def reports(runs: Sequence[Run], summaries: Sequence[Summary] = ()) -> list[Report]:
     """One for each comparison. They are alternative views of the same question."""
     found = []
-    for comparison in comparisons(runs):
+    for comparison in comparisons(runs, summaries):
         figure = chart.figure(comparison)
         notes = [*comparison.warnings, _RULE, *comparison.basis]
         if any(standing.origin == "reimplementation" for standing in comparison.standings):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from allocbench import kinds
 from allocbench.analyse.report import Cell, Incident, Table
 from allocbench.plan import Sample
 from allocbench.store import Run
@@ -103,11 +102,10 @@ def _log(run: Run, sample: Sample) -> Path | None:
     return path if path.resolve().is_relative_to(run.folder.resolve()) else None
 
 
-def incidents(run: Run) -> list[Incident]:
+def incidents(run: Run, failed: Sequence[Sample]) -> list[Incident]:
     alike: dict[tuple[str, str, str], list[Sample]] = defaultdict(list)
-    for sample in kinds.find(run.plan.kind).samples(run):
-        if sample["status"] != "ok":
-            alike[sample["allocator"], sample["case"], sample["status"]].append(sample)
+    for sample in failed:
+        alike[sample["allocator"], sample["case"], sample["status"]].append(sample)
     return [
         Incident(*key, first.get("detail") or first.get("observed", ""), len(own), _log(run, first))
         for key, own in alike.items()

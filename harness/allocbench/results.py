@@ -10,6 +10,8 @@ import pandas as pd
 from allocbench import kinds, overview, provenance, store
 from allocbench.analyse.report import Report
 from allocbench.errors import UserError, suggest
+from allocbench.kinds.run.summary import Summary
+from allocbench.plan import Sample
 
 # A page's sections, in order. Any other kind follows them, under its report's own title.
 _TOPICS = {"run": "Cost", "protect": "Protection", "cve": "CVE cases", "check": "Correctness"}
@@ -66,20 +68,27 @@ def joined_reports(runs: list[store.Run]) -> list[Report]:
     return [report for report in joined if report]
 
 
+def _failed(run: store.Run, report: Report) -> list[Sample]:
+    known = report.analysis
+    judged = known.samples if isinstance(known, Summary) else kinds.find(run.plan.kind).samples(run)
+    return [sample for sample in judged if sample["status"] != "ok"]
+
+
 def page_reports(runs: list[store.Run]) -> list[Report]:
     """Everything, for a format with room for it: the overview, and then each kind in turn."""
-    reports = overview.reports(runs)
+    reports = []
     for kind in dict.fromkeys([*_TOPICS, *(run.plan.kind for run in runs)]):
         own = [run for run in runs if run.plan.kind == kind]
         found = joined_reports(own)
         for run in own:
             report = make_report(run, details=True)
             report.source, report.provenance = str(run.folder), provenance.tables(run)
-            report.incidents = provenance.incidents(run) if report.failed else []
+            report.incidents = provenance.incidents(run, _failed(run, report))
             report.figures = [f for f in report.figures if f.name not in _TABULATED]
             found.append(report)
         reports += [replace(r, topic=_TOPICS.get(kind, r.title.partition(":")[0])) for r in found]
-    return reports
+    summaries = [report.analysis for report in reports if isinstance(report.analysis, Summary)]
+    return overview.reports(runs, summaries) + reports
 
 
 def load_samples(dirs: Iterable[str | PathLike[str]]) -> pd.DataFrame:

@@ -75,6 +75,7 @@ class Report:
     data: dict[str, Callable[[], pd.DataFrame]] = field(default_factory=dict)
     # Those of the notes that give a reason to doubt the figures, such as a busy machine.
     warnings: list[str] = field(default_factory=list)
+    analysis: object = None  # what the kind worked out on the way, to save doing that again
     # The rest is for a format with room for it, and `results` fills it in.
     incidents: list[Incident] = field(default_factory=list)
     provenance: list[Table] = field(default_factory=list)

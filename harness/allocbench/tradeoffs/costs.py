@@ -9,7 +9,6 @@ from allocbench.analyse import stats
 from allocbench.kinds.run import tables
 from allocbench.kinds.run.summary import Estimate, Summary
 from allocbench.manifests.catalogue import BASELINE
-from allocbench.store import Run
 from allocbench.suites.model import Case
 from allocbench.tradeoffs import ranking
 from allocbench.tradeoffs.entrants import Entrants
@@ -40,17 +39,17 @@ def _benchmark(key: str, stored: dict[str, object]) -> _Benchmark:
 class Costs:
     """The `run` folders of one machine."""
 
-    def __init__(self, runs: Sequence[Run], entrants: Entrants) -> None:
-        sequential = any(run.plan.settings.get("precision") for run in runs)
-        self._level = stats.SEQUENTIAL_CONFIDENCE if sequential else stats.CONFIDENCE
+    def __init__(self, summaries: Sequence[Summary], entrants: Entrants) -> None:
+        levels = (summary.nominal(stats.CONFIDENCE) for summary in summaries)
+        self._level = max(levels, default=stats.CONFIDENCE)
         self._cases: dict[_Benchmark, Case] = {}
         self._estimates: dict[tuple[str, str, _Benchmark], Estimate] = {}
         self._failures: dict[tuple[str, _Benchmark], str] = {}
         self._repeated: set[_Benchmark] = set()
         self._start_up: set[_Benchmark] = set()
-        self._names = list(dict.fromkeys(n for run in runs for n in entrants.of(run).values()))
-        for run in runs:
-            self._add(Summary(run), entrants.of(run))
+        self._names = list(dict.fromkeys(n for s in summaries for n in entrants.of(s.run).values()))
+        for summary in summaries:
+            self._add(summary, entrants.of(summary.run))
 
     def _add(self, summary: Summary, names: dict[str, str]) -> None:
         for key, case in summary.cases.items():

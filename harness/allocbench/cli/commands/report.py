@@ -44,18 +44,18 @@ def command(
     emulated_ratios: bool,
 ) -> None:
     """Report on stored results."""
-    from allocbench import overview, results
-
     if data and destination.format not in ("csv", "json"):
         raise UserError("--data chooses the rows of csv or json; add --format csv")
     with _uncollected():
+        from allocbench import overview, results
+
         runs = results.read_runs(dirs, emulated_ratios)
-    if destination.format == "html":
-        reports = results.page_reports(runs)
-    elif data == "tradeoff":
-        if not (reports := overview.reports(runs)):
-            raise UserError("--data tradeoff needs a folder of `run` or `protect`")
-    else:
-        reports = [results.make_report(run, details, data) for run in runs]
-        reports += results.joined_reports(runs)
+        if destination.format == "html":
+            reports = results.page_reports(runs)
+        elif data == "tradeoff":
+            if not (reports := overview.reports(runs)):
+                raise UserError("--data tradeoff needs a folder of `run` or `protect`")
+        else:
+            reports = [results.make_report(run, details, data) for run in runs]
+            reports += results.joined_reports(runs)
     destination.write(reports)

@@ -61,6 +61,7 @@ def report(run: Run) -> Report:
         tables=tables.tables(summary),
         notes=notes.notes(summary, warnings),
         warnings=warnings,
+        analysis=summary,
         figures=chart.figures(summary) + curves.figures(summary),
         failed=bool(summary.failures),
     )
