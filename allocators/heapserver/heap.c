@@ -110,6 +110,7 @@ static uint64_t padded(uint64_t size) {
 }
 
 static span recycle(uint64_t size) {
+
     span found = bins_take_exact(size, &rng);
     if (found.size == 0) {
         found = bins_take(size, &rng);

@@ -59,15 +59,15 @@ static void zero(char *block, size_t size) {
     errno = before;
 }
 
-static reply take_preallocated(const session *call, uint64_t size) {
-    uint64_t taken = lists_take(call->thread, size);
+static reply take_preallocated(const session *call, uint64_t list) {
+    uint64_t taken = lists_take(call->thread, list);
     if (taken == 0) {
-        reply batch = session_ask(call, PREALLOCATE, size, lists_next_batch(call->thread, size));
-        lists_refill(call->thread, size, link_offers(), batch.offers);
-        taken = lists_take(call->thread, size);
+        reply batch = session_ask(call, PREALLOCATE, list, lists_next_batch(call->thread, list));
+        lists_refill(call->thread, list, link_offers(), batch.offers);
+        taken = lists_take(call->thread, list);
     }
     return (reply){taken != 0 ? DONE : REFUSED, .chunk = offered_chunk(taken),
-                   .size = offered_size(taken), .used_before = size};
+                   .size = offered_size(taken), .used_before = offered_size(taken)};
 }
 
 AB_SLOW static void *request_chunk(size_t size, size_t alignment, bool zeroed) {
@@ -75,7 +75,7 @@ AB_SLOW static void *request_chunk(size_t size, size_t alignment, bool zeroed) {
     reply answer;
     if (size < listed_below && alignment == GRANULE && call.thread != NULL &&
         tally.single_allocations >= ab_options.prealloc_after && lists_create(call.thread)) {
-        answer = take_preallocated(&call, granules(size));
+        answer = take_preallocated(&call, class_of(granules(size)));
     } else {
         answer = session_ask(&call, ALLOCATE, granules(size), alignment / GRANULE);
         tally.single_allocations++;
@@ -95,8 +95,10 @@ void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
     const client_thread *self = (client_thread *)ab_current_thread;
     if (AB_LIKELY(size < listed_below && alignment == GRANULE && self != NULL &&
                   self->first != NULL)) {
-        uint64_t taken = lists_take(self, granules(size));
+        uint64_t list = class_of(granules(size)), taken = lists_take(self, list);
         if (AB_LIKELY(taken != 0)) {
+            /* Recycled chunks are seldom still in the cache, but the next one is known early. */
+            __builtin_prefetch(address_of(lists_upcoming(self, list)), 1);
             void *block = hand_out(offered_chunk(taken), offered_size(taken));
             return zeroed ? memset(block, 0, size) : block;
         }

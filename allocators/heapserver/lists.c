@@ -52,21 +52,24 @@ void lists_send_all(void) {
 }
 
 /* Starting small keeps thousands of threads, or a size used once, from holding full batches. */
-uint64_t lists_next_batch(client_thread *self, uint64_t size) {
-    uint64_t count = self->batches[size - 1] != 0 ? 2U * self->batches[size - 1] : FIRST_BATCH;
-    count = count < ab_options.prealloc_count ? count : ab_options.prealloc_count;
-    self->batches[size - 1] = (uint16_t)count;
+uint64_t lists_next_batch(client_thread *self, uint64_t list) {
+    uint64_t count = self->batches[list] != 0 ? 2U * self->batches[list]
+                     : list < EXACT_CLASSES   ? FIRST_BATCH
+                                              : 1;
+    uint64_t most = (ab_options.prealloc_kib << 10) / GRANULE / class_size(list);
+    most = most < ab_options.prealloc_count ? most : ab_options.prealloc_count;
+    count = count < most ? count : most;
+    self->batches[list] = (uint16_t)count;
     return count;
 }
 
 /* Reversed, so that they are handed out in the order in which the server chose them. */
-void lists_refill(client_thread *self, uint64_t size, const uint64_t *offers, size_t count) {
+void lists_refill(client_thread *self, uint64_t list, const uint64_t *offers, size_t count) {
     count = count < MAX_BATCH ? count : MAX_BATCH;
     for (size_t i = 0; i < count; i++) {
-        self->first->offers[size - 1][i] = self->second->offers[size - 1][i] =
-            offers[count - 1 - i];
+        self->first->offers[list][i] = self->second->offers[list][i] = offers[count - 1 - i];
     }
-    self->first->left[size - 1] = self->second->left[size - 1] = count;
+    self->first->left[list] = self->second->left[list] = count;
 }
 
 void lists_return(client_thread *self) {

@@ -44,10 +44,10 @@ static inline bool lists_queue(const client_thread *self, uint64_t word) {
     return true;
 }
 
-/* An offer of at least `size`, or 0 if the list is empty or the outbox full. */
-static inline uint64_t lists_take(const client_thread *self, uint64_t size) {
+/* An offer, or 0 if the list is empty or the outbox full. */
+static inline uint64_t lists_take(const client_thread *self, uint64_t list) {
     lists *first = self->first, *second = self->second;
-    uint64_t list = size - 1;
+
     uint64_t last = agreed(first->left[list], second->left[list], &first->left[list]) - 1;
     if (last >= MAX_BATCH) {
         return 0;
@@ -61,6 +61,12 @@ static inline uint64_t lists_take(const client_thread *self, uint64_t size) {
     return taken;
 }
 
+/* The chunk that the list will give next, unchecked: only a hint. */
+static inline uint64_t lists_upcoming(const client_thread *self, uint64_t list) {
+    uint64_t left = self->first->left[list];
+    return offered_chunk(self->first->offers[list][(left - (left != 0)) % MAX_BATCH]);
+}
+
 /* The rest need the lock. */
 
 /* Whether the thread has lists, or could be given them. */
@@ -69,8 +75,8 @@ bool lists_create(client_thread *self);
 void lists_send(client_thread *self);
 void lists_send_all(void);
 
-uint64_t lists_next_batch(client_thread *self, uint64_t size);
-void lists_refill(client_thread *self, uint64_t size, const uint64_t *offers, size_t count);
+uint64_t lists_next_batch(client_thread *self, uint64_t list);
+void lists_refill(client_thread *self, uint64_t list, const uint64_t *offers, size_t count);
 
 /* Gives all the thread's pre-allocated chunks back to the server. */
 void lists_return(client_thread *self);

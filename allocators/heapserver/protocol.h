@@ -10,7 +10,24 @@
 #define GRANULE AB_MIN_ALIGNMENT
 #define MAX_BATCH 512
 #define MAX_WORDS 512 /* after a header */
-#define CLASSES 32    /* pre-allocated chunks hold 1 to CLASSES granules, before padding */
+
+/* Pre-allocation has a class for each size up to 512 bytes, then eight for each doubling to 8 KiB.
+ */
+#define EXACT_CLASSES 32
+#define CLASSES 64
+
+static inline uint64_t class_of(uint64_t size) {
+    uint64_t below = size - 1;
+    if (AB_LIKELY(below < EXACT_CLASSES)) {
+        return below;
+    }
+    uint64_t power = 63 - (uint64_t)__builtin_clzl(below);
+    return EXACT_CLASSES + (power - 5) * 8 + (below >> (power - 3) & 7);
+}
+
+static inline uint64_t class_size(uint64_t list) {
+    return list < EXACT_CLASSES ? list + 1 : (9 + list % 8) << (list / 8 - 2);
+}
 
 /* Huge chunks are aligned so that the client can tell, from a pointer alone, that a free may give
  * memory back and should not wait in a queue. */
@@ -28,7 +45,7 @@ typedef enum {
     RESIZE,      /* chunk, size: answers with the same chunk, or with a new one to move to */
     MEASURE,     /* chunk */
     RELEASE,     /* chunk */
-    PREALLOCATE, /* size, count */
+    PREALLOCATE, /* class, count */
     GROW,        /* how much of the heap the client has mapped */
     AUDIT,       /* judges the frees that have been in doubt since before the last audit */
     PING,
@@ -54,15 +71,15 @@ static inline uint64_t event(event_kind kind, uint64_t chunk) {
 
 /* A pre-allocated chunk and its padded size. */
 static inline uint64_t offer(uint64_t chunk, uint64_t size) {
-    return chunk << 8 | size;
+    return chunk << 16 | size;
 }
 
 static inline uint64_t offered_chunk(uint64_t word) {
-    return word >> 8;
+    return word >> 16;
 }
 
 static inline uint64_t offered_size(uint64_t word) {
-    return word & 0xff;
+    return word & 0xffff;
 }
 
 typedef enum {

@@ -15,7 +15,7 @@ static struct stock {
 } stocks[CLASSES];
 
 static placement uncommitted;
-static uint64_t restock_size, restock_count;
+static uint64_t restock_list, restock_count;
 
 static reply needs_room(const placement *chosen) {
     return (reply){NEEDS_ROOM, .size = chosen->chunk.start + chosen->chunk.size};
@@ -65,8 +65,9 @@ static reply release(uint64_t chunk, uint32_t thread) {
 }
 
 /* Stops early, with the reason, where the heap ends. */
-static reply fill_stock(uint64_t size, size_t count) {
-    struct stock *stock = &stocks[size - 1];
+static reply fill_stock(uint64_t list, size_t count) {
+    struct stock *stock = &stocks[list];
+    uint64_t size = class_size(list);
     for (placement chosen; stock->count < count;) {
         if (!heap_choose(size, 1, &chosen)) {
             return needs_room(&chosen);
@@ -78,16 +79,16 @@ static reply fill_stock(uint64_t size, size_t count) {
     return (reply){.status = DONE};
 }
 
-static reply preallocate(uint64_t size, uint64_t count, uint32_t thread, uint64_t *offers) {
-    if (size - 1 >= CLASSES || count - 1 >= MAX_BATCH) {
+static reply preallocate(uint64_t list, uint64_t count, uint32_t thread, uint64_t *offers) {
+    if (list >= CLASSES || count - 1 >= MAX_BATCH) {
         return (reply){.status = REFUSED};
     }
-    struct stock *stock = &stocks[size - 1];
-    reply shortage = fill_stock(size, count);
+    struct stock *stock = &stocks[list];
+    reply shortage = fill_stock(list, count);
     if (stock->count == 0) {
         return shortage;
     }
-    restock_size = size;
+    restock_list = list;
     restock_count = count;
     count = count < stock->count ? count : stock->count;
     stock->count -= count;
@@ -152,7 +153,7 @@ __attribute__((flatten, noinline)) void service_follow_up(void) {
         uncommitted.chunk.size = 0;
     }
     if (restock_count != 0) {
-        fill_stock(restock_size, restock_count);
+        fill_stock(restock_list, restock_count);
         restock_count = 0;
     }
 }
