@@ -2,7 +2,13 @@
 
 #include "contents.h"
 
+#define MAX_PATROLLED_STRIDE 256
+
 static size_t budget, ring_size;
+
+static unsigned home_arena(const rp_thread *self) {
+    return self->thread.id % RP_ARENAS;
+}
 
 static size_t cache_size(const rp_class *class) {
     return class->keep != 0 ? class->keep : class->batch;
@@ -48,46 +54,83 @@ void rp_caches_start(rp_thread *self) {
     }
 }
 
+AB_SLOW bool rp_cache_refill(rp_thread *self, unsigned class) {
+    rp_cache *cache = &self->caches[class];
+    rp_ticket *space = cache->tickets + cache->count;
+    shuffle_in(cache, rp_slots_take(home_arena(self), class, space, &self->entropy),
+               &self->entropy);
+    return cache->count != 0;
+}
+
+static inline void check_unwritten(rp_ticket ticket) {
+    char *block = rp_heap.base + rp_ticket_offset(ticket);
+    unsigned class = rp_ticket_class(ticket);
+    if (class != RP_EMPTY_CLASS && !rp_slot_is_zero(block, rp_classes[class].stride)) {
+        ab_report(AB_WRITE_AFTER_FREE, block);
+    }
+}
+
+/* A slot may lie in its arena for good, so it is checked now, while it is still in cache. */
+AB_SLOW static void spill(const rp_ticket *tickets, size_t count) {
+    for (size_t i = 0; rp_checks_freed && i < count; i++) {
+        check_unwritten(tickets[i]);
+    }
+    rp_slots_return(tickets, count);
+}
+
 void rp_caches_flush(rp_thread *self) {
     for (rp_cache *cache = self->caches; cache < self->caches + RP_CLASSES; cache++) {
-        rp_slots_return(cache->tickets, cache->count);
+        spill(cache->tickets, cache->count);
         cache->count = 0;
     }
 }
 
-AB_SLOW bool rp_cache_refill(rp_thread *self, unsigned class) {
-    rp_cache *cache = &self->caches[class];
-    rp_ticket *space = cache->tickets + cache->count;
-    shuffle_in(cache, rp_slots_take(self->thread.id, class, space, &self->entropy), &self->entropy);
-    return cache->count != 0;
-}
+/* Slots on their way back to arenas. */
+typedef struct {
+    rp_ticket tickets[RP_MAX_BATCH];
+    size_t count;
+} parcel;
 
-static void recycle(rp_thread *self, rp_ticket ticket) {
+/* Reusing another arena's slots would leave two threads sharing cache lines for good. */
+static inline void recycle(rp_thread *self, rp_ticket ticket, parcel *leaving) {
     rp_cache *cache = &self->caches[rp_ticket_class(ticket)];
-    if (AB_UNLIKELY(cache->count >= cache->keep)) {
-        if (cache->keep == 0) {
-            rp_slots_return(&(rp_ticket){ticket}, 1);
-            return;
+    if (rp_span_at(rp_ticket_offset(ticket))->arena != home_arena(self) || cache->keep == 0) {
+        leaving->tickets[leaving->count++] = ticket;
+        if (leaving->count == RP_MAX_BATCH) {
+            spill(leaving->tickets, leaving->count);
+            leaving->count = 0;
         }
+        return;
+    }
+    if (AB_UNLIKELY(cache->count == cache->keep)) {
         cache->count /= 2;
-        rp_slots_return(cache->tickets + cache->count, cache->count);
+        spill(cache->tickets + cache->count, cache->count);
     }
     push(cache, ticket, &self->entropy);
 }
 
-/* A long stay must not mean a late alarm, so slots are checked once on their way through. */
+/* A long stay must not mean a late alarm, so the small slots, which stay longest, are checked once
+ * on their way through. */
 static void patrol(rp_quarantine *quarantine) {
     size_t next =
         quarantine->patrolled > quarantine->oldest ? quarantine->patrolled : quarantine->oldest;
     for (; next + ab_options.patrol_after <= quarantine->end; next++) {
         rp_ticket ticket = quarantine->ring[next & quarantine->mask];
-        char *block = rp_heap.base + rp_ticket_offset(ticket);
-        unsigned class = rp_ticket_class(ticket);
-        if (class != RP_EMPTY_CLASS && !rp_slot_is_zero(block, rp_classes[class].stride)) {
-            ab_report(AB_WRITE_AFTER_FREE, block);
+        if (rp_classes[rp_ticket_class(ticket)].stride <= MAX_PATROLLED_STRIDE) {
+            check_unwritten(ticket);
         }
     }
     quarantine->patrolled = next;
+}
+
+/* Large slots leave one at a time and find no others to mix with, so the order must vary here. */
+static void stir(rp_quarantine *quarantine, rp_entropy *entropy) {
+    size_t quarter = (quarantine->end - quarantine->oldest + 3) / 4;
+    size_t position = quarantine->oldest + rp_choose(entropy, (uint32_t)quarter);
+    rp_ticket *first = &quarantine->ring[quarantine->oldest & quarantine->mask];
+    rp_ticket *other = &quarantine->ring[position & quarantine->mask], held = *first;
+    *first = *other;
+    *other = held;
 }
 
 /* Lets the oldest slots go, to make room for the next 1/64 to 1/16 of the budget. Only frees move
@@ -97,10 +140,18 @@ AB_SLOW __attribute__((flatten)) void rp_quarantine_tend(rp_thread *self) {
     ptrdiff_t credit = (ptrdiff_t)(budget / 1024 * (64 - rp_choose(&self->entropy, 49)));
     ptrdiff_t promised = quarantine->promised - quarantine->credit + credit;
     size_t oldest = quarantine->oldest;
+    if (promised > (ptrdiff_t)budget) {
+        stir(quarantine, &self->entropy);
+    }
+    parcel leaving;
+    leaving.count = 0;
     while (promised > (ptrdiff_t)budget) {
         rp_ticket ticket = quarantine->ring[oldest++ & quarantine->mask];
         promised -= rp_classes[rp_ticket_class(ticket)].charge;
-        recycle(self, ticket);
+        recycle(self, ticket, &leaving);
+    }
+    if (leaving.count != 0) {
+        spill(leaving.tickets, leaving.count);
     }
     quarantine->oldest = oldest;
     quarantine->promised = promised;

@@ -48,10 +48,10 @@ static inline rp_ticket rp_cache_pop(rp_cache *cache) {
     return cache->tickets[top];
 }
 
-static inline void rp_quarantine_add(rp_thread *self, rp_ticket ticket, unsigned class) {
+static inline void rp_quarantine_add(rp_thread *self, rp_ticket ticket) {
     rp_quarantine *quarantine = &self->quarantine;
     quarantine->ring[quarantine->end++ & quarantine->mask] = ticket;
-    quarantine->credit -= rp_classes[class].charge;
+    quarantine->credit -= rp_classes[rp_ticket_class(ticket)].charge;
     if (AB_UNLIKELY(quarantine->credit <= 0)) {
         rp_quarantine_tend(self);
     }

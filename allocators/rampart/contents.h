@@ -27,34 +27,31 @@ void rp_wipe(char *start, size_t size);
 
 #pragma GCC visibility pop
 
-/* Differs from block to block, so copying one block's surroundings over another's is caught. Each
- * byte has its top bit set, so text and terminators never match. */
+/* Differs from block to block, so copying one block's surroundings over another's is caught. An odd
+ * multiplier keeps the secret's every bit, and the product's best-mixed byte comes first. Each byte
+ * has its top bit set, so text and terminators never match. */
 static inline uint64_t rp_canary(uint64_t secret, const char *block) {
-    __uint128_t product = (__uint128_t)((uintptr_t)block ^ secret) * 0x9e3779b97f4a7c15ULL;
-    return ((uint64_t)product ^ (uint64_t)(product >> 64)) | 0x8080808080808080ULL;
+    return __builtin_bswap64(((uintptr_t)block + 1) * secret) | 0x8080808080808080ULL;
 }
 
-/* The word that holds the canary. Its low `2 * half_shift` bits, up to all 64, are the block's. */
+/* The word that holds the canary, and which of its bytes do: the others are the block's. */
 typedef struct {
     rp_word *word;
-    unsigned half_shift;
+    uint64_t mask;
 } rp_canary_place;
 
 static inline rp_canary_place rp_place_canary(char *block, size_t size, size_t stride) {
+    static const unsigned char masks[16] = {[8] = 255, 255, 255, 255, 255, 255, 255, 255};
     size_t last = stride - 2 * RP_FENCE, offset = size < last ? size : last;
-    return (rp_canary_place){(rp_word *)(block + offset), 4 * (unsigned)(size - offset)};
-}
-
-static inline uint64_t rp_shifted(uint64_t value, rp_canary_place place) {
-    return value << place.half_shift << place.half_shift;
+    return (rp_canary_place){(rp_word *)(block + offset),
+                             *(const rp_word *)(masks + 8 - (size - offset))};
 }
 
 static inline bool rp_canaries_intact(uint64_t secret, char *block, size_t size, size_t stride,
                                       bool first_in_slab) {
     uint64_t canary = rp_canary(secret, block);
     rp_canary_place place = rp_place_canary(block, size, stride);
-    uint64_t damage =
-        (*place.word ^ rp_shifted(canary, place)) >> place.half_shift >> place.half_shift;
+    uint64_t damage = (*place.word ^ canary) & place.mask;
     damage |= *(rp_word *)(block + stride - RP_FENCE) ^ rp_canary(secret, block + stride);
     if (AB_LIKELY(!first_in_slab)) { /* which has a guard page before it */
         damage |= *(rp_word *)(block - RP_FENCE) ^ canary;

@@ -68,7 +68,7 @@ static inline void *hand_out(rp_ticket ticket, size_t size, bool zeroed, bool ti
         }
         if (AB_LIKELY(ab_options.canary)) {
             rp_canary_place place = rp_place_canary(block, size, stride);
-            *place.word = rp_shifted(rp_canary(slab->secret, block), place);
+            *place.word = rp_canary(slab->secret, block) & place.mask;
         }
     }
     AB_STORE(state, live_state(size, stride));
@@ -144,17 +144,17 @@ static inline size_t size_in(uint16_t state, size_t stride) {
 }
 
 /* Damage to the fence before a block may be the overflow of the block before it. */
-AB_SLOW _Noreturn static void report_damage(char *block, size_t size) {
+AB_SLOW _Noreturn static void report_damage(char *block) {
     location at = locate(block);
-    size_t stride = at.span->stride;
-    if (at.index == 0 || !rp_canaries_intact(at.span->secret, block, size, stride, true) ||
-        *(rp_word *)(block - RP_FENCE) == rp_canary(at.span->secret, block)) {
+    uint64_t damage =
+        at.index != 0 ? *(rp_word *)(block - RP_FENCE) ^ rp_canary(at.span->secret, block) : 0;
+    if (damage == 0) {
         ab_report(AB_HEAP_OVERFLOW, block);
     }
-    bool from_before = block[-(ptrdiff_t)RP_FENCE] != (char)rp_canary(at.span->secret, block) &&
-                       AB_LOAD(&at.span->states[at.index - 1]) >= RP_LIVE;
-    ab_report(from_before ? AB_HEAP_OVERFLOW : RP_HEAP_UNDERFLOW,
-              from_before ? block - stride : block);
+    if ((uint8_t)damage != 0 && damage >> 56 == 0) {
+        ab_report(AB_HEAP_OVERFLOW, block - at.span->stride);
+    }
+    ab_report(RP_HEAP_UNDERFLOW, block);
 }
 
 /* The block and its canary. The rest of a slot's room stays zero all along. */
@@ -162,27 +162,34 @@ static inline size_t bytes_in_use(size_t size, size_t stride) {
     return size + RP_FENCE < stride - RP_FENCE ? size + RP_FENCE : stride - RP_FENCE;
 }
 
-static inline void check_surroundings(location at, char *block, size_t size) {
-    size_t stride = at.span->stride;
+static inline void check_surroundings(const rp_span *slab, size_t index, char *block, size_t size) {
     if (AB_LIKELY(ab_options.canary) &&
-        !rp_canaries_intact(at.span->secret, block, size, stride, at.index == 0)) {
-        report_damage(block, size);
+        !rp_canaries_intact(slab->secret, block, size, slab->stride, index == 0)) {
+        report_damage(block);
     }
 }
 
-static inline void retire(location at) {
+/* Without memory for a quarantine, the slot is never reused. */
+AB_SLOW static void retire_on_new_thread(rp_ticket ticket) {
     rp_thread *self = this_thread();
-    rp_ticket ticket = rp_ticket_for(at.offset, at.index, at.span->kind);
-    if (AB_LIKELY(self != NULL)) {
-        rp_quarantine_add(self, ticket, at.span->kind);
-    } /* else there is no memory for a quarantine, and the slot is never reused */
+    if (self != NULL) {
+        rp_quarantine_add(self, ticket);
+    }
 }
 
-AB_SLOW __attribute__((flatten)) static void release_roomy(char *block, size_t size, rp_span *slab,
-                                                           size_t index) {
-    location at = {slab, rp_offset_of(block), index, true};
+static inline void retire(rp_ticket ticket) {
+    rp_thread *self = (rp_thread *)ab_current_thread;
+    if (AB_LIKELY(self != NULL)) {
+        rp_quarantine_add(self, ticket);
+    } else {
+        retire_on_new_thread(ticket);
+    }
+}
+
+AB_SLOW __attribute__((flatten)) static void release_roomy(char *block, size_t size,
+                                                           const rp_span *slab, rp_ticket ticket) {
     if (AB_LIKELY(slab->kind != RP_EMPTY_CLASS)) {
-        check_surroundings(at, block, size);
+        check_surroundings(slab, rp_ticket_index(ticket), block, size);
         size_t used = bytes_in_use(size, slab->stride), spare = slab->stride - RP_FENCE - used;
         /* A shorter gap is left to the check before reuse. */
         if (spare >= 256 && rp_checks_freed && !rp_is_zero(block + used, spare)) {
@@ -192,7 +199,7 @@ AB_SLOW __attribute__((flatten)) static void release_roomy(char *block, size_t s
             rp_wipe(block, used);
         }
     }
-    retire(at);
+    retire(ticket);
 }
 
 AB_SLOW static void release_other(void *block, rp_span *span, rp_claim claim) {
@@ -212,23 +219,28 @@ static inline void release(char *block, rp_claim claim) {
         release_other(block, at.span, claim);
         return;
     }
+    size_t stride = at.span->stride;
+    rp_ticket ticket = rp_ticket_for(at.offset, at.index, at.span->kind);
+    /* Nothing after the claim starts until it is done, so the fences are sent for first. */
+    __builtin_prefetch(block - RP_FENCE);
+    __builtin_prefetch(block + stride - RP_FENCE);
     _Atomic uint16_t *place = &at.span->states[at.index];
     uint16_t state = AB_LOAD(place);
     if (AB_UNLIKELY(state < RP_LIVE || !AB_CLAIM(place, state, RP_FREED))) {
         ab_report_bad_free(block, state != RP_NEVER_USED);
         return;
     }
-    size_t stride = at.span->stride, size = size_in(state, stride);
+    size_t size = size_in(state, stride);
     rp_check_claim(claim, size, block);
     if (AB_UNLIKELY(!rp_is_tiny(stride))) {
-        release_roomy(block, size, at.span, at.index);
+        release_roomy(block, size, at.span, ticket);
         return;
     }
-    check_surroundings(at, block, size);
+    check_surroundings(at.span, at.index, block, size);
     if (AB_LIKELY(ab_options.wipe)) {
         rp_wipe_tiny(block, stride);
     }
-    retire(at);
+    retire(ticket);
 }
 
 void ab_plugin_release(void *block) {
@@ -257,13 +269,12 @@ static void *resize_in_slot(location at, char *block, size_t size) {
     if (state < RP_LIVE || !AB_CLAIM(place, state, live_state(size, stride))) {
         return NULL; /* another thread has freed it, and the core's own free will say so */
     }
-    check_surroundings(at, block, old_size);
+    check_surroundings(at.span, at.index, block, old_size);
     size_t kept = size < old_size ? size : old_size;
     memset(block + kept, 0, bytes_in_use(old_size, stride) - kept);
     if (ab_options.canary) {
         rp_canary_place canary = rp_place_canary(block, size, stride);
-        *canary.word = (*canary.word & ~rp_shifted(UINT64_MAX, canary)) |
-                       rp_shifted(rp_canary(at.span->secret, block), canary);
+        *canary.word ^= (*canary.word ^ rp_canary(at.span->secret, block)) & canary.mask;
     }
     return block;
 }

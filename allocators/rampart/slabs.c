@@ -2,7 +2,6 @@
 
 #include "contents.h"
 
-#define ARENAS 16
 #define LEAST_RETAINED ((size_t)1 << 20)
 
 AB_COUNTER(slabs_opened);
@@ -22,10 +21,10 @@ typedef struct {
     size_t earned;
 } arena;
 
-static arena arenas[ARENAS];
+static arena arenas[RP_ARENAS];
 
 void rp_slabs_init(void) {
-    for (size_t i = 0; i < ARENAS; i++) {
+    for (size_t i = 0; i < RP_ARENAS; i++) {
         ab_lock_init(&arenas[i].lock);
         /* Most holds are shorter than a sleep. */
         arenas[i].lock.mutex = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
@@ -200,8 +199,8 @@ static size_t take_from(rp_span *slab, rp_ticket *tickets, size_t wanted, rp_ent
     return count;
 }
 
-size_t rp_slots_take(uint32_t thread_id, unsigned class, rp_ticket *tickets, rp_entropy *entropy) {
-    arena *owner = &arenas[thread_id % ARENAS];
+size_t rp_slots_take(unsigned home, unsigned class, rp_ticket *tickets, rp_entropy *entropy) {
+    arena *owner = &arenas[home];
     size_t count = 0, wanted = rp_classes[class].batch;
     ab_lock_acquire(&owner->lock);
     while (count < wanted) {

@@ -5,6 +5,8 @@
 
 #include "spans.h"
 
+#define RP_ARENAS 16
+
 /* A slot's state. A live one is RP_LIVE plus the room that its block leaves unused. */
 enum { RP_NEVER_USED, RP_FREED, RP_LIVE };
 
@@ -33,7 +35,8 @@ static inline unsigned rp_ticket_class(rp_ticket ticket) {
 void rp_slabs_init(void);
 
 /* Gives up to a batch of free slots, and how many. None means that memory has run out. */
-size_t rp_slots_take(uint32_t thread_id, unsigned class, rp_ticket *tickets, rp_entropy *entropy);
+size_t rp_slots_take(unsigned home, unsigned class, rp_ticket *tickets, rp_entropy *entropy);
+/* `count` is at most twice RP_MAX_BATCH. */
 void rp_slots_return(const rp_ticket *tickets, size_t count);
 
 #pragma GCC visibility pop

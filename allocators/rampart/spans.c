@@ -38,7 +38,7 @@ void rp_spans_init(void) {
     rp_classes_init(unit);
 }
 
-static bool add_chunk(supply *from, unsigned units) {
+static bool add_chunk(supply *from, unsigned units, rp_entropy *entropy) {
     size_t start = rp_heap.used, end = start + ((size_t)RP_CHUNK_UNITS << rp_heap.unit_shift);
     if (!ab_region_grow(&table, (end >> rp_heap.unit_shift) * sizeof(rp_span)) ||
         !ab_region_grow(&memory, end)) {
@@ -50,8 +50,12 @@ static bool add_chunk(supply *from, unsigned units) {
         marked_end = memory.mapped;
     }
     *from = (supply){.offset = start, .marked = marked_end > start};
+    /* Where addresses are plentiful, a random half of the places stay closed for good. */
+    uint32_t odds = ab_options.guards && memory.capacity == CAPACITY ? 2 : 1;
     for (unsigned unit = 0; unit + units <= RP_CHUNK_UNITS; unit += units) {
-        from->unused[from->left++] = (uint8_t)unit;
+        if (rp_choose(entropy, odds) == 0) {
+            from->unused[from->left++] = (uint8_t)unit;
+        }
     }
     rp_heap.used = end;
     return true;
@@ -65,8 +69,10 @@ static uint8_t raise_barrier(char *start, size_t size) {
 
 static rp_span *carve(unsigned kind, unsigned units, rp_entropy *entropy) {
     supply *from = &supplies[units];
-    if (from->left == 0 && !add_chunk(from, units)) {
-        return NULL;
+    while (from->left == 0) {
+        if (!add_chunk(from, units, entropy)) {
+            return NULL;
+        }
     }
     uint8_t *chosen = &from->unused[rp_choose(entropy, from->left)];
     rp_span *span = rp_span_at(from->offset) + *chosen;
