@@ -58,19 +58,18 @@ def _ratio(estimate: Estimate) -> Cell:
     return Cell(estimate.status, tone="failed")
 
 
-def _percent(factor: stats.Ratio | None) -> Cell:
-    if factor is None:
-        return Cell("")
-    interval = ""
-    if factor.low is not None and factor.high is not None:
-        interval = f"{factor.low - 1:+z.1%} to {factor.high - 1:+z.1%}"
-    return Cell(f"{factor.value - 1:+z.1%}", interval, value=factor.value)
+def _percentages(factor: stats.Ratio | None) -> tuple[Cell, Cell]:
+    change = Cell(f"{factor.value - 1:+z.1%}", value=factor.value) if factor else Cell("")
+    if not factor or factor.low is None or factor.high is None:
+        return change, Cell("")
+    high = f"{factor.high - 1:+z.1%}" if factor.high < 100 else "over 100×"
+    return change, Cell(f"{factor.low - 1:+z.1%} to {high}", value=factor.low)
 
 
 def _table(comparison: Comparison, metric: str) -> Table:
     summary = comparison.pair.new
     names = tables.row_names(summary)
-    columns = ["benchmark", "allocator", "verdict", "old", "new", "change"]
+    columns = ["benchmark", "allocator", "verdict", "old", "new", "change", "interval"]
     table = Table(_TITLES.get(metric, metric), columns, [], key_columns=2, text_columns=3)
     for change in (change for change in comparison.changes if change.metric == metric):
         if isinstance(change.subject, Mean):
@@ -78,7 +77,7 @@ def _table(comparison: Comparison, metric: str) -> Table:
         else:
             name, rows = names[change.subject], table.rows
         verdict = Cell(change.verdict, tone=_TONES[change.verdict])
-        figures = (_ratio(change.old), _ratio(change.new), _percent(change.factor))
+        figures = (_ratio(change.old), _ratio(change.new), *_percentages(change.factor))
         rows.append([Cell(name), Cell(change.label), verdict, *figures])
     return table
 
@@ -117,7 +116,7 @@ def report(comparison: Comparison, fail_unresolved: bool) -> Report:
     fatal = [changes.FAILING, changes.REGRESSED, *[changes.UNRESOLVED] * fail_unresolved]
     failed = any(counts[verdict] for verdict in fatal)
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _TONES if counts[verdict])
-    warnings = list(pair.warnings)
+    warnings = list(dict.fromkeys(pair.warnings))
     if any(change.factor and change.factor.low is None for change in comparison.changes):
         warnings.append(
             "One block gives no interval, so it can show no regression; raise --repeat."
