@@ -3,6 +3,7 @@
 `--help` imports every one of them, so they import the rest of allocbench inside their functions.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -38,6 +39,8 @@ def _refuse(message: str) -> NoReturn:
 
 
 def main() -> None:
+    # By default, a large report would search all its samples for cycles many times over.
+    gc.set_threshold(100_000)
     warnings.formatwarning = lambda message, *_, **__: f"allocbench: warning: {message}\n"
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

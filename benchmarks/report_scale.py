@@ -1,0 +1,103 @@
+"""Times `allocbench report` on a very large folder, in every format.
+
+    python benchmarks/report_scale.py [--samples 100000] [--format html]...
+
+The folder is synthetic, and is deleted afterwards. Its samples have every key of real ones, and
+each memory sample has the longest timeline. Exits with 1 if a format misses a target.
+"""
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from multiprocessing import Process
+from pathlib import Path
+
+import click
+
+from allocbench import host, store
+from allocbench.kinds.run import passes, planning
+from allocbench.manifests.allocators import Allocator
+from allocbench.plan import Job, Plan, Sample
+from allocbench.render import formats
+from allocbench.suites.model import Case, Step
+
+MOST_SECONDS, MOST_MIB = 10, 1024
+_LABELS = ["glibc", *(f"allocator{number}" for number in range(1, 8))]
+_TIMELINE_POINTS = 128
+
+
+def _sample(job: Job, rng: random.Random) -> Sample:
+    cost = rng.lognormvariate(_LABELS.index(job.allocator) / 20, 0.03)
+    library = f"lib{job.allocator}.so"
+    sample = {"job": job.id, "allocator": job.allocator, "case": job.case, **job.spec}
+    sample |= {"status": "ok", "output": "f05d4b7fe81f3e8c", "exit_status": 0, "signal": None}
+    sample |= {"served": [{"program": "work", "malloc": library, "free": library, "new": ""}]}
+    sample |= {"started": round(time.time(), 3), "elapsed": round(cost, 4)}
+    if job.spec["pass"] == passes.TIME:
+        sample["metrics"] = {"time": cost, "cpu": cost * 0.9, "max_rss": cost * 50}
+    elif job.spec["pass"] == passes.MEMORY:
+        shares = (point / _TIMELINE_POINTS for point in range(1, _TIMELINE_POINTS + 1))
+        timeline = [(round(cost * share, 4), round(cost * 50 * share, 2)) for share in shares]
+        sample |= {"metrics": {"memory": cost * 50}, "watched_max_rss": cost * 50}
+        sample["timeline"] = timeline
+    return sample
+
+
+def write_folder(folder: Path, samples: int, benchmarks: int, memory_repeat: int) -> None:
+    rng = random.Random(0)
+    cases = [Case("large", f"work{number}", [Step(["work"])]) for number in range(benchmarks)]
+    blocks = -(-samples // (benchmarks * len(_LABELS)))
+    rounds = {passes.MEMORY: memory_repeat, passes.TIME: max(blocks - memory_repeat, 1)}
+    plan = Plan(
+        kind="run",
+        arch=host.arch(),
+        seed=0,
+        allocators=[Allocator(a, a, "system" if a == "glibc" else "original") for a in _LABELS],
+        cases={case.key: asdict(case) for case in cases},
+        blocks=planning.schedule([case.key for case in cases], _LABELS, rounds, rng),
+        settings={"rounds": rounds},
+    )
+    provenance = {"host": host.describe(), "emulated": False, "memory_method": "traced"}
+    store.create(folder, plan, provenance | {"libraries": {}, "programs": {}})
+    with store.Writer(folder) as writer:
+        for job in plan.jobs.values():
+            writer.append(_sample(job, rng))
+    print(f"{len(plan.jobs):,} samples of {benchmarks} benchmarks and {len(_LABELS)} allocators")
+
+
+def _measure(folder: Path, name: str) -> bool:
+    command = [sys.executable, "-m", "allocbench", "report", str(folder), "--format", name]
+    start = time.monotonic()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds, mib = time.monotonic() - start, usage.ru_maxrss / 1024
+    met = status == 0 and seconds < MOST_SECONDS and mib < MOST_MIB
+    outcome = "failed" if status else "met" if met else "missed"
+    cpu = usage.ru_utime + usage.ru_stime
+    print(f"{name:6} {seconds:6.1f} s {cpu:6.1f} s of CPU {mib:6.0f} MiB  {outcome}", flush=True)
+    return met
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--samples", type=click.IntRange(min=1), default=100_000)
+@click.option("--benchmarks", type=click.IntRange(min=1), default=25)
+@click.option("--memory-repeat", type=click.IntRange(min=1), default=planning.DEFAULT_MEMORY_REPEAT)
+@click.option("--format", "names", type=click.Choice(formats.names()), multiple=True)
+def main(samples: int, benchmarks: int, memory_repeat: int, names: tuple[str, ...]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        # In a process of its own, since a child's max_rss starts at its parent's size.
+        writing = Process(
+            target=write_folder, args=(Path(folder), samples, benchmarks, memory_repeat)
+        )
+        writing.start()
+        writing.join()
+        met = [_measure(Path(folder), name) for name in names or formats.names()]
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()
