@@ -125,6 +125,24 @@ def test_folders_share_groups_only_if_they_measured_other_allocators(costs):
     assert list(table.ratio[["old: a", "new: a"]]) == pytest.approx([2, 5])
 
 
+def test_means_of_different_benchmarks_are_named_after_their_folders(costs):
+    folders = [costs({"scudo": 2}, "ab", name="one"), costs({"guarder": 3}, "cd", name="two")]
+    table = figures.table(folders).set_index(["benchmark", "allocator"])
+    assert table.ratio["two: geomean", "guarder"] == pytest.approx(3)
+    assert table.status["two: geomean", "scudo"] == "not run"
+
+
+@pytest.mark.parametrize("kept", [0, 5])
+def test_an_unfinished_run_is_drawn_as_far_as_it_got(costs, kept):
+    folder = costs(COSTS)
+    lines = (folder / "samples.jsonl").read_text().splitlines(keepends=True)
+    (folder / "samples.jsonl").write_text("".join(lines[:kept]))
+    assert {"pending", "no figure"} <= set(texts(figures.overhead(folder)))
+    assert "– pending: glibc, guarder, scudo" in " ".join(texts(figures.latency(folder))).replace(
+        "\n", " "
+    )
+
+
 def test_protection_and_the_game_mark_invalid_batches(protection):
     folder = protection({"glibc": 0, "guarder": 7, "scudo": None})
     (axes,) = figures.protection(folder, benchmarks="double-free").axes

@@ -71,7 +71,7 @@ def test_plot_names_figures_after_their_folders(allocbench, costs, protection, t
 
 def test_plot_refuses_an_unknown_figure_before_writing(allocbench, costs, tmp_path):
     words = ("plot", costs({"scudo": 2}), "--figure", "overheat", "-o", tmp_path / "out")
-    assert "did you mean 'overhead'" in allocbench(*words, status=2).stderr
+    assert "did you mean 'overhead'" in allocbench.refuses(*words)
     assert not (tmp_path / "out").exists()
 
 
@@ -95,7 +95,7 @@ def test_any_text_stays_text(typeset):
     source = latex(table, notes=[everything, "[note]"])
     assert source.isascii()
     text = "".join(typeset(source).split())
-    assert r"\input{/x}$a^b$&#%∼<|>--[" in text
+    assert "\\input{/x}$a^b$&#%\N{TILDE OPERATOR}<|>--[" in text
     assert '*"[U+65E5][U+672C]"' in text
     assert "[note]" in text
 

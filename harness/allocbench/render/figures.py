@@ -32,6 +32,7 @@ FONT, POINTS = "DejaVu Sans", 7  # it comes with matplotlib, so every machine dr
 LINE = 1.25 * POINTS / 72  # the height of a line of text, in inches
 FAILED, ABSENT = "#B2182B", "#888888"
 _LONGEST_NAME = 96
+_SLASH = (2, 2, -30)  # a level dash would read as a value
 _PAPER_MARKERS = "Dos^vph"
 
 
@@ -115,7 +116,7 @@ def inches(text: str) -> float:
     from matplotlib.font_manager import FontProperties
     from matplotlib.textpath import text_to_path
 
-    font = FontProperties(FONT, size=POINTS)
+    font = FontProperties(family=FONT, size=POINTS)
     measure = text_to_path.get_text_width_height_descent
     return (
         max(measure(line, font, ismath=False)[0] if line else 0 for line in text.split("\n")) / 72
@@ -157,7 +158,7 @@ def key(**look: Any) -> Artist:
 
 
 def gap_look(failed: bool) -> dict[str, Any]:
-    marker, colour = ("x", FAILED) if failed else ("_", ABSENT)
+    marker, colour = ("x", FAILED) if failed else (_SLASH, ABSENT)
     return {"marker": marker, "color": colour, "linestyle": "", "markersize": 4, "mew": 1}
 
 
@@ -184,7 +185,7 @@ def short(value: float, _position: object = None) -> str:
     for unit, suffix, least in ((1e9, "G", 1e9), (1e6, "M", 1e6), (1e3, "k", 1e4)):
         if abs(value) >= least:
             return f"{value / unit:g}{suffix}"
-    return f"{round(value, 10) + 0.0:,g}"
+    return f"{round(value, 10) + 0.0:,g}".replace("-", "\N{MINUS SIGN}")
 
 
 def linear_ticks(axes: Axes, through: int) -> None:

@@ -92,7 +92,7 @@ def _scale(axes: Axes, panel: Panel, axis: Axis) -> None:
     ends = values + [end for p in points for end in (p.low, p.high) if end is not None]
     least, most = min(values), max(values)
     if axis.y == "share":
-        axes.set(ylim=(-0.04, 1.04), yticks=(0, 0.25, 0.5, 0.75, 1))
+        axes.set(ylim=(-0.04, 1.04), yticks=(0, 0.5, 1))
     elif axis.y != "amount" and least > 0 and most / least > _LOG_ABOVE:
         figures.log_scale(axes, least / 1.5, most * 1.5)
     else:
@@ -149,6 +149,11 @@ def _model_look(index: int) -> dict[str, Any]:
     return {"color": "black", "linewidth": 0.8, "linestyle": _MODEL_DASHES[index % 3]}
 
 
+def _across(count: int, most: int, run: int) -> int:
+    aligned = [n for n in range(2, min(most, count) + 1) if n % run == 0 or run % n == 0]
+    return aligned[-1] if run > 1 and aligned else math.ceil(count / math.ceil(count / most))
+
+
 def figure(
     name: str,
     panels: Sequence[Panel],
@@ -156,15 +161,15 @@ def figure(
     width: float | None,
     title: str,
     caption: str,
-    across: int | None = None,  # for panels that form a table, where the width allows it
+    run: int = 1,  # so many panels at a time belong together, and rows keep to that if they can
 ) -> Figure:
     labels = list(dict.fromkeys(label for panel in panels for label in panel.curves))
     crowded = len(labels) > _MOST_IN_NARROW
     inches = width or (COLUMN if len(panels) in ((1, 2) if crowded else (1, 2, 4)) else PAGE)
-    most = max(int(inches / (_NARROWEST_PANEL * (1.4 if crowded else 1))), 1)
-    if not across or across > most:
-        across = math.ceil(len(panels) / math.ceil(len(panels) / most))
-    columns, rows = across, math.ceil(len(panels) / across)
+    shared = axis.y == "share"  # then all panels have the same axes, and inner ones need no numbers
+    most = max(int(inches / (_NARROWEST_PANEL * (1.4 if crowded and not shared else 1))), 1)
+    columns = _across(len(panels), most, run)
+    rows = math.ceil(len(panels) / columns)
 
     def draw(canvas: matplotlib.figure.Figure) -> None:
         papers = figures.paper_looks(each.source for panel in panels for each in panel.published)
@@ -188,11 +193,14 @@ def figure(
                 axes.set_ylabel(figures.legible(panel.y_label, 22))
             if index + columns >= len(panels):
                 axes.set_xlabel(figures.legible(axis.x_label))
+            if shared:
+                axes.tick_params(labelleft=not column, labelbottom=index + columns >= len(panels))
         figures.grow(canvas, figures.LINE * sum(extra))
         cited = [each.allocator for panel in panels for each in panel.published]
         keys = [(figures.key(**style(a).line), a) for a in dict.fromkeys(labels + cited)]
         keys += [(figures.key(**_model_look(n)), model) for n, model in enumerate(models)]
         figures.legend(canvas, keys + figures.paper_keys(papers))
 
-    height = 0.2 + rows * min(max(0.55 * inches / columns, 1.3), 2)
+    lowest = 0.9 if shared and rows > 4 else 1.3
+    height = 0.2 + rows * min(max(0.5 * inches / columns, lowest), 2)
     return Figure(name, (inches, height), draw, title, caption)

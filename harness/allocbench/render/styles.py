@@ -58,7 +58,7 @@ NAMED = {
 
 # The lengths of these are distinct primes, so that each trait cycles apart from the others.
 _OUTSIDE = ("#AA4499", "#999933", "#8877DD", "#EE8866", "#668899", "#663333", "#EE3377")
-_SHADES = (0.55, -0.4, 0.3, -0.62, 0.7)  # towards white, or black if negative
+_SHADES = (0.45, -0.4, 0.25, -0.62, -0.2)  # towards white, or black if negative
 # No dots or rings: each is a path of its own, and they add a megabyte to an SVG.
 _HATCHES = (*(4 * line for line in "/-\\x|+"), *(8 * line for line in "/-\\x"), "////----")
 _MARKERS = "osD^vP<X>p*hd"

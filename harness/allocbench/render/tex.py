@@ -49,6 +49,8 @@ _SYMBOLS = {
 }
 _MARKS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 _ACCENTS = dict(zip(_MARKS, "`'^~=u.\"rHvc", strict=True))
+# Followed by a box, which it scales down if that is wider than the line.
+SHRUNK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _BREAK = r"\allowbreak{}"
 _LONGEST_WORD = 16
 
@@ -94,13 +96,13 @@ def escape(text: str, breakable: bool = False) -> str:
 
 
 def figure(drawn: Figure, folder: Path) -> str:
-    """A float for the figure's PDF, at its natural size, with its caption."""
+    """A float for the figure's PDF, with its caption."""
     kind = "figure" if drawn.size[0] <= COLUMN else "figure*"
     # Any other folder is left to the paper's \graphicspath.
     plain = re.fullmatch(r"[\w-][\w/-]*", folder.as_posix(), re.ASCII)
     path = f"{folder.as_posix()}/{drawn.name}" if plain else drawn.name
     caption = ". ".join(part for part in (drawn.title, drawn.caption) if part)
     return (
-        f"\\begin{{{kind}}}\n\\centering\n\\includegraphics{{{path}.pdf}}\n"
+        f"\\begin{{{kind}}}\n\\centering\n{SHRUNK}{{\\includegraphics{{{path}.pdf}}}}\n"
         f"\\caption{{{escape(caption)}}}\n\\label{{fig:{drawn.name}}}\n\\end{{{kind}}}\n"
     )

@@ -95,8 +95,8 @@ def figure(
     games: dict[tuple[str, int], list[Sample]] = {}
     for sample in samples:
         games.setdefault((name_of(sample), sample["size"]), []).append(sample)
-    panels = []
-    for (name, size), own in games.items():
+    panels, names = [], list(dict.fromkeys(name for name, _ in games))
+    for (name, size), own in sorted(games.items(), key=lambda game: names.index(game[0][0])):
         short = name.removeprefix("game_")
         panel = _panel(f"{short}, {size_name(size)}", heading, own, key, rounds)
         panel.published = [p for p in published if p.panel in ("", name, short, panel.title)]
@@ -104,8 +104,7 @@ def figure(
     title = f"Use-after-free game: {heading.lower()}"
     caption = "The share of games decided that way by each round. Bands are 95% intervals."
     sizes = len({size for _, size in games})
-    across = sizes if sizes > 2 else None
-    return lines.figure(f"game-{outcome}", panels, _ROUNDS, width, title, caption, across)
+    return lines.figure(f"game-{outcome}", panels, _ROUNDS, width, title, caption, sizes)
 
 
 @dataclass

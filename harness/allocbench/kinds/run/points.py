@@ -148,8 +148,16 @@ def _setting(points: Points) -> tuple[str, ...]:
 def groups(runs: Sequence[Points], metric: str, absolute: bool = False) -> list[Group]:
     """Each run has its own baseline and its own means. Nothing is averaged across runs."""
     merged: dict[tuple[str, tuple[str, ...]], Group] = {}
+    unlike = len({tuple(run.summary.cases) for run in runs if run.summary.means}) > 1
     for run in runs:
         for group, cases in run.groups(metric, absolute):
-            first = merged.setdefault((group.name, cases), group)
+            name = group.name
+            if group.total and unlike and not run.prefix:
+                name = f"{run.summary.run.folder.name}: {name}"
+            first = merged.setdefault((name, cases), replace(group, name=name))
             first.bars.update(group.bars | first.bars)
-    return sorted((group for group in merged.values() if group.bars), key=lambda g: g.total)
+    found = sorted((group for group in merged.values() if group.bars), key=lambda g: g.total)
+    present = dict.fromkeys(label for group in found for label in group.bars)
+    order = [label for label in runs[0].view.allocators if label in present] if runs else []
+    absent = dict.fromkeys(order or present, Gap("not run", failed=False))
+    return [replace(group, bars=absent | group.bars) for group in found]

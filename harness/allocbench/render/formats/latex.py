@@ -126,7 +126,7 @@ def _floats(table: Table) -> Iterator[str]:
             f"\\begin{{{kind}}}[tp]",
             f"\\caption{{{tex.escape(title, breakable=True)}}}",
             r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            tex.SHRUNK + "{%",
             "\n".join(_tabular(table, widths, group, rows)) + "}",
         ]
         if remarks and number == len(parts):
