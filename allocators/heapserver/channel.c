@@ -119,6 +119,7 @@ bool channel_poll(poller *self, const _Atomic uint32_t *word, uint32_t old, _Ato
         self->rest--;
         return false;
     }
+    self->polls++;
     bool changed = changes_soon(word, old);
     self->rest = changed ? 0 : self->penalty;
     self->penalty = changed ? self->penalty / 2 : (2 * self->penalty + 1) & MAX_PENALTY;

@@ -31,7 +31,7 @@ typedef struct {
     _Atomic int server_pid;
     _Atomic uint32_t pulse; /* a robust futex, which the kernel marks when the server dies */
 
-    OWN_LINE uint64_t spent_ns[ACTIVITIES], cpu_ns; /* as of the last audit */
+    OWN_LINE uint64_t spent_ns[ACTIVITIES], cpu_ns, polls; /* as of the last audit */
     OWN_LINE uint64_t offers[MAX_BATCH];
     uint64_t ring[RING_WORDS];
 } channel;
@@ -50,6 +50,7 @@ void channel_keep_from_children(channel *shared);
 /* Polling stops for a while each time that it fails, as it does on a crowded machine. */
 typedef struct {
     unsigned rest, penalty;
+    uint64_t polls;
 } poller;
 
 /* Whether `word` changed from `old` within the spin_us option. */

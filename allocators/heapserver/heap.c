@@ -11,11 +11,11 @@ uint64_t (*bitmap)[PLANES];
 
 static ab_region bitmap_region;
 static ab_rng rng;
-static uint64_t base;        /* the heap's address, for alignment */
-static uint64_t top, limit;  /* chunks end at `top`, and the client's mapping at `limit` */
-static uint64_t highest_top; /* all is zero above this */
-static uint64_t resident;    /* the highest top since the last trim */
-static uint64_t unmergeable; /* granules in fast chunks that the last consolidation left */
+static uint64_t base;           /* the heap's address, for alignment */
+static uint64_t top = 1, limit; /* chunks end at `top`, and the client's mapping at `limit` */
+static uint64_t highest_top;    /* all is zero above this */
+static uint64_t resident;       /* the highest top since the last trim */
+static uint64_t unmergeable;    /* granules in fast chunks that the last consolidation left */
 static uint64_t kept = HUGE_CHUNK;
 
 static size_t bitmap_bytes(uint64_t granules) {
@@ -45,8 +45,12 @@ bool heap_grow(uint64_t size) {
     if (size <= limit || !ab_region_grow(&bitmap_region, bitmap_bytes(size))) {
         return false;
     }
+    if (limit == 0) {
+        /* Nobody gets granule 0: the client would take that much-recycled chunk for a huge one. */
+        mark_chunk(0, 1, true);
+        set_top(1);
+    }
     limit = size;
-    set_top(top);
     return true;
 }
 
@@ -69,7 +73,7 @@ static uint64_t absorb_following(uint64_t end) {
 /* Frees a range that is in no list, together with all the free chunks on both sides. */
 static void coalesce(uint64_t start, uint64_t end) {
     end = absorb_following(end);
-    while (start != 0 && !bit(VALUE, start - 1)) {
+    while (!bit(VALUE, start - 1)) {
         uint64_t before = chunk_before(start);
         bins_forget(start - before);
         put_bit(DELIMITER, start, false);
@@ -85,7 +89,7 @@ static void coalesce(uint64_t start, uint64_t end) {
 
 static void merge_if_possible(uint64_t chunk, uint64_t size) {
     uint64_t end = chunk + size;
-    if (!bit(VALUE, end) || end == top || (chunk != 0 && !bit(VALUE, chunk - 1))) {
+    if (!bit(VALUE, end) || end == top || !bit(VALUE, chunk - 1)) {
         bins_forget(size);
         coalesce(chunk, end);
     }
@@ -155,7 +159,7 @@ void heap_commit(const placement *chosen) {
 }
 
 bool heap_is_allocated(uint64_t chunk) {
-    return chunk < top && bit(DELIMITER, chunk) && bit(VALUE, chunk);
+    return chunk != 0 && chunk < top && bit(DELIMITER, chunk) && bit(VALUE, chunk);
 }
 
 bool heap_was_freed(uint64_t chunk) {

@@ -30,9 +30,12 @@ AB_COUNTER(server_preallocate_ns);
 AB_COUNTER(server_other_ns);
 AB_COUNTER(server_waiting_ns);
 AB_COUNTER(server_cpu_ns);
+AB_COUNTER(client_polls);
+AB_COUNTER(server_polls);
 
 static channel *shared;
 static uint32_t written, consumed, answers; /* the last two as last seen */
+static poller polling;
 static uint64_t started_ns;
 static bool *same_process; /* in a page that any kind of fork wipes */
 
@@ -45,6 +48,7 @@ static struct {
 static void connect_to(channel *mapped) {
     shared = mapped;
     written = consumed = answers = 0;
+    polling = (poller){0};
     *same_process = true;
     if (shared != NULL) {
         channel_keep_from_children(shared);
@@ -74,7 +78,7 @@ static void require_server_alive(void) {
 }
 
 static void await_answer(void) {
-    static poller polling;
+
     channel_poll(&polling, &shared->answers, answers, &shared->client_cpu, &shared->server_cpu);
     while (shared->answers == answers) {
         shared->client_state = ASLEEP;
@@ -250,7 +254,7 @@ void link_fork_child(void) {
     }
 }
 
-void link_count_time(void) {
+void link_update_counters(void) {
     lifetime_ns.value = clock_ns(CLOCK_MONOTONIC) - started_ns;
     if (ab_options.mode != BITMAP) {
         server_allocate_ns.value = shared->spent_ns[ALLOCATING];
@@ -258,6 +262,8 @@ void link_count_time(void) {
         server_preallocate_ns.value = shared->spent_ns[PREALLOCATING];
         server_other_ns.value = shared->spent_ns[OTHER_WORK];
         server_waiting_ns.value = shared->spent_ns[WAITING];
+        client_polls.value = polling.polls;
+        server_polls.value = shared->polls;
         server_cpu_ns.value = shared->cpu_ns;
     }
 }

@@ -23,7 +23,7 @@ void link_fork_prepare(void);
 void link_fork_parent(void);
 void link_fork_child(void);
 
-/* Sets the counters of time, after an audit. */
-void link_count_time(void);
+/* Call it after an audit, which brings the server's figures. */
+void link_update_counters(void);
 
 #endif

@@ -15,11 +15,13 @@
 
 static channel *shared;
 static uint32_t consumed;
+static poller polling;
 static uint64_t spent_ns[ACTIVITIES], accounted_until;
 
 static void attach(int file) {
     shared = process_attach(file);
     consumed = 0;
+    polling = (poller){0};
     memset(spent_ns, 0, sizeof spent_ns);
     accounted_until = clock_ns(CLOCK_MONOTONIC);
 }
@@ -46,7 +48,7 @@ static int activity_of(header message) {
 }
 
 static void await_request(void) {
-    static poller polling;
+
     if (shared->written != consumed) {
         return;
     }
@@ -110,6 +112,7 @@ static void carry_out(header message, const uint64_t *words) {
     }
     if (message.operation == AUDIT) {
         memcpy(shared->spent_ns, spent_ns, sizeof spent_ns);
+        shared->polls = polling.polls;
         shared->cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
     }
     if (ab_options.mode == BLOCKING) {

@@ -101,7 +101,7 @@ void session_drain(void) {
             lists_send_all();
             session_ask(&self, AUDIT, 0, 0);
         }
-        link_count_time();
+        link_update_counters();
     }
     counters_update();
     session_leave(&self);
