@@ -152,7 +152,7 @@ def reports(runs: Sequence[Run], summaries: Sequence[Summary] = ()) -> list[Repo
     found = []
     for comparison in comparisons(runs, summaries):
         figure = chart.figure(comparison)
-        notes = [*comparison.warnings, _RULE, *comparison.basis]
+        notes = [*comparison.warnings, *[_RULE] * bool(figure), *comparison.basis]
         if any(standing.origin == "reimplementation" for standing in comparison.standings):
             notes.append(
                 "A re-implementation is written from its paper, and is not its authors' code."

@@ -3,17 +3,28 @@
 import itertools
 import math
 import random
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 
 from allocbench import host, store
 from allocbench.analyse import rates
+from allocbench.cves import manifest
 from allocbench.kinds.protect import catalogue
 from allocbench.kinds.run import planning
+from allocbench.kinds.verify.planning import CHECKS
 from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Block, Job, Plan
 from allocbench.suites.model import Case, Step
+
+
+def cve_case(name, kind, generic=False):
+    return replace(next(iter(manifest.shipped().values())), id=name, kind=kind, generic=generic)
+
+
+def counts(stopped):
+    own = {"trials": 100, "detected": stopped, "missed": 100 - stopped, "late": 0}
+    return dict.fromkeys(rates.COUNTS, 0) | own
 
 
 class Recorder:
@@ -78,11 +89,38 @@ class Recorder:
 
         def measure(job):
             share = shares[job.allocator]
-            share = share[job.case] if isinstance(share, dict) else share
-            counts = {"trials": 100, "detected": share, "missed": 100 - share, "late": 0}
-            return dict.fromkeys(rates.COUNTS, 0) | counts
+            return counts(share[job.case] if isinstance(share, dict) else share)
 
         return self._store("protect", list(shares), cases, blocks, measure, {"rounds": 1}, **how)
+
+    def replay(self, stopped):
+        """`stopped` has glibc's percentage for each case, whose name starts with its kind."""
+
+        def end(sample):
+            sample["endings"] = [{"outcome": "missed", "ending": "ran to its end", "count": 1}]
+
+        cases = {n: cve_case(n, n.split()[0], n.endswith("generic")) for n in stopped}
+        blocks = [Block(name, [Job(name, "glibc", name, {"variant": ""})]) for name in cases]
+        settings = {"unavailable": {}, "trials": 100}
+        return self._store(
+            "cve",
+            ["glibc"],
+            cases,
+            blocks,
+            lambda job: counts(stopped[job.case]),
+            settings,
+            edit=end,
+        )
+
+    def verification(self):
+        """A `cve verify` whose one check failed."""
+
+        def fail(sample):
+            sample.update(status="unverified", observed="nothing was found")
+
+        blocks = [Block("c", [Job("c", "glibc", "c", {"check": CHECKS[0]})])]
+        cases, settings = {"c": cve_case("c", "model")}, {"unavailable": {}}
+        return self._store("verify", ["glibc"], cases, blocks, lambda _: {}, settings, edit=fail)
 
 
 @pytest.fixture(scope="module")

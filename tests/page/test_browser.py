@@ -50,6 +50,7 @@ def written(record):
     folders = [record.cost(costs, list(times), edit=crash, load=1000, host=HOSTILE)]
     folders.append(record.cost({HOSTILE: (5, 5)}, "a", suite="t", host=HOSTILE))
     folders.append(record.protection({HOSTILE: 90, LONG: 50}, host=HOSTILE))
+    folders.append(record.replay({f"real {HOSTILE}": 50, "model 1": 0}))
     return write_page(record.root / "page.html", *folders)
 
 
@@ -86,8 +87,8 @@ def test_it_needs_no_other_file_and_its_figures_load(page, written):
 
 
 def test_it_opens_with_the_decision_and_links_to_the_rest(page):
-    sections = ["Cost against protection", "Cost", "Protection", "Failures", "Warnings"]
-    assert texts(page, "h2") == [*sections, "Provenance"]
+    sections = ["Cost against protection", "Cost", "Protection", "CVE cases", "Failures"]
+    assert texts(page, "h2") == [*sections, "Warnings", "Provenance"]
     for link, heading in zip(every(page, "nav a"), texts(page, "h2"), strict=True):
         assert texts(page, f"{link.get_dom_attribute('href')} h2") == [heading]
     assert texts(page, ".view .findings strong")[0] == HOSTILE

@@ -182,6 +182,13 @@ def test_emulated_cost_decides_nothing(record):
     assert frame.time.isna().all()
 
 
+def test_real_cases_and_models_are_never_pooled(record):
+    folder = record.replay({"real 1": 100, "real 2": 50, "model 1": 10, "model generic": 90})
+    (table,) = overview.reports(results.read_runs([folder]))[0].tables
+    cells = {name: cell.text for name, cell in zip(table.columns, *table.rows, strict=True)}
+    assert (cells["real cases stopped"], cells["models stopped"]) == ("75%", "10%")
+
+
 def test_the_interval_on_protection_holds_the_truth():
     draw, shares, trials = random.Random(1), [0, 0.05, 0.3, 0.5, 0.9, 1], 25
     held = 0

@@ -3,12 +3,13 @@
 import csv
 import io
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from allocbench import provenance, results
+from allocbench import results
 from allocbench.analyse.report import Cell, Report, Table
 from allocbench.render import formats
 
@@ -56,8 +57,7 @@ def test_a_page_shows_no_log_from_outside_the_folder(record, how):
         path = folder / "samples.jsonl"
         path.write_text(path.read_text().replace(f'"logs/{log.name}"', name))
     (run,) = results.read_runs([folder])
-    report = Report("", pd.DataFrame(), [], source="r", incidents=provenance.incidents(run))
-    page = render("html", report)
+    page = render("html", replace(results.page_reports([run])[-1], figures=[]))
     assert "it failed" in page
     assert "not for the page" not in page
 
@@ -69,3 +69,11 @@ def test_the_tradeoff_is_data_too(allocbench, record):
         ("x", 0.9, True),
         ("glibc", 0.1, True),
     ]
+
+
+def test_a_kind_without_cost_or_protection_gets_a_section_and_no_overview(record):
+    folder = record.verification()
+    page = formats.find("html").render(results.page_reports(results.read_runs([folder])), False)
+    assert "Cost against protection" not in page
+    assert "<h2>CVE cases</h2>" in page
+    assert "<small>nothing was found</small>" in page

@@ -1,6 +1,7 @@
 """A comparison in words and as a table."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 from allocbench.analyse import rates, stats
 from allocbench.analyse.report import Cell, Table, Tone
@@ -65,7 +66,9 @@ def table(comparison: Comparison) -> Table:
     title = (
         f"Every allocator: cost against {BASELINE} and share of probes stopped, with 95% intervals"
     )
-    return Table(title, columns, rows, text_columns=2)
+    filled = [any(cell is not _ABSENT for cell in column) for column in zip(*rows, strict=True)]
+    rows = [list(compress(row, filled)) for row in rows]
+    return Table(title, list(compress(columns, filled)), rows, text_columns=2)
 
 
 def _finding(heading: str, axis: str, field: list[Standing]) -> Cell:
