@@ -14,6 +14,9 @@
 
 static ab_lock lock;
 static size_class classes[MOST_CLASSES];
+/* Programs ask for whole pages in order to change their protection or discard them, which means
+ * something else on shared memory, and would not survive a fork. So these get private pages. */
+static size_class page_aligned[MOST_SHARED_PAGES];
 static size_t largest_in_class;
 static uint64_t since_sample;
 
@@ -22,6 +25,9 @@ void ab_plugin_init(void) {
     largest_in_class = MOST_ROW_PAGES * ab_page_size;
     for (unsigned index = 0; index <= class_index(largest_in_class); index++) {
         class_init(&classes[index], index);
+    }
+    for (uint32_t pages = 1; pages <= MOST_SHARED_PAGES; pages++) {
+        page_aligned[pages - 1] = (size_class){.size = pages * ab_page_size, .row_pages = pages};
     }
     space_init();
     backend_init();
@@ -36,6 +42,9 @@ void ab_plugin_init(void) {
 static size_class *class_for(size_t size, size_t alignment) {
     if (size > largest_in_class || alignment > ab_page_size) {
         return NULL;
+    }
+    if (AB_UNLIKELY(alignment == ab_page_size) && size <= MOST_SHARED_PAGES * ab_page_size) {
+        return &page_aligned[(size - 1) >> space.page_shift];
     }
     size_class *class = &classes[class_index(size)];
     while ((class->size & (alignment - 1)) != 0) {

@@ -168,6 +168,20 @@ def test_objects_are_zeroed_on_free(heap, zero):
     assert any(h.peek(new + 99) for new in h.many(100, 100)) != zero
 
 
+@pytest.mark.native
+def test_page_aligned_objects_are_private_memory(heap, page):
+    h = heap("dangzero")
+    aligned, plain = h.memalign(page, page), h.malloc(page)
+    mappings = re.findall(r"^(\w+)-(\w+) ...(.)", proc(h, "maps"), re.MULTILINE)
+    sharing = {range(int(start, 16), int(end, 16)): kind for start, end, kind in mappings}
+    assert [k for block in (aligned, plain) for at, k in sharing.items() if block in at] == [
+        "p",
+        "s",
+    ]
+    h.free(aligned)
+    assert h.report("peek", aligned) == "use after free"
+
+
 # Back ends
 
 
@@ -426,3 +440,10 @@ def test_reclaimer_that_cannot_see_everything_says_so_and_reuses_nothing(run, ob
 def test_child_without_room_for_its_copy_ends_with_one_line(run):
     done = run("aliases.c", "fork_without_room", 1000)
     assert (done.said, done.stderr.count("\n")) == (["71"], 1)
+
+
+@pytest.mark.native
+def test_fork_on_a_stack_in_shared_pages_is_refused_in_one_line(run, page):
+    assert run("aliases.c", "fork_on_heap_stack", 16 * page).said == ["0"]
+    done = run("aliases.c", "fork_on_heap_stack", 2 * page)
+    assert (done.status, done.said, done.stderr.count("\n")) == (71, [], 1)

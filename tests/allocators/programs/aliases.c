@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 static size_t count_lines(const char *path) {
@@ -148,6 +149,24 @@ static void fork_without_room(size_t count) {
     printf("%d\n", WEXITSTATUS(status));
 }
 
+static void fork_and_wait(void) {
+    if (fork() == 0) {
+        _exit(0);
+    }
+    int status;
+    wait(&status);
+    dprintf(STDOUT_FILENO, "%d\n", status);
+    _exit(0);
+}
+
+static void fork_on_heap_stack(size_t size) {
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = malloc(size), .ss_size = size};
+    makecontext(&context, fork_and_wait, 0);
+    setcontext(&context);
+}
+
 static void without_descriptors(size_t count) {
     for (int file = 3; file < 1024; file++) {
         close(file);
@@ -178,6 +197,7 @@ int main(int count, char **arguments) {
                     ROUTINE(threads),
                     ROUTINE(fork_early_writes),
                     ROUTINE(fork_without_room),
+                    ROUTINE(fork_on_heap_stack),
                     ROUTINE(without_descriptors),
                     ROUTINE(use_locked_after_free)};
     for (size_t i = 0; count == 3 && i < sizeof routines / sizeof *routines; i++) {

@@ -63,6 +63,7 @@ def report(run: Run) -> Report:
         frame=pd.DataFrame([s | s.get("metrics", {}) for s in results], columns=_COLUMNS),
         tables=[table for table in [*tables, _verdicts(run, results)] if table.rows],
         notes=list(_notes(run, results)),
+        headline_last=True,
         failed=any(sample["verdict"] in (FAIL, INVALID) for sample in results),
     )
 
