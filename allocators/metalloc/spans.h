@@ -41,7 +41,7 @@ static inline bool in_heap(const void *address) {
 }
 
 static inline span **span_slot(const void *address) {
-    return (span **)span_map.base + (size_t)((const char *)address - heap.base) / PAGE;
+    return (span **)span_map.base + ((uintptr_t)address - (uintptr_t)heap.base) / PAGE;
 }
 
 /* For an address in the heap. Of a free span only the first and last page give it, and the others

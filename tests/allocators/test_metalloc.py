@@ -228,6 +228,7 @@ def test_tracking_works_in_64_mib_of_address_space(run, objects):
 # The public header
 
 
+@native
 @FORMATS
 def test_heap_metadata_from_every_interior_pointer(run, objects, options):
     passed(run(objects, "heap_objects", **options))
@@ -257,9 +258,15 @@ def test_metadata_across_threads_and_fork(run, objects, options):
     passed(run(objects, "threads_and_fork", **options))
 
 
+@native
 @FORMATS
 def test_globals_without_the_pass(run, objects, options):
     passed(run(objects, "globals", **options))
+
+
+def test_heap_and_globals_at_every_page_size(run, objects):
+    for scenario in ("resized", "globals"):
+        passed(run(objects, scenario))
 
 
 @pytest.mark.parametrize(("flags", "found"), [((), "all"), (("-s",), "exported")])
@@ -342,7 +349,9 @@ def copies(program, target):
 
 @native
 @pytest.mark.parametrize("function", [*COPIES, "memset"])
-@pytest.mark.parametrize("size", [10, 5000, 100_000, 2_000_000])
+@pytest.mark.parametrize(
+    "size", [10, 5000, 100_000, pytest.param(2_000_000, marks=pytest.mark.full)]
+)
 def test_write_is_stopped_at_the_first_byte_too_many(run, copies, function, size):
     exact = [function, str(size), str(size + 9), str(size)]
     expected = subprocess.check_output([copies, *exact], text=True).splitlines()[1]
@@ -361,6 +370,12 @@ def test_read_is_stopped_at_the_first_byte_too_many(run, copies, function):
     assert report(done) == ("heap overread", done.stdout.split()[1])
 
 
+def test_bounds_at_every_page_size(run, copies):
+    assert run(copies, "strcpy", 40_000, 50_000, 40_000).returncode == 0
+    assert report(run(copies, "strcpy", 40_000, 50_000, 40_001))[0] == "heap overflow"
+
+
+@native
 @pytest.mark.parametrize(
     ("options", "stopped"),
     [({"metadata_bytes": 1}, 1), ({"dynamic": 1}, 1), ({"bounds": 0}, 0), ({"tracking": 0}, 0)],

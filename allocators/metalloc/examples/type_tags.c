@@ -40,7 +40,7 @@ static void *checked_cast(shape *base, type wanted, size_t base_offset) {
                 type_names[wanted]);
         abort();
     }
-    return (char *)base - base_offset;
+    return (void *)((uintptr_t)base - base_offset);
 }
 
 #define DOWNCAST(pointer, to, its_tag) ((to *)checked_cast(pointer, its_tag, offsetof(to, base)))

@@ -49,7 +49,7 @@ int main(int argc, char **argv) {
     size_t to_room = strtoul(argv[2], NULL, 10), from_room = strtoul(argv[3], NULL, 10);
     char *to = characters(to_room, width, 'a'), *from = characters(from_room, width, 'b');
     size_t in_place = strstr(argv[1], "cat") != NULL;
-    to[in_place * width] = '\0';
+    memset(to + in_place * width, 0, width);
     if (length - in_place <= from_room) {
         from[(length - in_place - 1) * width] = '\0';
     }
@@ -57,6 +57,7 @@ int main(int argc, char **argv) {
     fflush(stdout);
     size_t hash = (size_t)((char *)call(argv[1], to, from, length) - to);
     for (size_t i = 0; i < to_room * width; i++) {
+        /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): it loses track of the product */
         hash = hash * 31 + (unsigned char)to[i];
     }
     printf("%zx\n", hash);

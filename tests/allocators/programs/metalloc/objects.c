@@ -59,7 +59,8 @@ SCENARIO(untracked) {
         CHECK(metalloc_get(pointers[i]) == 0 && !metalloc_set(pointers[i], 1));
         CHECK(metalloc_find(pointers[i]).home == METALLOC_UNTRACKED && !metalloc_node(pointers[i]));
     }
-    CHECK(!metalloc_set((char *)malloc(20) + 20, 1));
+    char *block = malloc(20);
+    CHECK(!metalloc_set(block + 20, 1));
 }
 
 /* Prints, for each size: its alignment class, and how many entries an object has. */

@@ -2,6 +2,6 @@
 extern "C" void catch_elsewhere(void (*body)()) {
     try {
         body();
-    } catch (int) { // NOLINT(bugprone-empty-catch)
+    } catch (...) { // NOLINT(bugprone-empty-catch)
     }
 }

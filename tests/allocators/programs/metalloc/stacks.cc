@@ -5,6 +5,7 @@
 #include <csetjmp>
 #include <csignal>
 #include <cstdarg>
+#include <exception>
 #include <pthread.h>
 
 #pragma clang diagnostic ignored "-Wunknown-warning-option"
@@ -124,7 +125,7 @@ SCENARIO(long_jumps) {
 }
 
 APART static void throw_from_below() {
-    descend(5, [] { throw 1; });
+    descend(5, [] { throw std::exception(); });
 }
 
 APART static void catch_another_type() {
@@ -144,7 +145,7 @@ SCENARIO(exceptions) {
     try {
         catch_another_type();
         CHECK(false);
-    } catch (int) {
+    } catch (const std::exception &) {
         CHECK(__metalloc_stack_save() == mark);
         descend(5, nullptr);
     }
@@ -158,11 +159,12 @@ SCENARIO(exceptions) {
 
 APART static void pile_up() {
     char *blocks[20];
-    for (size_t i = 0; i < opaque(20U); i++) {
+    size_t count = opaque(20U);
+    for (size_t i = 0; i < count; i++) {
         blocks[i] = static_cast<char *>(alloca(1 + i * 300));
         label(blocks[i], 1 + i * 300, METALLOC_STACK, i);
     }
-    for (size_t i = 0; i < opaque(20U); i++) {
+    for (size_t i = 0; i < count; i++) {
         expect(blocks[i], 1 + i * 300, METALLOC_STACK, i);
     }
 }
