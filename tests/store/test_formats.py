@@ -69,6 +69,15 @@ def test_a_kept_ratio_follows_from_its_samples(allocbench):
     assert float(rows["churn", "guarder", "time"]["ratio"]) == pytest.approx(ratio)
 
 
+def test_a_timeline_reads_as_it_was_stored():
+    lines = (FORMATS / "1/run/samples.jsonl").read_text().splitlines()
+    stored = [sample["timeline"] for sample in map(json.loads, lines) if "timeline" in sample]
+    loaded = api.load(FORMATS / "1/run").timeline.dropna()
+    assert stored
+    assert [list(timeline) for timeline in loaded] == stored
+    assert [(len(t), t[-1]) for t in loaded] == [(len(t), t[-1]) for t in stored]
+
+
 @KEPT
 def test_a_kept_folder_names_no_machine(kept):
     assert store.read(FORMATS / kept).provenance["host"]["name"] == "recorded"

@@ -12,6 +12,7 @@ from allocbench.errors import UserError
 from allocbench.plan import Job, Plan, Sample
 from allocbench.store import documents, header, schema
 from allocbench.store.documents import Damage
+from allocbench.store.timelines import Timeline
 
 FORMAT = 1
 HEADER, SAMPLES, STOP = "run.json", "samples.jsonl", "stop.json"
@@ -123,8 +124,15 @@ def _check(sample: Any, plan: Plan, stored: schema.Stored, seen: set[str]) -> No
     if problem := stored.problem(job, sample):
         raise Damage(problem)
     seen.add(job.id)
-    # The plan's own strings, so that a large run does not hold a copy of each for every sample.
+
+
+def _compact(sample: Sample, plan: Plan) -> Sample:
+    """With the plan's own strings and a packed timeline, since a run may have a million."""
+    job = plan.jobs[sample["job"]]
     sample["job"], sample["allocator"], sample["case"] = job.id, job.allocator, job.case
+    if isinstance(points := sample.get("timeline"), list):
+        sample["timeline"] = Timeline.of(points)
+    return sample
 
 
 def _read_samples(path: Path, plan: Plan) -> list[Sample]:
@@ -149,5 +157,5 @@ def _read_samples(path: Path, plan: Plan) -> list[Sample]:
                     f"{path}:{number}: damaged: {damage}; delete line {number} and use --resume "
                     "to take that sample again"
                 ) from None
-            samples.append(sample)
+            samples.append(_compact(sample, plan))
     return samples
