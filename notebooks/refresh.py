@@ -139,7 +139,14 @@ def main(
     for notebook in sorted(HERE.glob("*.ipynb")):
         execute(notebook, into / notebook.name)
     if missing := gaps(into / "results"):
-        raise click.ClickException("\n".join(["run it again to fill these gaps:", *missing]))
+        raise click.ClickException(
+            "\n".join(
+                [
+                    "there are gaps; the same --work with --timed 1 --untimed 1 fills small ones:",
+                    *missing,
+                ]
+            )
+        )
 
 
 if __name__ == "__main__":

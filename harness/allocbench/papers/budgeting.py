@@ -8,8 +8,7 @@ from allocbench.papers.choosing import Task
 from allocbench.papers.model import PROFILE, PROTECT, REPLAY, RUN, Scale
 
 DEFAULT = 600  # seconds
-_START_UP = 3  # seconds for a command to plan, and to report afterwards
-_WATCHED = 1.5  # what a pass that measures memory or counts calls takes, in timed passes
+_START_UP = 4  # seconds for a command to plan, and to report afterwards
 _FEWEST_BLOCKS = 2  # that `run --budget` takes, whatever it is given
 _ROOMY_BLOCKS = 10  # with time for these, memory is measured three times
 # Each step up is a workload's nth size, and a number of blocks.
@@ -26,8 +25,8 @@ class Command:
 def _seconds(task: Task, scale: Scale, blocks: int) -> float:
     one = task.pass_seconds(scale)
     if task.experiment.verb == RUN:
-        watched = 2 if "--syscalls" in task.experiment.flags else 1
-        one = scale.seconds + one * (watched * _WATCHED + (1 if task.experiment.once else blocks))
+        watched = task.pass_seconds(scale, True) * (1 + ("--syscalls" in task.experiment.flags))
+        one = scale.seconds + watched + one * (1 if task.experiment.once else blocks)
     elif task.experiment.verb == PROFILE:
         one *= 3
     return _START_UP + one

@@ -42,8 +42,9 @@ class Task:
     def timed(self) -> bool:
         return self.experiment.verb in (RUN, PROFILE)
 
-    def pass_seconds(self, scale: Scale) -> float:
-        return sum(workloads.seconds(scale, label(a)) for a in (BASELINE, *self.allocators))
+    def pass_seconds(self, scale: Scale, watched: bool = False) -> float:
+        labels = map(label, (BASELINE, *self.allocators))
+        return sum(workloads.seconds(scale, each, watched) for each in labels)
 
 
 def trees(folders: Iterable[Path]) -> dict[str, str]:

@@ -13,7 +13,14 @@ from allocbench.papers.evidence import Row
 from allocbench.papers.published import ABSENT
 from allocbench.render.text import printable
 
-PAPER_MARK = {"marker": "o", "color": "black", "mfc": "none", "linestyle": "", "zorder": 5}
+PAPER_MARK = {
+    "marker": "D",
+    "markersize": 4,
+    "color": "black",
+    "mfc": "none",
+    "linestyle": "",
+    "zorder": 5,
+}
 
 
 def curve(axes: Axes, label: str, points: Sequence[tuple[float, float, float, float]]) -> None:
@@ -22,7 +29,7 @@ def curve(axes: Axes, label: str, points: Sequence[tuple[float, float, float, fl
         return
     xs, ys, lows, highs = zip(*sorted(points), strict=True)
     style = figures.style(label)
-    axes.plot(xs, ys, label=printable(label), linewidth=1, markersize=3, **style.line)
+    axes.plot(xs, ys, label=printable(label), **style.line)
     axes.fill_between(xs, lows, highs, color=style.colour, alpha=0.12, linewidth=0)
 
 

@@ -91,7 +91,7 @@ class Data:
             parts.append(f"size {', '.join(dict.fromkeys(case['size'] for case in cases))}")
         if self.experiment.verb == RUN and not self.experiment.once:
             blocks = max((s["block"] for s in self.samples if s["pass"] == "time"), default=0)
-            parts.append(f"{blocks} timed blocks")
+            parts.append(f"{blocks} timed block{'s' * (blocks != 1)}")
         elif counts := {
             s["metrics"]["trials"] for s in self.samples if "trials" in s.get("metrics", {})
         }:

@@ -50,23 +50,19 @@ class _Layout:
 
 _STOPPED = ("detected", "faulted")
 _SURVIVED = (*_STOPPED, "harmless")
+_LINKS = ("link_to_outside", "link_to_outside_masked", "link_to_live_block_masked")
+_HEADERS = ("header_enlarged", "header_forged")
 # No probe shows whether reuse is confined by type, or whether slots are left unused on purpose.
 _TESTS: dict[str, _Probes | _Layout] = {
-    "No/segregated freelist": _Probes(
-        ("link_to_outside", "link_to_outside_masked", "link_to_live_block_masked"),
-        _SURVIVED,
-        "link_to_*: a forged link misleads nothing",
-    ),
-    "No object headers": _Probes(
-        ("header_enlarged", "header_forged"), _SURVIVED, "header_*: nor does a forged header"
-    ),
+    "No/segregated freelist": _Probes(_LINKS, _SURVIVED, "link_to_*: forged links mislead nothing"),
+    "No object headers": _Probes(_HEADERS, _SURVIVED, "header_*: nor do forged headers"),
     "BIBOP style": _Layout(
         "size_from_neighbours", 0.5, 1, "{:.0%}", "layout: 50% or more share a neighbour's size"
     ),
     "Fully-segregated metadata": _Probes(
-        ("forward_consolidation", "backward_consolidation"),
+        (*_LINKS, *_HEADERS, "forward_consolidation", "backward_consolidation"),
         _SURVIVED,
-        "*_consolidation: an overflow misleads nothing",
+        "link_to_*, header_* and *_consolidation",
     ),
     "Destroy-on-free": _Probes(("read_after_free",), _SURVIVED, "read_after_free finds nothing"),
     "Guard pages": _Layout(

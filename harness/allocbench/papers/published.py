@@ -43,21 +43,25 @@ class Printed:
 
     def beside(self, title: str, measured: Iterable[Sequence[Cell]]) -> Table:
         """Our rows, which have the same columns, each under the paper's row of the same name."""
-        rows = [
-            [*row[: self.keys], Cell(source), *row[self.keys :]]
-            for source, own in (
-                (MEASURED, measured),
-                (
-                    f"paper, {self.where}",
-                    ([Cell(t) if t else ABSENT for t in r] for r in self.rows),
-                ),
-            )
-            for row in own
+        ours = [[*row[: self.keys], Cell(MEASURED), *row[self.keys :]] for row in measured]
+        where = f"paper, {self.where}"
+        theirs = [
+            [Cell(text) if text else ABSENT for text in (*r[: self.keys], where, *r[self.keys :])]
+            for r in self.rows
         ]
-        order = list(dict.fromkeys(row[0].text.lower() for row in rows))
-        rows.sort(key=lambda r: (order.index(r[0].text.lower()), r[self.keys].text == MEASURED))
+        # What we measured leads. Within a name, the paper's rows come first.
+        groups = list(dict.fromkeys(_name(row, 1) for row in ours + theirs))
+        names = list(dict.fromkeys(_name(row, self.keys) for row in theirs + ours))
+        rows = sorted(
+            theirs + ours,
+            key=lambda row: (groups.index(_name(row, 1)), names.index(_name(row, self.keys))),
+        )
         columns = [*self.columns[: self.keys], "source", *self.columns[self.keys :]]
         return Table(title, columns, rows, key_columns=self.keys + 1, text_columns=self.keys + 1)
+
+
+def _name(row: Sequence[Cell], columns: int) -> tuple[str, ...]:
+    return tuple(cell.text.lower() for cell in row[:columns])
 
 
 def read(name: str) -> dict[str, Printed]:

@@ -15,6 +15,7 @@ from allocbench.papers.choosing import Task
 from allocbench.papers.record import Entry, Record
 
 _GRACE = 3  # seconds for a command to see the terminal's interrupt by itself
+_RESERVE = 0.04  # of the budget is promised to no task, so that the last one is seldom cut short
 _SPENT = "the budget was spent"
 
 
@@ -81,7 +82,8 @@ class Reproduction:
         """A task's entry in the record, with `seconds` left for it and those after it."""
         task, started = self.tasks[index], self.record.started
         sizes = {name: entry.size for name, entry in started.items()}
-        made = budgeting.command(self.tasks[index:], None if self.smallest else seconds, sizes)
+        promised = None if self.smallest else seconds - _RESERVE * self.budget
+        made = budgeting.command(self.tasks[index:], promised, sizes)
         if not (task.name in started and _state(self.folder / task.name)[0]):
             started[task.name] = Entry(made.words, made.size, task.notes, task.swaps)
         return started[task.name], made.seconds

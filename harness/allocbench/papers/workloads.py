@@ -8,14 +8,23 @@ from dataclasses import replace
 from allocbench.papers.model import Scale, Workload
 
 # What a million allocations add, in seconds, by the start of an allocator's label.
-_DEAR = {"dangzero": 4.0, "heapserver-Unopt": 3.0, "heapserver-NB": 1.5, "heapserver-NB+BD+": 0.1}
+_DEAR = {
+    "dangzero": 2.8,
+    "heapserver": 0.3,
+    "heapserver-Unopt": 3.0,
+    "heapserver-NB": 1.5,
+    "heapserver-NB+BD+": 0.3,
+}
 _USUAL = 0.04
 
 
-def seconds(scale: Scale, label: str) -> float:
-    """A guess at one pass under one allocator."""
+def seconds(scale: Scale, label: str, watched: bool) -> float:
+    """A guess at one pass under one allocator. A pass that is `watched` measures memory."""
     known = [start for start in _DEAR if label.startswith(start)]
-    return scale.seconds + scale.millions * (_DEAR[max(known, key=len)] if known else _USUAL)
+    calls = scale.millions * (_DEAR[max(known, key=len)] if known else _USUAL)
+    if not watched:
+        return scale.seconds + calls
+    return 1.3 * scale.seconds + calls * (4 if label.startswith("dangzero") else 2)
 
 
 PARSEC = Workload(
@@ -66,6 +75,7 @@ APPS = Workload(
     "the apps suite",
     (
         Scale("test", 0.9, 1.2),
+        Scale("brief", 1.7, 3.6),
         Scale("small", 2.8, 7),
         Scale("medium", 14, 35),
         Scale("large", 70, 175),
@@ -78,6 +88,7 @@ FEW_APPS = replace(
     title="four programs of the apps suite",
     scales=(
         Scale("test", 0.4, 0.5),
+        Scale("brief", 0.85, 1.5),
         Scale("small", 1.4, 3),
         Scale("medium", 7, 15),
         Scale("large", 35, 75),
@@ -100,21 +111,21 @@ SPEC_OR_FEW_APPS = (SPEC2006, SPEC2017, FEW_APPS)
 
 def web(cases: int) -> tuple[Scale, ...]:
     """wrk runs for a fixed time. The size small adds less than more blocks would."""
-    lengths = {"test": 2.2, "medium": 12.2, "large": 35.2}
+    lengths = {"test": 2.4, "medium": 12.4, "large": 35.4}
     return tuple(Scale(size, length * cases) for size, length in lengths.items())
 
 
-def trials(each: float, *counts: int) -> tuple[Scale, ...]:
-    """`each` is what one more trial of every case takes, under one allocator."""
-    return tuple(Scale(str(count), 0.5 + each * (count + 3)) for count in counts)
+def trials(once: float, each: float, *counts: int) -> tuple[Scale, ...]:
+    """Under one allocator: the seconds spent whatever the count, and those for each trial."""
+    return tuple(Scale(str(count), once + each * count) for count in counts)
 
 
 # 40 bytes fill a glibc chunk, 255 end at a power-of-two slot's last byte, and 4,096 fill a page.
 PROBES = Workload(
     "probes",
     "the probes",
-    trials(0.5, 2, 5, 10, 25, 100),
+    trials(3.5, 0.45, 2, 5, 10, 25, 100),
     benchmarks=("probes", "layout"),
     flags=("--sizes", "40,255,4096"),
 )
-CVES = Workload("cves", "the CVE cases", trials(0.5, 2, 5, 10, 30, 100))
+CVES = Workload("cves", "the CVE cases", trials(2.5, 0.7, 2, 5, 10, 30, 100))

@@ -42,7 +42,7 @@ GAMES = Experiment(
         Workload(
             "games",
             "the use-after-free game",
-            workloads.trials(0.025, *_TRIALS),
+            workloads.trials(1.2, 0.02, *_TRIALS),
             benchmarks=("game_s1", "game_s2"),
             flags=_SIZE_FLAG,
         ),
@@ -55,7 +55,7 @@ SPRAYS = Experiment(
         Workload(
             "sprays",
             "the game with sprays",
-            workloads.trials(0.08, *_TRIALS),
+            workloads.trials(9, 0.08, *_TRIALS),
             benchmarks=("game_s1_spray", "game_s2_spray"),
             flags=(*_SIZE_FLAG, "--sprays", "4,16,64"),
         ),

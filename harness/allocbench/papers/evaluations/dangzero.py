@@ -142,7 +142,7 @@ def _growth(evidence: Evidence) -> Iterator[Part]:
         for name in data.labels():
             xs, ys = ([point[n] / 1000 for point in curves[name]] for n in (0, 1))
             look = replace(figures.style(name), marker="").line
-            axes.plot(xs, ys, label=name, linewidth=1, **look)
+            axes.plot(xs, ys, label=name, **look)
         drawing.mark_failures(axes, (name for name in data.labels() if not curves[name]))
         axes.set(xlabel="Allocations (thousands)", ylabel="Alias pages (thousands)", ylim=(0, None))
         drawing.legend(figure, 2)

@@ -1,5 +1,6 @@
 """FreeGuard (CCS 2017): figure 4, and tables 2 to 5."""
 
+import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -57,7 +58,12 @@ def _runtime(evidence: Evidence) -> Iterator[Part]:
     theirs = figures.Published(printed.source, _OURS, mean)
     yield figures.overhead(data.folder, allocators=data.labels(), published=[theirs])
     costs = data.costs("time", data.labels())
-    rows = [[Cell(label), overhead(costs.get(label)), ABSENT] for label in data.labels()]
+    rows = []
+    for label in data.labels():
+        own = data.rows(allocator=label, metric="time")
+        ratios = [row["ratio"] for row in own if row["benchmark"] != "geomean"]
+        plain = Cell(f"{statistics.fmean(ratios) - 1:.1%}") if ratios and all(ratios) else ABSENT
+        rows.append([Cell(label), overhead(costs.get(label)), plain])
     yield printed.beside("Run-time overhead", rows)
     services = evidence.need(_SERVICES)
     yield figures.overhead(services.folder, allocators=services.labels())
@@ -101,6 +107,7 @@ def _programs(evidence: Evidence) -> Iterator[Part]:
         total = sum(ours for _, ours in pairs) / sum(base for base, _ in pairs) - 1
         title = "Peak memory summed over the programs, against glibc"
         yield _PRINTED["memory"].beside(title, [[Cell(_OURS), Cell(f"{total:.0%}")]])
+    evidence.need(_CENSUS)  # says why, if the allocations were not counted
 
 
 def _syscalls(evidence: Evidence) -> Iterator[Part]:

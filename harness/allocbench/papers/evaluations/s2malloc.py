@@ -85,6 +85,11 @@ _REDIS = Experiment(
 _SQLITE = Experiment((workloads.APPS,), _PAIR, open=True)
 
 
+def _named(allocator: str) -> Cell:
+    """So that it sorts under the paper's row."""
+    return Cell("guarder", "8 bits") if allocator == label(_PAIR[1]) else Cell(allocator)
+
+
 def _macro(evidence: Evidence) -> Iterator[Part]:
     found = {d.folder: d for d in map(evidence.get, (_SPEC, _PARSEC)) if d}
     rows = []
@@ -92,7 +97,7 @@ def _macro(evidence: Evidence) -> Iterator[Part]:
         labels = data.labels()
         costs = [data.costs(metric, labels) for metric in ("time", "max_rss")]
         where = Cell(f"{data.workload.title}, {data.run.plan.arch}")
-        rows += [[Cell(a), where, *(overhead(each.get(a)) for each in costs)] for a in labels]
+        rows += [[_named(a), where, *(overhead(each.get(a)) for each in costs)] for a in labels]
     yield _PRINTED["macro"].beside("Overheads on whole programs: geometric means", rows)
     yield "Memory is max_rss, as in the paper."
 
@@ -102,7 +107,7 @@ def _micro(evidence: Evidence) -> Iterator[Part]:
     threads = max(row["threads"] for row in data.rows())
     rows = [
         [
-            Cell(name),
+            _named(name),
             *(
                 overhead(data.row(benchmark="geomean", threads=threads, allocator=name, metric=m))
                 for m in ("time", "max_rss")
@@ -134,7 +139,7 @@ def _served(data: Data, name: str, benchmark: str, metrics: dict[str, float]) ->
     """`metrics` holds the factor that gives each one the paper's unit."""
     return [
         [
-            *(Cell(name), Cell(allocator)),
+            *(Cell(name), _named(allocator)),
             *(
                 value(data.row(benchmark=benchmark, allocator=allocator, metric=metric), factor)
                 for metric, factor in metrics.items()
@@ -168,6 +173,8 @@ def _databases(evidence: Evidence) -> Iterator[Part]:
     )
     yield wider.beside("Databases", rows)
     yield "SQLite runs a fixed script here, and not sqlite-bench, so it has a time and no rate."
+    evidence.need(_REDIS)
+    evidence.need(_SQLITE)
 
 
 def _calls(evidence: Evidence) -> Iterator[Part]:
