@@ -35,7 +35,7 @@ static int open_again(int file) {
 static bool set_size(int file) {
     struct rlimit limit;
     return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= file_size() &&
-           ftruncate(file, file_size()) == 0;
+           ftruncate(file, (off_t)file_size()) == 0;
 }
 
 bool channel_create(channel_files *files) {

@@ -34,7 +34,8 @@ int handover_listen(uint64_t *name) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     socklen_t length = sizeof address;
     int listener = open_socket();
-    if (bind(listener, (struct sockaddr *)&address, sizeof address.sun_family) != 0 ||
+    if (listener < 0 ||
+        bind(listener, (struct sockaddr *)&address, sizeof address.sun_family) != 0 ||
         getsockname(listener, (struct sockaddr *)&address, &length) != 0) {
         syscall(SYS_close, listener);
         return -1;

@@ -14,7 +14,7 @@ static ab_rng rng;
 static uint64_t base;           /* the heap's address, for alignment */
 static uint64_t top = 1, limit; /* chunks end at `top`, and the client's mapping at `limit` */
 static uint64_t highest_top;    /* all is zero above this */
-static uint64_t resident;       /* the highest top since the last trim */
+static uint64_t resident = 1;   /* the highest top since the last trim */
 static uint64_t unmergeable;    /* granules in fast chunks that the last consolidation left */
 static uint64_t kept = HUGE_CHUNK;
 

@@ -71,7 +71,7 @@ static reply take_preallocated(const session *call, uint64_t list) {
 }
 
 AB_SLOW static void *request_chunk(size_t size, size_t alignment, bool zeroed) {
-    session call = session_enter();
+    session call = session_enter_to_allocate();
     reply answer;
     if (size < listed_below && alignment == GRANULE && call.thread != NULL &&
         tally.single_allocations >= ab_options.prealloc_after && lists_create(call.thread)) {

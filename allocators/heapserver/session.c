@@ -38,6 +38,10 @@ session session_enter(void) {
     return self;
 }
 
+session session_enter_to_allocate(void) {
+    return ab_options.mode == BULK ? enter_as(ab_this_thread()) : session_enter();
+}
+
 void session_leave(const session *self) {
     static const char *const kinds[] = {[DOUBLE_FREE] = AB_DOUBLE_FREE,
                                         [INVALID_FREE] = AB_INVALID_FREE,

@@ -22,6 +22,10 @@ void session_init(void);
  */
 session session_enter(void);
 
+/* The same, but without pre-allocation the events stay queued: otherwise, in a program that
+ * allocates as often as it frees, bulk requests would never fill. */
+session session_enter_to_allocate(void);
+
 /* Unlocks, and reports any misuse that the server has found. */
 void session_leave(const session *self);
 
