@@ -57,6 +57,7 @@ def store_costs(folder, costs, benchmarks="abc", threads=(1,), failing=(), noise
         if job.spec["pass"] == "memory":
             timeline = [(cost * n / 10, value * min(n, 20) / 20) for n in range(30)]
             series = {"pages": [(n / 10, pid, n * cost * pid) for n in range(30) for pid in (1, 2)]}
+            series["flat"] = [(0, 1, 5), (1, 1, 5)]
             counted = {"series": series} if job.allocator != "glibc" else {}
             return {"metrics": {"memory": value}, "timeline": timeline} | counted
         metrics = dict.fromkeys(("time", "cpu", "max_rss"), value)

@@ -75,6 +75,11 @@ def test_a_failed_run_is_marked_in_every_figure(costs):
         assert texts(draw(folder, benchmarks="b")).count("× timeout: scudo") == 1, draw
 
 
+def test_a_benchmark_that_failed_under_all_keeps_its_panel(costs):
+    folder = costs({"scudo": 2}, failing=[("b", "scudo"), ("b", "glibc")])
+    assert "× timeout: glibc, scudo" in texts(figures.memory_over_time(folder))
+
+
 def test_a_failed_baseline_is_not_blamed_on_the_others(costs):
     shown = texts(figures.overhead(costs(COSTS, failing=[("b", "glibc")])))
     assert shown.count("glibc: timeout") == 1
@@ -93,6 +98,12 @@ def test_curves_hold_the_stored_values(costs):
     assert max(drawn(figures.memory_over_time(folder))) == pytest.approx(6)
     counted = drawn(figures.counters_over_time(folder, "pag*"))
     assert (counted[29], str(counted[30]), counted[-1]) == (87, "nan", 174)  # a line a process
+
+
+def test_a_constant_counter_is_drawn_only_by_name(costs):
+    folder = costs(COSTS, "a")
+    for names, shown in ((None, "pages"), ("counter.flat", "flat")):
+        assert [a.get_ylabel() for a in figures.counters_over_time(folder, names).axes] == [shown]
 
 
 def test_a_sweep_is_in_numeric_order_with_room_for_a_published_value(costs):

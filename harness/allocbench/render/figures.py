@@ -181,11 +181,11 @@ def paper_keys(looks: Mapping[str, dict[str, Any]]) -> list[tuple[Artist, str]]:
 
 
 def short(value: float, _position: object = None) -> str:
-    """A tick's number, with no exponent: 0.05, 1,500, 20k, 3M."""
-    for unit, suffix, least in ((1e9, "G", 1e9), (1e6, "M", 1e6), (1e3, "k", 1e4)):
-        if abs(value) >= least:
+    """A tick's number, with no exponent: 0.05, 1.5k, 3M."""
+    for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= unit:
             return f"{value / unit:g}{suffix}"
-    return f"{round(value, 10) + 0.0:,g}".replace("-", "\N{MINUS SIGN}")
+    return f"{round(value, 10) + 0.0:g}".replace("-", "\N{MINUS SIGN}")
 
 
 def linear_ticks(axes: Axes, through: int) -> None:

@@ -100,7 +100,8 @@ def _scale(axes: Axes, panel: Panel, axis: Axis) -> None:
         high, low = min(max(ends), most + reach), min(least, 0)
         if axis.y == "ratio":
             low = max(min(ends), least - reach, 0) - 0.02
-        axes.set_ylim(low, high + 0.08 * (high - low or 1))
+            high = max(high, 1.05)
+        axes.set_ylim(low, high + 0.08 * (high - low) if high > low else 1)
         figures.linear_ticks(axes, through=int(axis.y == "ratio"))
     factor, suffix = {"share": (100, ""), "ratio": (1, "×")}.get(axis.y, (1, ""))
     axes.yaxis.set_major_formatter(lambda y, _: figures.short(factor * y) + suffix)

@@ -21,7 +21,7 @@ from allocbench.suites import servers
 from allocbench.suites.model import Case
 
 _PERCENTILE = re.compile(r"latency_p(\d\d?)(\d*)")
-_MEMORY = "memory-over-time"
+_MEMORY, _COUNTERS = "memory-over-time", "counters-over-time"
 INTERVALS = "Vertical lines are 95% intervals over blocks."
 _FIRST_BLOCK = "From each allocator's first memory block, in which watching slows the run."
 
@@ -66,8 +66,10 @@ def _failures(run: Points, key: str) -> dict[str, Gap]:
 def memory_over_time(runs: Sequence[Points]) -> list[Figure]:
     panels = []
     for run in runs:
-        for key, timelines in _first(run, "timeline").items():
+        found = _first(run, "timeline")
+        for key in run.names if found else ():
             panel = Panel(run.names[key], "Memory (MiB)", gaps=_failures(run, key))
+            timelines = found.get(key, {})
             for label in run.labels:
                 if label in timelines:
                     panel.curves[label] = [(at, Point(mib)) for at, mib in timelines[label]]
@@ -86,6 +88,7 @@ def _by_process(series: Sequence[Sequence[float]]) -> Curve:
 
 
 def counters_over_time(runs: Sequence[Points], patterns: Sequence[str] = ("*",)) -> list[Figure]:
+    """A counter that never changes is drawn only if it is asked for by name."""
     panels = []
     for run in runs:
         for key, series in _first(run, "series").items():
@@ -93,9 +96,11 @@ def counters_over_time(runs: Sequence[Points], patterns: Sequence[str] = ("*",))
             for name in dict.fromkeys(n for p in patterns for n in fnmatch.filter(known, p)):
                 having = [label for label in run.labels if name in series.get(label, ())]
                 curves = {label: _by_process(series[label][name]) for label in having}
-                panels.append(Panel(run.names[key], name, curves, _failures(run, key)))
+                values = {value for label in having for *_, value in series[label][name]}
+                if len(values) > 1 or name in patterns:
+                    panels.append(Panel(run.names[key], name, curves, _failures(run, key)))
     title, caption = "Allocator counters over time", f"A line for each process. {_FIRST_BLOCK}"
-    return paged(runs, "counters-over-time", panels, Axis("Seconds"), title, caption)
+    return paged(runs, _COUNTERS, panels, Axis("Seconds"), title, caption)
 
 
 def latency(runs: Sequence[Points]) -> list[Figure]:
@@ -188,4 +193,5 @@ def figures(summary: Summary) -> list[Figure]:
     """For a report: the first part of each. Only a server's memory is always worth a look."""
     served = any(case.driver == servers.DRIVER for case in summary.cases.values())
     found = [parts[0] for parts in every(points.of([summary], View())) if parts]
-    return [replace(each, detail=each.name == _MEMORY and not served) for each in found]
+    details = (_COUNTERS,) if served else (_COUNTERS, _MEMORY)
+    return [replace(each, detail=each.name in details) for each in found]
