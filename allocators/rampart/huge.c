@@ -6,18 +6,20 @@
 #define CAPACITY ((size_t)1 << 42)
 #define STEP ((size_t)2 << 20) /* blocks start on a huge page */
 #define LEAST_CIRCLE ((size_t)4096)
+#define REST (LEAST_CIRCLE / 2)
+#define TAKEN UINT64_MAX
 #define MAX_GAP 8
 /* Beyond this many, blocks are mapped end to end, so that the kernel merges their mappings. */
 #define MAX_APART 4096
 
 AB_COUNTER(huge_allocations);
 
-/* One for each step of the circle. All but `use` describe a run of steps that starts here. */
+/* One for each step of the circle. The first three fields describe a run that starts here. */
 typedef struct {
     rp_extent extent;
     uint32_t steps;
-    enum __attribute__((packed)) { FREE, TAKEN, RESTING } use;
     bool end_to_end;
+    uint64_t free_from; /* the distance from which it may be used again, or TAKEN */
 } step;
 
 static ab_lock lock;
@@ -25,6 +27,7 @@ static ab_region addresses, table; /* `addresses` is only a range: nothing maps 
 static step *steps;
 static _Atomic size_t circle;
 static size_t cursor, live;
+static uint64_t distance; /* steps handed out or skipped so far */
 
 void rp_huge_init(void) {
     ab_lock_init(&lock);
@@ -37,17 +40,15 @@ static char *start_of(const step *first) {
     return addresses.base + (size_t)(first - steps) * STEP;
 }
 
-/* Looks at `limit` steps from the cursor on for `count` free ones in a row. */
-static step *search(size_t count, size_t alignment, size_t limit) {
-    for (size_t found = 0; limit > 0; limit--) {
+/* Goes once round the circle for `count` steps in a row that are free at distance `now`. */
+static step *search(size_t count, size_t alignment, uint64_t now) {
+    for (size_t found = 0, left = circle != 0 ? circle + count : 0; left > 0; left--) {
         if (cursor >= circle) {
             cursor = found = 0;
         }
         step *next = &steps[cursor++];
-        bool usable =
-            next->use == FREE && (found > 0 || (uintptr_t)start_of(next) % alignment == 0);
-        next->use = next->use == RESTING ? FREE : next->use;
-        found = usable ? found + 1 : 0;
+        bool fits = found > 0 || (uintptr_t)start_of(next) % alignment == 0;
+        found = fits && next->free_from <= now ? found + 1 : 0;
         if (found == count) {
             return next + 1 - count;
         }
@@ -69,16 +70,19 @@ static bool widen(size_t count) {
 static step *reserve(size_t count, size_t alignment, rp_entropy *entropy) {
     ab_lock_acquire(&lock);
     bool end_to_end = live >= MAX_APART;
-    cursor += end_to_end ? 0 : rp_choose(entropy, MAX_GAP);
-    step *first = search(count, alignment, circle);
+    size_t gap = end_to_end ? 0 : rp_choose(entropy, MAX_GAP);
+    cursor += gap;
+    step *first = search(count, alignment, distance);
     while (first == NULL && widen(count)) {
-        first = search(count, alignment, circle);
+        first = search(count, alignment, distance);
     }
-    first = first != NULL ? first : search(count, alignment, 2 * circle);
+    /* Early reuse is better than failing with memory to spare. */
+    first = first != NULL ? first : search(count, alignment, TAKEN - 1);
     if (first != NULL) {
         for (step *each = first; each < first + count; each++) {
-            each->use = TAKEN;
+            each->free_from = TAKEN;
         }
+        distance += gap + count;
         first->steps = (uint32_t)count;
         first->end_to_end = end_to_end;
         live++;
@@ -90,7 +94,7 @@ static step *reserve(size_t count, size_t alignment, rp_entropy *entropy) {
 static void vacate(step *first) {
     ab_lock_acquire(&lock);
     for (step *each = first; each < first + first->steps; each++) {
-        each->use = ab_options.large_quarantine != 0 ? RESTING : FREE;
+        each->free_from = ab_options.large_quarantine != 0 ? distance + REST : 0;
     }
     cursor = ab_options.large_quarantine != 0 ? cursor : 0;
     live--;

@@ -1,6 +1,6 @@
 /* Blocks of 2 MiB and more, or with an alignment that no span has. Each is a mapping of its own
  * between unmapped pages. Their addresses are handed out in a circle of at least 8 GiB, and a freed
- * one is passed over once before it is used again. */
+ * one rests until another 4 GiB have gone by. */
 #ifndef RP_HUGE_H
 #define RP_HUGE_H
 

@@ -50,8 +50,8 @@ static bool add_chunk(supply *from, unsigned units, rp_entropy *entropy) {
         marked_end = memory.mapped;
     }
     *from = (supply){.offset = start, .marked = marked_end > start};
-    /* Where addresses are plentiful, a random half of the places stay closed for good. */
-    uint32_t odds = ab_options.guards && memory.capacity == CAPACITY ? 2 : 1;
+    /* Where neither addresses nor mappings are short, a random half stay closed for good. */
+    uint32_t odds = from->marked && memory.capacity == CAPACITY ? 2 : 1;
     for (unsigned unit = 0; unit + units <= RP_CHUNK_UNITS; unit += units) {
         if (rp_choose(entropy, odds) == 0) {
             from->unused[from->left++] = (uint8_t)unit;

@@ -28,6 +28,7 @@ DESIGNS = {path.stem: tomllib.loads(path.read_text()) for path in HERE.glob("des
 OPERATIONS = [
     *("malloc", "memalign", "realloc", "free", "usable_size", "peek", "fill", "readable"),
     *("stack_address", "enter_thread", "enter_child", "leave", "churn", "race_to_free"),
+    "free_sized",
 ]
 
 
@@ -71,8 +72,11 @@ def pytest_generate_tests(metafunc):
     """
     native = metafunc.definition.get_closest_marker("native") or platform.machine() == "aarch64"
     if "target" in metafunc.fixturenames and not native:
-        marks = [pytest.mark.full] if metafunc.definition.get_closest_marker("many_forks") else []
-        sizes = [pytest.param(kib, id=f"aarch64-{kib}K", marks=marks) for kib in (4, 16, 64)]
+        smoke = None if metafunc.definition.get_closest_marker("many_forks") else 64
+        sizes = [
+            pytest.param(kib, id=f"aarch64-{kib}K", marks=[pytest.mark.full] * (kib != smoke))
+            for kib in (4, 16, 64)
+        ]
         metafunc.parametrize("target", [pytest.param(None, id="native"), *sizes], indirect=True)
     fitting = [
         manifest
@@ -103,37 +107,30 @@ def run_tool(*command):
 
 
 @pytest.fixture(scope="session")
-def library(tmp_path_factory):
+def library(once):
     """library(name, CMAKE_VARIABLE=value...) builds that plugin once and gives its path."""
 
-    @functools.cache
-    def configured(settings):
-        folder = tmp_path_factory.mktemp("build")
-        defines = [f"-D{name}={value}" for name, value in settings]
-        run_tool(
-            "cmake", "-S", SOURCES, "-B", folder, "-GNinja", "-DCMAKE_C_FLAGS=-Werror", *defines
-        )
-        return folder
-
-    @functools.cache
     def build(name, **settings):
-        folder = configured(tuple(sorted(settings.items())))
-        run_tool("cmake", "--build", folder, "--target", name)
-        return folder / f"lib{name}.so"
+        def make(folder):
+            defines = [f"-D{key}={value}" for key, value in settings.items()]
+            defines.append("-DCMAKE_C_FLAGS=-Werror")
+            run_tool("cmake", "-S", SOURCES, "-B", folder, "-GNinja", *defines)
+            run_tool("cmake", "--build", folder, "--target", name)
+
+        return once(("plugin", name, sorted(settings.items())), make) / f"lib{name}.so"
 
     return build
 
 
 @pytest.fixture(scope="session")
-def program(tmp_path_factory):
+def program(once):
     """program(source, extra arguments..., compiler=) compiles one of programs/ once."""
 
-    @functools.cache
     def build(source, *extra, compiler="cc"):
-        output = tmp_path_factory.mktemp("program") / Path(source).stem
+        name = Path(source).stem
         flags = ["-O1", "-g", "-fno-builtin", "-pthread", "-D_GNU_SOURCE", f"-I{SOURCES}"]
-        run_tool(compiler, *flags, HERE / "programs" / source, *extra, "-o", output)
-        return output
+        command = [compiler, *flags, HERE / "programs" / source, *extra, "-o"]
+        return once(command, lambda folder: run_tool(*command, folder / name)) / name
 
     return build
 

@@ -28,7 +28,11 @@ enum {
     LEAVE,
     CHURN,
     RACE_TO_FREE,
+    FREE_SIZED,
 };
+
+/* From the preloaded library: glibc 2.36 has none. */
+void free_sized(void *block, size_t size) __attribute__((weak));
 
 static int scratch_pipe[2];
 static pthread_barrier_t start_line;
@@ -110,6 +114,9 @@ static uint64_t perform(uint64_t operation, uint64_t a, uint64_t b, uint64_t c) 
         return 0;
     case RACE_TO_FREE:
         race_to_free((void *)a);
+        return 0;
+    case FREE_SIZED:
+        free_sized((void *)a, b);
         return 0;
     default:
         abort();
