@@ -9,7 +9,9 @@ from allocbench.papers.model import PROFILE, PROTECT, REPLAY, RUN, Scale
 
 DEFAULT = 600  # seconds
 _START_UP = 4  # seconds for a command to plan, and to report afterwards
-_FEWEST_BLOCKS = 2  # that `run --budget` takes, whatever it is given
+_FEWEST_BLOCKS = 2  # that give an interval
+_FEW_BLOCKS = 3  # up to these are asked for by number, since one fewer widens an interval most
+_LEADING_BLOCKS = 5  # that the leading experiment must have room for at any size but the smallest
 _ROOMY_BLOCKS = 10  # with time for these, memory is measured three times
 # Each step up is a workload's nth size, and a number of blocks.
 _STEPS = ((0, 3), (1, 3), (1, 5), (2, 5), (3, 5), (4, 5))
@@ -52,7 +54,10 @@ def _first_share(tasks: Sequence[Task], budget: float) -> tuple[Scale, float]:
     costs = [least(task) for task in tasks]
     for rung, blocks in _STEPS:
         offers = [task.workload.scales[: rung + 1][-1] for task in tasks]
-        prices = [_seconds(t, offer, blocks) for t, offer in zip(tasks, offers, strict=True)]
+        prices = [
+            _seconds(task, offer, _LEADING_BLOCKS if task.leading and rung else blocks)
+            for task, offer in zip(tasks, offers, strict=True)
+        ]
         # After the leading experiment come the cheap steps of short runs, which gain most.
         turns = [
             (not task.leading, (price - cost) * scale.seconds)
@@ -71,14 +76,11 @@ def _repeats(task: Task) -> bool:
     return task.experiment.verb == RUN and not task.experiment.once
 
 
-def command(tasks: Sequence[Task], budget: float | None, sizes: Mapping[str, str]) -> Command:
-    """That of the first of the tasks that are left. `sizes` are those of the earlier ones.
-
-    With no budget to fill, it is the smallest that gives an interval.
-    """
+def command(tasks: Sequence[Task], budget: float, sizes: Mapping[str, str]) -> Command:
+    """That of the first of the tasks that are left. `sizes` are those of the earlier ones."""
     task = tasks[0]
     experiment, workload = task.experiment, task.workload
-    scale, seconds = _first_share(tasks, budget or 0)
+    scale, seconds = _first_share(tasks, budget)
     if experiment.follows:
         scale = next((s for s in workload.scales if s.size == sizes.get(workload.name)), scale)
     words = experiment.verb.split()
@@ -99,8 +101,8 @@ def command(tasks: Sequence[Task], budget: float | None, sizes: Mapping[str, str
         return Command(words, scale.size, _seconds(task, scale, 1))
     roomy = _seconds(task, scale, _ROOMY_BLOCKS) <= seconds
     words += ["--memory-repeat", "3" if roomy else "1"]
-    if budget is None:
-        words += ["--repeat", str(_FEWEST_BLOCKS)]
-    else:
-        words += ["--budget", f"{max(round(seconds - _START_UP), 1)}s"]
-    return Command(words, scale.size, seconds)
+    for blocks in (_FEWEST_BLOCKS, _FEW_BLOCKS):
+        if seconds < _seconds(task, scale, blocks + 1):
+            words += ["--repeat", str(blocks)]
+            return Command(words, scale.size, _seconds(task, scale, blocks))
+    return Command([*words, "--budget", f"{seconds - _START_UP:.0f}s"], scale.size, seconds)

@@ -82,7 +82,7 @@ class Reproduction:
         """A task's entry in the record, with `seconds` left for it and those after it."""
         task, started = self.tasks[index], self.record.started
         sizes = {name: entry.size for name, entry in started.items()}
-        promised = None if self.smallest else seconds - _RESERVE * self.budget
+        promised = 0 if self.smallest else seconds - _RESERVE * self.budget
         made = budgeting.command(self.tasks[index:], promised, sizes)
         if not (task.name in started and _state(self.folder / task.name)[0]):
             started[task.name] = Entry(made.words, made.size, task.notes, task.swaps)

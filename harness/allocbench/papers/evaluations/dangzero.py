@@ -46,7 +46,7 @@ _NGINX = Workload(
 )
 _SWEEP = Experiment((_NGINX,), (_OURS,), open=True)
 # The watermarks keep the paper's 1 to 8, and shrink with the run, so that it sees several reclaims.
-_LOWS = (3000, 20_000, 60_000)
+_LOWS = (1500, 10_000, 30_000)
 _GROWTH = Experiment(
     (
         replace(

@@ -74,7 +74,7 @@ _REDIS = Experiment(
         Workload(
             "redis",
             "Redis",
-            (Scale("test", 0.3), Scale("small", 2), Scale("medium", 10), Scale("large", 50)),
+            (Scale("small", 1.8), Scale("medium", 9), Scale("large", 45)),
             ("redis",),
             ("list",),
         ),
