@@ -216,10 +216,11 @@ bool backend_rebuild_view(view *view) {
     if (!map_rows(view, 0, view->rows)) {
         return false;
     }
-    uint32_t row = 0, count;
-    while (view->kind == BY_MARKER && (count = next_run(view, &row, space_is_invalidated))) {
-        mark_rows(view, row, count);
-        row += count;
+    if (view->kind == BY_MARKER) {
+        for (uint32_t row = 0, count; (count = next_run(view, &row, space_is_invalidated));
+             row += count) {
+            mark_rows(view, row, count);
+        }
     }
     return true;
 }

@@ -84,7 +84,10 @@ void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
     size += size == 0;
     ab_lock_acquire(&lock);
     void *block = place(size, alignment, &fresh);
-    if (AB_LIKELY(block != NULL) || (block = place_after_reclaiming(size, alignment, &fresh))) {
+    if (AB_UNLIKELY(block == NULL)) {
+        block = place_after_reclaiming(size, alignment, &fresh);
+    }
+    if (AB_LIKELY(block != NULL)) {
         stats.live_objects++;
         stats.allocations++;
         if (AB_UNLIKELY(++since_sample == ab_options.sample_every)) {

@@ -41,6 +41,7 @@ static chunk *create(size_class *class) {
     }
     chunk *chunk = class->spare_records;
     chunk->class = class;
+    chunk->populated = false;
     chunk->rows = chunk->rows_with_room = class_next_rows(class);
     if (!shared_create(&chunk->memory, chunk->rows * row_bytes(chunk))) {
         return NULL;
@@ -81,6 +82,13 @@ void chunk_let_go(chunk *chunk) {
     chunk->class->spare_records = chunk;
 }
 
+void chunk_populate(chunk *chunk) {
+    if (!chunk->populated) {
+        chunk->populated = true;
+        ab_prefault(chunk->memory.canonical, chunk->memory.size);
+    }
+}
+
 uint16_t chunk_take_slot(chunk *chunk, uint32_t row) {
     uint64_t *bits = &chunk->slot_bits[row * words_per_row(chunk->class)];
     unsigned word = 0;
@@ -101,6 +109,14 @@ void chunk_return_slot(chunk *chunk, uint32_t row, uint16_t slot) {
     }
 }
 
+bool heap_has_chunk_at(uintptr_t canonical) {
+    const chunk *chunk = LIST_FIRST(&chunks);
+    while (chunk != NULL && (uintptr_t)chunk->memory.canonical != canonical) {
+        chunk = LIST_NEXT(chunk, among_all);
+    }
+    return chunk != NULL;
+}
+
 void heap_visit(void (*visit)(const uintptr_t *words, size_t count)) {
     for (chunk *chunk = LIST_FIRST(&chunks); chunk != NULL; chunk = LIST_NEXT(chunk, among_all)) {
         size_t size = row_bytes(chunk);
@@ -110,8 +126,6 @@ void heap_visit(void (*visit)(const uintptr_t *words, size_t count)) {
                       size / sizeof(uintptr_t));
             }
         }
-        /* On shared memory this drops the page-table entries, and keeps the contents. */
-        ab_discard(chunk->memory.canonical, chunk->memory.size);
     }
 }
 
@@ -130,6 +144,7 @@ bool heap_copy(void) {
         }
         munmap(chunk->memory.canonical, chunk->memory.size);
         chunk->memory = copy;
+        chunk->populated = false;
     }
     return true;
 }

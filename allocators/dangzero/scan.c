@@ -99,8 +99,8 @@ static void scan_mapping(const char *line) {
     scan.saw_stack |= start <= frame && frame < end;
     /* The heap's shared pages are read once each, and not through every alias. Memory that has been
      * made read-only still counts, but only the page map can tell it from code and files. */
-    bool alias = shared && space_page(start) < space.extent;
-    if (readable && !alias && (writable || (!shared && scan.pagemap >= 0))) {
+    bool ours = shared && (space_page(start) < space.extent || heap_has_chunk_at(start));
+    if (readable && !ours && (writable || (!shared && scan.pagemap >= 0))) {
         scan_used_pages(start, end, shared);
     }
 }

@@ -129,6 +129,9 @@ AB_SLOW static bool change_view(size_class *class) {
     view *last = class->current, *next = reuse_view(class, kind);
     if (next != NULL || (next = open_view(class, kind)) != NULL) {
         next->next_row = 0;
+        if (next->chunk != NULL) {
+            chunk_populate(next->chunk);
+        }
     }
     class->current = next;
     if (last != NULL && is_finished(last)) {

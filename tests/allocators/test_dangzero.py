@@ -349,6 +349,15 @@ def test_dead_aliases_cost_under_a_byte_each_and_no_page_tables(heap, tmp_path):
     assert min(cost(0)) > 7
 
 
+@pytest.mark.native
+def test_pages_whose_aliases_are_all_revoked_still_count_as_memory(heap, backend, tmp_path):
+    env = {"ALLOCBENCH_COUNTERS": tmp_path / "counters"}
+    h = heap("dangzero", backend=backend, sample_every=1000, env=env)
+    h.churn(100, 1000)
+    held = series_in(tmp_path / "counters")[-1]["heap_bytes"] / 1024
+    assert kib(h, "smaps_rollup", "Pss_Shmem") == pytest.approx(held, rel=0.01)
+
+
 # Fork
 
 

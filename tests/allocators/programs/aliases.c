@@ -14,9 +14,14 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+// NOLINTBEGIN(clang-analyzer-unix.Malloc): blocks are kept, and misused, on purpose
+
 static size_t count_lines(const char *path) {
     size_t lines = 0;
     FILE *file = fopen(path, "r");
+    if (file == NULL) {
+        abort();
+    }
     for (int c; (c = getc(file)) != EOF;) {
         lines += c == '\n';
     }
@@ -183,6 +188,8 @@ static void use_locked_after_free(size_t size) {
     free((void *)block);
     printf("%d\n", *block);
 }
+
+// NOLINTEND(clang-analyzer-unix.Malloc)
 
 int main(int count, char **arguments) {
 #define ROUTINE(name)                                                                              \

@@ -123,22 +123,28 @@ static void *block_among_others(void) {
     return blocks[199];
 }
 
+static volatile uintptr_t *slot_off_the_stack(void) {
+    if (in("heap") || in("large_block")) {
+        size_t words = in("heap") ? 6 : page;
+        uintptr_t *block = calloc(words, sizeof *block);
+        return &block[words / 2];
+    }
+    if (in("mapping") || in("read_only") || in("shared_mapping")) {
+        return map(page, in("shared_mapping") ? MAP_SHARED : MAP_PRIVATE);
+    }
+    return in("thread_local") ? &thread_local : &global;
+}
+
 static void keep_in_memory(void) {
     volatile uintptr_t on_stack = 0;
-    volatile uintptr_t *slot = in("stack")          ? &on_stack
-                               : in("thread_local") ? &thread_local
-                               : in("heap")         ? malloc(48)
-                               : in("freed_block")  ? block_among_others()
-                               : in("large_block")  ? (uintptr_t *)malloc(5 * page) + page / 2
-                               : in("mapping") || in("read_only") ? map(page, MAP_PRIVATE)
-                               : in("shared_mapping")             ? map(page, MAP_SHARED)
-                                                                  : &global;
+    void *doomed = in("freed_block") ? block_among_others() : NULL;
+    volatile uintptr_t *slot = doomed ? doomed : in("stack") ? &on_stack : slot_off_the_stack();
     allocate_victim(); /* last, so that no live block hems its pages in */
     store(slot, in("last_byte") ? size - 1 : 0);
     if (in("read_only")) {
         mprotect((void *)slot, page, PROT_READ);
-    } else if (in("freed_block")) {
-        free((void *)slot);
+    } else if (doomed != NULL) {
+        free(doomed);
         slot = &global;
     } else if (in("nowhere") || in("no_descriptors")) {
         *slot = 0;
