@@ -74,7 +74,7 @@ static void untrack(const void *block) {
         page_at(start) != 0 ? __atomic_exchange_n(table_slot(start), 0, __ATOMIC_ACQ_REL) : 0;
     if (page != 0) {
         unsigned char *entry = metalloc_entry_in(page, start);
-        table_clear(start, whole_pages(extent_in(entry)->size));
+        table_clear(start, whole_pages(load_extent(entry).size));
         drop_entry(entry);
     }
 }
@@ -147,18 +147,18 @@ AB_SLOW size_t big_size(const void *block) {
     }
     size_t size = ab_large_usable_size(block);
     unsigned char *entry = size != AB_NOT_A_BLOCK ? entry_of(block) : NULL;
-    return entry != NULL ? extent_in(entry)->size : size;
+    return entry != NULL ? load_extent(entry).size : size;
 }
 
 /* Changes only the words of the table that have to change, so growing in steps stays linear. */
 static void *remap_tracked(void *block, size_t size, unsigned char *entry) {
-    extent *bounds = extent_in(entry), old = *bounds;
+    extent old = load_extent(entry);
     /* Pages that the kernel takes away may get a new owner at once, whom these bounds must spare.
      */
-    bounds->home = METALLOC_UNTRACKED;
+    store_extent(entry, (extent){old.start, old.size, METALLOC_UNTRACKED});
     void *resized = ab_large_resize(block, size);
     if (resized == NULL) {
-        *bounds = old;
+        store_extent(entry, old);
         return NULL;
     }
     uintptr_t start = (uintptr_t)resized;
@@ -167,7 +167,7 @@ static void *remap_tracked(void *block, size_t size, unsigned char *entry) {
     size_t kept = resized != block || !covered ? 0 : before < after ? before : after;
     table_withdraw(old.start + kept, before - kept, entry, 1);
     if (covered) {
-        *bounds = (extent){start, size, METALLOC_HEAP};
+        store_extent(entry, (extent){start, size, METALLOC_HEAP});
         table_share(start + kept, after - kept, entry);
     } else {
         drop_entry(entry);
@@ -190,7 +190,7 @@ AB_SLOW void *big_resize(void *block, size_t size) {
     }
     run->block_size = size;
     if (entry != NULL) {
-        extent_in(entry)->size = size;
+        store_extent(entry, (extent){(uintptr_t)block, size, METALLOC_HEAP});
     }
     return block;
 }

@@ -33,7 +33,7 @@ static inline size_t room_at(const void *pointer) {
         int16_t room = (int16_t)(end - address);
         return room > 0 ? (size_t)room : 0;
     }
-    extent bounds = *extent_in(entry);
+    extent bounds = load_extent(entry);
     size_t offset = address - bounds.start, size = bounds.size;
     if (bounds.home == METALLOC_UNTRACKED) {
         return UNLIMITED;
@@ -50,7 +50,7 @@ static const char *kind_of(const void *pointer, access how) {
     };
     uint64_t page = page_at((uintptr_t)pointer);
     if (is_wide(page)) {
-        return kinds[extent_in(metalloc_entry_in(page, (uintptr_t)pointer))->home][how];
+        return kinds[load_extent(metalloc_entry_in(page, (uintptr_t)pointer)).home][how];
     }
     slot found;
     bool freed = slot_at(span_at(pointer), pointer, &found) && state_of(found) >= SLOT_FREED;

@@ -133,8 +133,8 @@ static bool is_claimed(uintptr_t address) {
     if (page == 0) {
         return false;
     }
-    const extent *bounds = extent_in(metalloc_entry_in(page, address));
-    return address - bounds->start < bounds->size;
+    extent bounds = load_extent(metalloc_entry_in(page, address));
+    return address - bounds.start < bounds.size;
 }
 
 /* `shared` is the entry for the pages that the object covers whole. */
@@ -226,13 +226,7 @@ static void forget_unloaded(void) {
 }
 
 static bool track(survey *wanted) {
-    /* A program's constructors may run before this library's. */
-    if (metalloc_table.pages == NULL) {
-        void *volatile block = __builtin_malloc(1);
-        __builtin_free(block);
-    }
-    if (!ab_options.tracking || metalloc_table.pages == NULL ||
-        !dl_iterate_phdr(match_module, wanted)) {
+    if (!table_ready() || !ab_options.tracking || !dl_iterate_phdr(match_module, wanted)) {
         return false;
     }
     int kept_errno = errno;

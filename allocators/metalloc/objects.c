@@ -19,7 +19,7 @@ static metalloc_object find(const void *pointer) {
     }
     metalloc_object object = {0};
     if (is_wide(page)) {
-        extent bounds = *extent_in(metalloc_entry_in(page, address));
+        extent bounds = load_extent(metalloc_entry_in(page, address));
         object = (metalloc_object){(void *)bounds.start, bounds.size, (metalloc_home)bounds.home};
     } else if (page != 0) {
         object = small_object(pointer);

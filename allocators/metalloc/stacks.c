@@ -46,10 +46,7 @@ static bool open_stack(secondary_stack *stack, unsigned which) {
 
 /* The stacks pass to a later thread with the rest of the state. */
 AB_SLOW static thread_state *open_stacks(void) {
-    /* Starts the allocator, if this is a constructor that runs before the library's own. */
-    void *volatile block = metalloc_table.pages == NULL ? __builtin_malloc(1) : NULL;
-    __builtin_free(block);
-    thread_state *thread = metalloc_table.pages != NULL ? this_thread() : NULL;
+    thread_state *thread = table_ready() ? this_thread() : NULL;
     if (thread != NULL && thread->stacks[LARGE].base != NULL) {
         return thread;
     }

@@ -5,6 +5,7 @@
 #include "table.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #define SLICE_COUNT ((size_t)1 << (METALLOC_ADDRESS_BITS - METALLOC_SLICE_LOG2))
@@ -38,6 +39,14 @@ void table_init(void) {
     ab_region place;
     ab_region_open(&place, SLICE_BYTES);
     metalloc_table.pages = (uint64_t *)place.base;
+}
+
+bool table_ready(void) {
+    if (__atomic_load_n(&metalloc_table.pages, __ATOMIC_ACQUIRE) == NULL) {
+        void *volatile block = malloc(1);
+        free(block);
+    }
+    return __atomic_load_n(&metalloc_table.pages, __ATOMIC_ACQUIRE) != NULL;
 }
 
 static bool is_mapped(size_t slice) {

@@ -17,7 +17,7 @@
 /* The low bits of the address past an object, which is less than 32 KiB away. */
 typedef uint16_t short_end;
 
-typedef struct __attribute__((packed)) {
+typedef struct {
     uintptr_t start;
     uint64_t size : 62;
     uint64_t home : 2;
@@ -28,6 +28,9 @@ extern size_t value_bytes;
 
 /* Call after every other region has been opened. */
 void table_init(void);
+/* Starts the allocator if nothing has, for callers that may run before this library's constructor.
+ * False only from inside its start-up. */
+bool table_ready(void);
 /* Makes the table's words for a range writable. False if there is no memory for them. */
 bool table_cover(uintptr_t start, size_t size);
 /* Points the pages of a range at one wide entry. */
@@ -97,13 +100,19 @@ static inline void store_value(unsigned char *entry, uint64_t value) {
     }
 }
 
-static inline extent *extent_in(unsigned char *entry) {
-    return (extent *)(entry + value_bytes);
+static inline extent load_extent(const unsigned char *entry) {
+    extent bounds;
+    __builtin_memcpy(&bounds, entry + value_bytes, sizeof bounds);
+    return bounds;
+}
+
+static inline void store_extent(unsigned char *entry, extent bounds) {
+    __builtin_memcpy(entry + value_bytes, &bounds, sizeof bounds);
 }
 
 static inline void store_wide(unsigned char *entry, uint64_t value, extent bounds) {
     store_value(entry, value);
-    *extent_in(entry) = bounds;
+    store_extent(entry, bounds);
 }
 
 #endif

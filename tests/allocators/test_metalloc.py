@@ -290,7 +290,7 @@ STACK_SCENARIOS = pytest.mark.parametrize(
     "scenario",
     [
         *("two_stacks", "only_exposed_objects_move", "recursion", "long_jumps", "exceptions"),
-        *("variable_sizes", "threads", "signals"),
+        *("variable_sizes", "threads", "signals", "early"),
     ],
 )
 

@@ -212,6 +212,20 @@ SCENARIO(signals) {
     CHECK(handled);
 }
 
+static bool ran_early;
+
+static void before_any_constructor(int argc, char **argv, char **) {
+    if (argc > 1 && strcmp(argv[1], "early") == 0) {
+        descend(5, nullptr);
+        ran_early = metalloc_set(&ran_early, 1);
+    }
+}
+__attribute__((used, section(".preinit_array"))) static auto *const hook = before_any_constructor;
+
+SCENARIO(early) {
+    CHECK(ran_early && metalloc_get(&ran_early) == 1);
+}
+
 SCENARIO(stack_nodes) {
     char small[10] = "", large[5000] = "";
     auto *first = static_cast<char *>(metalloc_node(small + 9));
