@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define DRAWS_PER_BLOCK 8
+
 static ab_cmac_key key;
 
 void rp_entropy_init(void) {
@@ -21,9 +23,9 @@ static ab_block next_block(rp_entropy *entropy) {
 }
 
 AB_SLOW void rp_entropy_refill(rp_entropy *entropy) {
-    for (size_t i = 0; ab_options.shuffle && i < sizeof entropy->draws; i += sizeof(ab_block)) {
+    for (size_t i = 0; ab_options.shuffle && i < RP_DRAWS; i += DRAWS_PER_BLOCK) {
         ab_block block = next_block(entropy);
-        memcpy((char *)entropy->draws + i, &block, sizeof block);
+        memcpy(&entropy->draws[i], &block, sizeof block);
     }
     entropy->left = RP_DRAWS;
 }

@@ -33,21 +33,20 @@ void rp_slabs_init(void) {
 
 /* ---- Lists, threaded through either pair of a span's links ---- */
 
-#define BY_KIND offsetof(rp_span, by_kind)
-#define BY_AGE offsetof(rp_span, by_age)
+typedef enum { BY_KIND, BY_AGE } order;
 
-static rp_links *links(rp_span *slab, size_t which) {
-    return (rp_links *)((char *)slab + which);
+static rp_links *links(rp_span *slab, order which) {
+    return which == BY_KIND ? &slab->by_kind : &slab->by_age;
 }
 
-static void insert(list *into, size_t which, rp_span *slab, rp_span *previous) {
+static void insert(list *into, order which, rp_span *slab, rp_span *previous) {
     rp_span **forward = previous != NULL ? &links(previous, which)->next : &into->first;
     *links(slab, which) = (rp_links){*forward, previous};
     *(*forward != NULL ? &links(*forward, which)->previous : &into->last) = slab;
     *forward = slab;
 }
 
-static void withdraw(list *from, size_t which, rp_span *slab) {
+static void withdraw(list *from, order which, rp_span *slab) {
     rp_links own = *links(slab, which);
     *(own.previous != NULL ? &links(own.previous, which)->next : &from->first) = own.next;
     *(own.next != NULL ? &links(own.next, which)->previous : &from->last) = own.previous;
@@ -142,7 +141,7 @@ AB_SLOW static rp_span *open_slab(arena *owner, unsigned class, rp_entropy *entr
         owner->earned += bytes_of(slab);
     }
     /* Other classes' spare memory should not add to the peak. */
-    if (!used_before && keeps_too_much(owner, 0)) {
+    if (!used_before && owner->empty.first != NULL && keeps_too_much(owner, 0)) {
         close_oldest(owner);
     }
     owner->open_bytes += bytes_of(slab);
@@ -158,7 +157,7 @@ AB_SLOW static void became_empty(arena *owner, rp_span *slab) {
     insert(usable, BY_KIND, slab, usable->last);
     insert(&owner->empty, BY_AGE, slab, owner->empty.last);
     owner->empty_bytes += bytes_of(slab);
-    while (keeps_too_much(owner, owner->earned)) {
+    while (owner->empty.first != NULL && keeps_too_much(owner, owner->earned)) {
         size_t forfeit = bytes_of(owner->empty.first) / 2;
         owner->earned -= forfeit < owner->earned ? forfeit : owner->earned;
         close_oldest(owner);
