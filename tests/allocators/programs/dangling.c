@@ -170,6 +170,11 @@ static void *run(void *unused) {
     return unused;
 }
 
+static void *run_after(void *thread) {
+    pthread_join((pthread_t)thread, NULL);
+    return run(NULL);
+}
+
 int main(int count, char **arguments) {
     if (count != 3) {
         return 2;
@@ -184,7 +189,7 @@ int main(int count, char **arguments) {
         return 3;
     } else if (in("global_without_main_thread")) {
         pthread_t thread;
-        pthread_create(&thread, NULL, run, NULL);
+        pthread_create(&thread, NULL, run_after, (void *)pthread_self());
         pthread_exit(NULL);
     }
     run(NULL);
