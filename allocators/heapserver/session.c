@@ -12,6 +12,7 @@
 ab_region heap_region;
 
 static ab_lock lock;
+static _Thread_local volatile bool in_session __attribute__((tls_model("initial-exec")));
 
 void session_init(void) {
     ab_region_open(&heap_region, HEAP_CAPACITY);
@@ -26,6 +27,7 @@ void session_init(void) {
 
 static session enter_as(ab_thread *thread) {
     session self = {(client_thread *)thread, thread != NULL ? thread->id : NO_THREAD, errno};
+    in_session = true;
     ab_lock_acquire(&lock);
     return self;
 }
@@ -49,6 +51,7 @@ void session_leave(const session *self) {
                                         [0] = CORRUPT_LIST};
     uint64_t verdict = link_verdict();
     ab_lock_release(&lock);
+    in_session = false;
     if (verdict != 0) {
         ab_report(kinds[verdict & 3], address_of(verdict >> 2));
     }
@@ -97,8 +100,12 @@ reply session_ask(const session *self, operation what, uint64_t first, uint64_t 
     }
 }
 
-/* A child without a server may still exit in peace. */
+/* A child without a server may still exit in peace. So may a signal handler that has interrupted a
+ * request, which would otherwise wait here for its own thread's lock. */
 void session_drain(void) {
+    if (in_session) {
+        return;
+    }
     session self = enter_as(NULL);
     if (link_is_up()) {
         for (int audits = 0; audits < 2; audits++) {

@@ -224,6 +224,28 @@ def test_death_of_the_server_stops_the_client_with_one_line(heap, busy):
     assert h.process.returncode == os.EX_OSERR
 
 
+@pytest.mark.native
+def test_signal_handler_may_exit_while_a_request_waits(heap, library, program):
+    late = program("heapserver_late.c", "-shared", "-fPIC")
+    h = heap("heapserver", env={"LD_PRELOAD": f"{library('heapserver')} {late}"})
+    h.malloc(40)
+    server = server_of(h.process.pid)
+
+    def sleeps():
+        status = Path(f"/proc/{h.process.pid}/status").read_text()
+        return int(re.search(r"\nvoluntary_ctxt_switches:\s+(\d+)", status)[1])
+
+    os.kill(server, signal.SIGSTOP)
+    try:
+        before = sleeps()
+        h.process.stdin.write(bytes(32))  # malloc(0), which wakes now and then as it waits
+        eventually(lambda: sleeps() > before + 2)
+        h.process.terminate()
+        assert h.process.wait(timeout=30) == signal.SIGTERM
+    finally:
+        os.kill(server, signal.SIGCONT)
+
+
 def test_on_one_core_neither_side_polls(library, tmp_path):
     file, core = tmp_path / "counters", [min(os.sched_getaffinity(0))]
     env = {"LD_PRELOAD": str(library("heapserver")), "ALLOCBENCH_COUNTERS": str(file)}

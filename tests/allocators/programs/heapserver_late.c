@@ -1,7 +1,9 @@
 /* A library that leaves a double free in a queue as the program exits: that of a thread which is
- * still running, or of a destructor that runs after the allocator's. It prints the address. */
+ * still running, or of a destructor that runs after the allocator's. It prints the address.
+ * It also makes SIGTERM call exit, as many programs do. */
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,6 +36,7 @@ static int asked_for(const char *where) {
 
 __attribute__((constructor)) static void before_main(void) {
     pthread_t thread;
+    signal(SIGTERM, exit); /* NOLINT(bugprone-signal-handler) */
     sem_init(&queued, 0, 0);
     if (asked_for("thread") && pthread_create(&thread, NULL, free_twice_and_stay, NULL) == 0) {
         sem_wait(&queued);
