@@ -145,6 +145,7 @@ def damage_first(path, pattern, replacement):
         ("check", r'"value"', '"figure"', "metrics.value"),
         ("protect", r'"missed":\d+', '"missed":99', "do not add up"),
         ("protect", r'"wins"', '"losses"', "no wins"),
+        ("protect", r'"per_process":\{', '"metrics":{},"per_process":{', "is missing"),
         ("cve", r'"detected":0', '"detected":0.5', "not a count"),
         ("cve", r'"endings"', '"ends"', "no endings"),
         ("profile", r'"allocations"', '"calls"', "metrics.allocations"),

@@ -22,7 +22,7 @@ class Timeline(Sequence[list[float]]):
         return self._length
 
     def __iter__(self) -> Iterator[list[float]]:
-        return iter(msgspec.json.decode(self._packed))
+        return iter(msgspec.json.decode(self._packed, type=list[list[float]]))
 
     def __getitem__(self, index: Any) -> Any:
         return list(self)[index]

@@ -33,10 +33,14 @@ CASE, SETTINGS, SPEC, SAMPLE = Case, Settings, Spec, ProtectSample
 
 def problem(job: Job, sample: Sample) -> str | None:
     part = job.spec["part"]
-    needed = {LAYOUT: ["per_process"], GAME: ["stops", "wins"], MODEL: ["stops", "wins"]}
+    needed = {LAYOUT: ["per_process", "metrics"], GAME: ["stops", "wins"], MODEL: ["stops", "wins"]}
     for key in needed.get(part, ()) if sample["status"] == "ok" else ():
         if key not in sample:
             return f"the sample has no {key}"
     if unknown := sample.get("per_process", {}).keys() - layout.MEASURES.keys():
         return f"unknown measure '{min(unknown)}'"
-    return None if part == LAYOUT else batches.problem(sample)
+    if part != LAYOUT:
+        return batches.problem(sample)
+    if missing := sample.get("per_process", {}).keys() - sample.get("metrics", {}).keys():
+        return f"metrics.{min(missing)} is missing"
+    return None if sample["status"] == "ok" or "detail" in sample else "a failure has no detail"
