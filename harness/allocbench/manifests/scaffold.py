@@ -13,7 +13,7 @@ _LONGEST_NAME = 40
 _RESERVED = {
     "CMake": ("clean", "help", "install", "preinstall", "test", "package", "package_source"),
     "CMake's cache": ("edit_cache", "rebuild_cache"),
-    "the linker": ("c", "dl", "ld", "debug", "optimized", "general"),
+    "the linker": ("c", "dl", "ld"),
     "allocbench": ("all", "allocbench", "control"),
 }
 
