@@ -11,6 +11,7 @@ from allocbench.analyse.report import Cell
 from allocbench.execute.outcomes import OUTCOMES
 from allocbench.papers.evidence import Row
 from allocbench.papers.published import ABSENT
+from allocbench.render.styles import Style
 from allocbench.render.text import printable
 
 PAPER_MARK = {
@@ -23,14 +24,21 @@ PAPER_MARK = {
 }
 
 
-def curve(axes: Axes, label: str, points: Sequence[tuple[float, float, float, float]]) -> None:
+def curve(
+    axes: Axes,
+    label: str,
+    points: Sequence[tuple[float, float, float, float]],
+    style: Style | None = None,
+    band: bool = True,
+) -> None:
     """Each point is x, y, and the ends of y's interval."""
     if not points:
         return
     xs, ys, lows, highs = zip(*sorted(points), strict=True)
-    style = figures.style(label)
+    style = style or figures.style(label)
     axes.plot(xs, ys, label=printable(label), **style.line)
-    axes.fill_between(xs, lows, highs, color=style.colour, alpha=0.12, linewidth=0)
+    if band:
+        axes.fill_between(xs, lows, highs, color=style.colour, alpha=0.15, linewidth=0)
 
 
 def log_ticks(axes: Axes, ticks: Mapping[int, str]) -> None:

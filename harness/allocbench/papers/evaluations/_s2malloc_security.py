@@ -16,8 +16,9 @@ from allocbench.papers.published import ABSENT
 from allocbench.plan import Sample
 
 _PRINTED = published.read("s2malloc")
-# From 48 bytes on, each leaves a quarter of its slot for the offset, up to a slot of 64 KiB.
-_SIZES = {16: "16", 48: "48", 768: "768", 6144: "6K", 49152: "48K"}
+# From 48 bytes on, each leaves a quarter of its slot for the offset. With half kept for it,
+# the last needs the largest slot there is.
+_SIZES = {16: "16", 48: "48", 768: "768", 6144: "6K", 24576: "24K"}
 _HEADLINE_SIZE, _MRUBY_SIZE = 48, 16
 _ROUNDS = (1, 5, 10, 50, 100, 500)
 _SIDES = {"stops": "protection", "wins": "attack"}
@@ -66,10 +67,12 @@ SPRAYS = Experiment(
 CVES = Experiment((workloads.CVES,), ("s2malloc", "guarder"), REPLAY)
 
 
-def _curve(axes: Axes, name: str, samples: list[Sample], side: str) -> None:
+def _curve(axes: Axes, name: str, index: int, samples: list[Sample], side: str) -> None:
     ends = {s["size"]: games.curve(s, side, _ROUNDS[-1])[-1:] for s in samples}
     points = [(x, 100 * r.value, 100 * r.low, 100 * r.high) for x, end in ends.items() for r in end]
-    drawing.curve(axes, name, points)
+    # So many shades of one allocator's colour, or so many bands, could not be told apart.
+    style = figures.style(f"setting {index}" if index else "s2malloc")
+    drawing.curve(axes, name, points, style, band=index == 0)
 
 
 def _panels(
@@ -82,8 +85,8 @@ def _panels(
         row = figure.subplots(1, len(panels), sharey=True)
         for axes, letter, (strategy, side) in zip(row, letters, panels, strict=True):
             own = {name: games for (played, name), games in lines.items() if played == strategy}
-            for name, samples in own.items():
-                _curve(axes, name, samples, side)
+            for index, (name, samples) in enumerate(own.items()):
+                _curve(axes, name, index, samples, side)
             drawing.mark_failures(
                 axes, (n for n, each in own.items() if any(s["status"] != "ok" for s in each))
             )
@@ -118,7 +121,8 @@ def by_size(evidence: Evidence) -> Iterator[Part]:
     yield from _panels(lines, "efgh", headline=False)
     yield (
         "The paper plots its formulas, and these are games against the allocator, with Wilson's "
-        f"95% intervals. {_ASSUMED} has the settings that the analysis assumes, and each other "
+        f"95% interval around the first line. "
+        f"{_ASSUMED} has the settings that the analysis assumes, and each other "
         "line changes one. The formulas redraw the canary's place in every round, which the design "
         "does not, so S1 is detected less often than they say."
     )

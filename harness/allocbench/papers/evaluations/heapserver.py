@@ -64,7 +64,9 @@ def _requests(evidence: Evidence) -> Iterator[Part]:
         axes.bar(list(map(printable, names)), heights, **figures.style("glibc").bar)
         for (name, _), dashes in zip(printed.rows, (":", "--"), strict=True):
             level = printed.number(name, "requests per second")
-            axes.axhline(level, ls=dashes, lw=0.8, color="#D55E00", label=f"paper: {name}")
+            axes.axhline(
+                level, ls=dashes, lw=0.8, color="#D55E00", label=f"{printed.source}: {name}"
+            )
         drawing.mark_failures(axes, (name for name in names if name not in rates))
         axes.set(yscale="log", ylabel="Heap requests per second", ylim=(1, None))
         axes.yaxis.set_major_formatter("{x:,.0f}")

@@ -180,7 +180,9 @@ def _databases(evidence: Evidence) -> Iterator[Part]:
 def _calls(evidence: Evidence) -> Iterator[Part]:
     data = evidence.need(_CALLS)
     labels = [BASELINE, *data.labels()]
-    yield figures.overhead(data.folder, ["malloc", "free"], absolute=True, allocators=labels)
+    yield figures.overhead(
+        data.folder, ["malloc", "free"], absolute=True, allocators=labels, width="page"
+    )
     yield (
         "The paper has 16, 128 and 1,024 bytes, and 1,000 MB of each, as the size large does. It "
         "prints no times for this figure, only that S2malloc's malloc is the slowest."
