@@ -22,6 +22,7 @@ from allocbench.papers.model import PROTECT, REPLAY
 
 HERE = Path(__file__).resolve().parent
 MOST_BYTES = 2_000_000
+_UNUSED_COUNTER = re.compile(r"counter\.(?!server_)")
 # Anything that starts at one of this machine's top folders, as a word or after a flag such as -I.
 _TOPS = "|".join(re.escape(top.name) for top in Path("/").iterdir() if top.name != "dev")
 _PATH = re.compile(rf"""(?:(?<![\w}}/.])|(?<=-[IL]))/(?:{_TOPS})(?:/[^\s"':,;]*)+""")
@@ -64,18 +65,30 @@ def _write(path: Path, *documents: Any) -> None:
 
 
 def _pack_run(source: Path, target: Path) -> None:
-    """Every metric is kept. Logs, proofs, and the curves that no figure draws are not."""
+    """Every sample is kept, less its log, its proof, and what else no figure shows."""
     run, header = store.read(source), json.loads((source / "run.json").read_text())
     header["provenance"]["host"]["name"] = "shipped"
     # A run that stopped by itself had planned many more blocks.
     del header["plan"]["blocks"][len(run.plan.blocks) :]
     header["plan"]["checkpoints"] = []
-    unused = {"log", "served", "started"}
+    unused = {"log", "served", "started", "exit_status", "signal"}
     if source.name != "nginx-watermarks":
         unused |= {"timeline", "series"}
-    samples = [{key: each[key] for key in each if key not in unused} for each in run.samples]
+    stored = map(json.loads, (source / "samples.jsonl").read_text().splitlines())
+    samples = [{key: each[key] for key in each if key not in unused} for each in stored]
     for sample in (each for each in samples if "series" in each):
-        sample["series"] = {key: sample["series"][key] for key in ("allocations", "alias_pages")}
+        drawn = sample["series"].keys() & {"allocations", "alias_pages"}
+        sample["series"] = {key: sample["series"][key] for key in sorted(drawn)}
+    # A job's name only repeats its fields, and the names would be a fifth of the set.
+    numbers = {job: str(number) for number, job in enumerate(run.plan.jobs)}
+    for job in (job for block in header["plan"]["blocks"] for job in block["jobs"]):
+        job["id"] = numbers[job["id"]]
+    for sample in samples:
+        sample["job"] = numbers[sample["job"]]
+        for name in list(filter(_UNUSED_COUNTER.match, sample.get("metrics", ()))):
+            del sample["metrics"][name]
+        if run.plan.kind == "protect" and "endings" in sample and sample["status"] == "ok":
+            sample["endings"] = []
     target.mkdir(parents=True)
     _write(target / "run.json", header)
     _write(target / "samples.jsonl", *samples)
@@ -90,10 +103,6 @@ def pack(work: Path, results: Path) -> None:
         _pack_run(header.parent, staged / header.parent.name)
     kept = json.loads((work / record.NAME).read_text())
     _write(staged / record.NAME, kept | {"only": [], "skip": []})
-    size = sum(path.stat().st_size for path in staged.rglob("*.json*"))
-    click.echo(f"The result set has {size:,} bytes.")
-    if size >= MOST_BYTES:
-        raise click.ClickException(f"that is over {MOST_BYTES:,}; see {staged}")
     shutil.rmtree(results, ignore_errors=True)
     shutil.move(staged, results)
 
@@ -138,6 +147,10 @@ def main(
     pack(work, into / "results")
     for notebook in sorted(HERE.glob("*.ipynb")):
         execute(notebook, into / notebook.name)
+    size = sum(path.stat().st_size for path in (into / "results").rglob("*.json*"))
+    click.echo(f"The result set has {size:,} bytes.")
+    if size >= MOST_BYTES:
+        raise click.ClickException(f"that is over {MOST_BYTES:,}; measure with a smaller budget")
     if missing := gaps(into / "results"):
         raise click.ClickException(
             "\n".join(

@@ -57,7 +57,9 @@ def test_every_command_is_one_that_allocbench_takes(plan):
     assert not [why for why in work.record.left_out.values() if "budget" in why]
 
 
-@pytest.mark.parametrize("budget", [20, 200, 1080, 36000])
+@pytest.mark.parametrize(
+    "budget", [200, *(pytest.param(n, marks=pytest.mark.full) for n in (20, 1080, 36000))]
+)
 def test_the_plan_fits_its_budget_and_accounts_for_everything(plan, budget):
     work, planned = plan(papers.names(), budget)
     assert 0.5 * budget < sum(seconds for _, seconds in planned.values()) <= 1.02 * budget

@@ -10,6 +10,7 @@ import pytest
 
 import allocbench as api
 from allocbench import papers
+from allocbench.papers.record import Record
 
 LISTED = {
     "freeguard": "f4 t2 t3 t4 t5",
@@ -67,10 +68,15 @@ def test_a_paper_is_interrupted_resumed_and_drawn(allocbench, tmp_path):
     assert found["paper, section 4"] == "3.7%"
     assert float(found["measured"].strip("~%")) == pytest.approx(percent, abs=0.51)
 
-    assert "already holds results" in allocbench.refuses("reproduce", "metalloc", "--out", out)
-    assert "not the ones" in allocbench.refuses("reproduce", "dangzero", "--resume", out)
+
+@pytest.mark.full
+def test_a_folder_is_neither_overwritten_nor_resumed_as_another_paper(allocbench, tmp_path):
+    Record(["metalloc"]).write(tmp_path)
+    assert "already holds results" in allocbench.refuses("reproduce", "metalloc", "--out", tmp_path)
+    assert "not the ones" in allocbench.refuses("reproduce", "dangzero", "--resume", tmp_path)
 
 
+@pytest.mark.full
 def test_a_dry_run_and_a_hopeless_budget_write_nothing(allocbench, tmp_path):
     shown = allocbench("reproduce", "freeguard", "--dry-run", "--skip", "cves", env=NO_TREES).stdout
     assert "allocbench run --suite apps" in shown
