@@ -182,7 +182,9 @@ def test_a_list_is_recycled_only_once_it_is_long_enough(heap, minimum):
 @pytest.mark.native
 @pytest.mark.parametrize("window", [1, 16])
 def test_recycling_draws_from_the_last_freed_chunks(heap, window):
-    h = heap("heapserver", padding_bytes=0, recycle_minimum=1, recycle_window=window, mode="blocking")
+    h = heap(
+        "heapserver", padding_bytes=0, recycle_minimum=1, recycle_window=window, mode="blocking"
+    )
     blocks, ages = h.many(64, 24), set()
     for _ in range(120):
         for block in blocks:
