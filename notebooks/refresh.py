@@ -4,6 +4,7 @@ Run it on a quiet machine. If it is interrupted, the same --work continues it.
 """
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -32,6 +33,8 @@ def measure(work: Path, minutes: tuple[float, float], cves: Path | None, smalles
     """The timed experiments within the first budget, and then the others within the second."""
     experiments = [e for name in papers.names() for e in papers.find(name).experiments]
     untimed = {e.folder(e.workloads[0]) for e in experiments if e.verb in (PROTECT, REPLAY)}
+    for tree in ("PARSECDIR", "SPEC", "MIMALLOC_BENCH_DIR"):  # so that anyone can repeat it
+        os.environ.pop(tree, None)
     allocbench = [sys.executable, "-m", "allocbench"]
     subprocess.run([*allocbench, "build", "-a", "all"], check=True, stdout=subprocess.DEVNULL)
     for flag, budget in zip(("--skip", "--only"), minutes, strict=True):

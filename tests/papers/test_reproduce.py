@@ -62,7 +62,7 @@ def test_a_paper_is_interrupted_resumed_and_drawn(allocbench, tmp_path):
         .groupby("allocator")["time"]
         .agg(lambda t: t.map(math.log).mean())
     )
-    percent = 100 * math.expm1(logs["metalloc-8B"] - logs["metalloc-untracked"])
+    percent = 100 * math.expm1(logs["metalloc-8B"] - logs["metalloc-off"])
     (table,) = papers.load("metalloc", out)["figure 3"].tables
     found = {row[2].text: row[3].text for row in table.rows if row[0].text == "8B"}
     assert found["paper, section 4"] == "3.7%"

@@ -9,7 +9,7 @@ from allocbench.papers.evidence import Evidence, overhead
 from allocbench.papers.model import Exhibit, Experiment, Paper, Part
 
 _PRINTED = published.read("metalloc")["runtime"]
-_UNTRACKED = "metalloc-untracked"
+_UNTRACKED = "metalloc-off"
 _WIDTHS = {"1B": "metalloc-1B", "8B": "metalloc-8B"}
 
 _COST = Experiment(
