@@ -56,6 +56,7 @@ class Reproduction:
     def __init__(self, record: Record, folder: Path, budget: float, smallest: bool = False) -> None:
         self.record, self.folder, self.budget, self.smallest = record, folder, budget, smallest
         experiments = [e for name in record.papers for e in papers.find(name).experiments]
+        earlier = record.left_out
         tasks, record.left_out = choosing.choose(experiments, record.machine)
         names = [task.name for task in tasks] + list(record.left_out)
         for name in (*record.only, *record.skip):
@@ -66,7 +67,7 @@ class Reproduction:
             if _state(folder / task.name)[1]:
                 continue
             if task.name in record.skip or (record.only and task.name not in record.only):
-                record.left_out[task.name] = "not asked for"
+                record.left_out[task.name] = earlier.get(task.name, "not asked for")
             else:
                 waiting.append(task)
         self.tasks = budgeting.affordable(waiting, budget)
