@@ -2,8 +2,6 @@
 
 #include "contents.h"
 
-#define MAX_PATROLLED_STRIDE 256
-
 static size_t budget, ring_size;
 
 static unsigned home_arena(const rp_thread *self) {
@@ -57,8 +55,12 @@ void rp_caches_start(rp_thread *self) {
 AB_SLOW bool rp_cache_refill(rp_thread *self, unsigned class) {
     rp_cache *cache = &self->caches[class];
     rp_ticket *space = cache->tickets + cache->count;
-    shuffle_in(cache, rp_slots_take(home_arena(self), class, space, &self->entropy),
-               &self->entropy);
+    size_t count = rp_slots_take(home_arena(self), class, space, &self->entropy);
+    /* An arena's slots are cold, and the hardware cannot guess a random order. */
+    for (size_t i = 0; i < count; i++) {
+        __builtin_prefetch(rp_heap.base + rp_ticket_offset(space[i]), 1);
+    }
+    shuffle_in(cache, count, &self->entropy);
     return cache->count != 0;
 }
 
@@ -109,16 +111,12 @@ static inline void recycle(rp_thread *self, rp_ticket ticket, parcel *leaving) {
     push(cache, ticket, &self->entropy);
 }
 
-/* A long stay must not mean a late alarm, so the small slots, which stay longest, are checked once
- * on their way through. */
+/* A long stay must not mean a late alarm, so a slot that stays is checked once on its way. */
 static void patrol(rp_quarantine *quarantine) {
     size_t next =
         quarantine->patrolled > quarantine->oldest ? quarantine->patrolled : quarantine->oldest;
     for (; next + ab_options.patrol_after <= quarantine->end; next++) {
-        rp_ticket ticket = quarantine->ring[next & quarantine->mask];
-        if (rp_classes[rp_ticket_class(ticket)].stride <= MAX_PATROLLED_STRIDE) {
-            check_unwritten(ticket);
-        }
+        check_unwritten(quarantine->ring[next & quarantine->mask]);
     }
     quarantine->patrolled = next;
 }
@@ -133,11 +131,11 @@ static void stir(rp_quarantine *quarantine, rp_entropy *entropy) {
     *other = held;
 }
 
-/* Lets the oldest slots go, to make room for the next 1/64 to 1/16 of the budget. Only frees move
+/* Lets the oldest slots go, to make room for the next 1/128 to 1/32 of the budget. Only frees move
  * the quarantine on, so no number of allocations brings a freed slot back. */
 AB_SLOW __attribute__((flatten)) void rp_quarantine_tend(rp_thread *self) {
     rp_quarantine *quarantine = &self->quarantine;
-    ptrdiff_t credit = (ptrdiff_t)(budget / 1024 * (64 - rp_choose(&self->entropy, 49)));
+    ptrdiff_t credit = (ptrdiff_t)(budget / 2048 * (64 - rp_choose(&self->entropy, 49)));
     ptrdiff_t promised = quarantine->promised - quarantine->credit + credit;
     size_t oldest = quarantine->oldest;
     if (promised > (ptrdiff_t)budget) {

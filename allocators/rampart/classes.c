@@ -16,7 +16,7 @@ static rp_class describe(size_t stride, size_t unit_size) {
     size_t batch = clamp(BATCH_BYTES / stride, 1, RP_MAX_BATCH);
     return (rp_class){
         .stride = (uint32_t)stride,
-        .charge = (uint32_t)clamp(stride, RP_MIN_CHARGE, (ab_options.quarantine_kib << 10) / 16),
+        .charge = (uint32_t)clamp(stride, RP_MIN_CHARGE, (ab_options.quarantine_kib << 10) / 32),
         .slots = (uint16_t)clamp((unit_size - ab_page_size) / stride, 1, UINT16_MAX),
         .units = (uint8_t)((stride + ab_page_size + unit_size - 1) / unit_size),
         .batch = (uint8_t)batch,
@@ -28,12 +28,18 @@ static rp_class describe(size_t stride, size_t unit_size) {
 void rp_classes_init(size_t unit_size) {
     rp_classes[RP_EMPTY_CLASS] = describe(AB_MIN_ALIGNMENT, unit_size);
     size_t stride = RP_MIN_STRIDE, word = 1;
-    for (unsigned index = 1; index < RP_CLASSES; index++) {
+    for (unsigned index = 1; index < RP_FENCED_CLASSES; index++) {
         rp_classes[index] = describe(stride, unit_size);
         for (; word < sizeof rp_class_table && word * 8 + RP_FENCE <= stride; word++) {
             rp_class_table[word] = (uint8_t)index;
         }
         size_t power = (size_t)1 << (63 - __builtin_clzl(stride));
         stride += stride < 128 ? 16 : stride < 4096 ? power / 4 : power / 8;
+    }
+    for (size_t pages = 1; pages <= RP_PAGE_CLASSES; pages++) {
+        rp_class *class = &rp_classes[RP_FENCED_CLASSES + pages - 1];
+        *class = describe(pages * RP_CLASS_PAGE, unit_size);
+        class->stride += RP_FENCE;
+        class->slots = 1;
     }
 }

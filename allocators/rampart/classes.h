@@ -5,7 +5,12 @@
 #include "allocbench.h"
 
 #define RP_FENCE ((size_t)8)
-#define RP_CLASSES 68
+#define RP_FENCED_CLASSES 68
+/* Then one for each multiple of 4 KiB to 64 KiB. Such a block fills its slab's pages exactly, so
+ * its fence falls in the guard and is never written or read. */
+#define RP_PAGE_CLASSES 16
+#define RP_CLASS_PAGE ((size_t)4096)
+#define RP_CLASSES (RP_FENCED_CLASSES + RP_PAGE_CLASSES)
 #define RP_EMPTY_CLASS 0 /* for malloc(0); its slots are addresses with no memory behind them */
 #define RP_MIN_STRIDE ((size_t)32)
 #define RP_MAX_SLOT_SIZE (((size_t)128 << 10) - RP_FENCE)

@@ -2,29 +2,29 @@
 
 #include <string.h>
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
 #define PIECE ((size_t)4096)
 
 bool rp_checks_freed;
 
-/* Defines `name` to test `size` bytes, at least `width`, four vectors at a time. The last vectors
- * may overlap earlier ones. */
-#define DEFINE_SCAN(name, width, attributes)                                                       \
+/* Defines `name` to test `size` bytes, at least `width`. The first and last vectors overlap those
+ * between them, which are aligned and taken four at a time. */
+#define DEFINE_SCAN(name, width, attributes, is_zero)                                              \
     attributes static bool name(const char *start, size_t size) {                                  \
-        typedef uint64_t vector __attribute__((vector_size(width), aligned(1)));                   \
+        typedef long long vector __attribute__((vector_size(width), aligned(1)));                  \
         const size_t step = width;                                                                 \
         const char *last = start + size - step;                                                    \
-        vector seen = AT(last);                                                                    \
+        vector seen = AT(start) | AT(last);                                                        \
+        start += step - (uintptr_t)start % step;                                                   \
         for (; start + 3 * step < last; start += 4 * step) {                                       \
-            seen |=                                                                                \
-                (AT(start) | AT(start + step)) | (AT(start + 2 * step) | AT(start + 3 * step));    \
+            seen |= AT(start) | AT(start + step) | AT(start + 2 * step) | AT(start + 3 * step);    \
         }                                                                                          \
         seen |= AT(before(start, last)) | AT(before(start + step, last)) |                         \
                 AT(before(start + 2 * step, last));                                                \
-        uint64_t any = 0;                                                                          \
-        for (size_t lane = 0; lane < step / 8; lane++) {                                           \
-            any |= seen[lane];                                                                     \
-        }                                                                                          \
-        return any == 0;                                                                           \
+        return is_zero;                                                                            \
     }
 #define AT(place) (*(const vector *)(place))
 
@@ -32,10 +32,10 @@ static inline const char *before(const char *place, const char *limit) {
     return place < limit ? place : limit;
 }
 
-DEFINE_SCAN(scan_16, 16, )
+DEFINE_SCAN(scan_16, 16, , (seen[0] | seen[1]) == 0)
 
 #if defined(__x86_64__)
-DEFINE_SCAN(scan_32, 32, __attribute__((target("avx2"))))
+DEFINE_SCAN(scan_32, 32, __attribute__((target("avx2"))), _mm256_testz_si256(seen, seen))
 static bool has_avx2;
 #endif
 

@@ -75,7 +75,12 @@ static inline void *hand_out(rp_ticket ticket, size_t size, bool zeroed, bool ti
     return zeroed && AB_UNLIKELY(!rp_checks_freed) ? memset(block, 0, size) : block;
 }
 
-static unsigned aligned_class(size_t size, size_t alignment) {
+static unsigned class_for(size_t size, size_t alignment) {
+    if (AB_UNLIKELY((size & (ab_page_size - 1)) == 0) &&
+        size - 1 < RP_PAGE_CLASSES * RP_CLASS_PAGE && ab_options.whole_pages &&
+        rp_guards_are_cheap()) {
+        return RP_FENCED_CLASSES + (unsigned)(size / RP_CLASS_PAGE) - 1;
+    }
     unsigned class = rp_class_of(size);
     while (AB_UNLIKELY((rp_classes[class].stride & (alignment - 1)) != 0)) {
         class++;
@@ -100,7 +105,7 @@ AB_SLOW __attribute__((flatten)) static void *allocate_any(size_t size, size_t a
                    ? rp_large_allocate(size, alignment, sampled, &self->entropy)
                    : rp_huge_allocate(size, alignment, &self->entropy);
     }
-    unsigned class = aligned_class(size, alignment);
+    unsigned class = class_for(size, alignment);
     rp_cache *cache = &self->caches[class];
     if (AB_UNLIKELY(cache->count <= cache->low) && !rp_cache_refill(self, class)) {
         return NULL;
@@ -189,7 +194,9 @@ static inline void retire(rp_ticket ticket) {
 AB_SLOW __attribute__((flatten)) static void release_roomy(char *block, size_t size,
                                                            const rp_span *slab, rp_ticket ticket) {
     if (AB_LIKELY(slab->kind != RP_EMPTY_CLASS)) {
-        check_surroundings(slab, rp_ticket_index(ticket), block, size);
+        if (AB_LIKELY(slab->kind < RP_FENCED_CLASSES)) {
+            check_surroundings(slab, rp_ticket_index(ticket), block, size);
+        }
         size_t used = bytes_in_use(size, slab->stride), spare = slab->stride - RP_FENCE - used;
         /* A shorter gap is left to the check before reuse. */
         if (spare >= 256 && rp_checks_freed && !rp_is_zero(block + used, spare)) {
@@ -270,8 +277,11 @@ static void *resize_in_slot(location at, char *block, size_t size) {
         return NULL; /* another thread has freed it, and the core's own free will say so */
     }
     check_surroundings(at.span, at.index, block, old_size);
-    size_t kept = size < old_size ? size : old_size;
-    memset(block + kept, 0, bytes_in_use(old_size, stride) - kept);
+    rp_canary_place old = rp_place_canary(block, old_size, stride);
+    *old.word &= ~old.mask;
+    if (size < old_size) {
+        memset(block + size, 0, old_size - size);
+    }
     if (ab_options.canary) {
         rp_canary_place canary = rp_place_canary(block, size, stride);
         *canary.word ^= (*canary.word ^ rp_canary(at.span->secret, block)) & canary.mask;

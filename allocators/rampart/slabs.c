@@ -64,7 +64,7 @@ static uint64_t *bitmap(const rp_span *slab) {
 }
 
 static size_t bytes_of(const rp_span *slab) {
-    size_t bytes = ab_round_up((size_t)slab->slots * slab->stride, ab_page_size);
+    size_t bytes = ab_round_up((size_t)slab->slots * slab->stride - RP_FENCE, ab_page_size);
     return slab->kind != RP_EMPTY_CLASS ? bytes : 0;
 }
 
@@ -94,7 +94,8 @@ static bool open_pages(rp_span *slab) {
     if (slab->slots > 1) {
         ab_prefault(start, bytes_of(slab));
     }
-    for (size_t slot = 1; ab_options.canary && slot <= slab->slots; slot++) {
+    bool fenced = ab_options.canary && slab->kind < RP_FENCED_CLASSES;
+    for (size_t slot = 1; fenced && slot <= slab->slots; slot++) {
         char *next = start + slot * slab->stride;
         *(rp_word *)(next - RP_FENCE) = rp_canary(slab->secret, next);
     }

@@ -25,6 +25,13 @@ static size_t marked_end;
 static supply supplies[RP_CHUNK_UNITS + 1];
 static rp_span *given_back[RP_LARGE_KIND(RP_CHUNK_UNITS) + 1];
 
+static bool markers_work(void) {
+    void *page = ab_map(ab_page_size);
+    bool working = page != NULL && ab_mark(page, ab_page_size);
+    ab_unmap(page, page != NULL ? ab_page_size : 0);
+    return working;
+}
+
 void rp_spans_init(void) {
     size_t unit = ab_page_size <= 4096 ? 32 << 10 : ab_page_size <= 16384 ? 64 << 10 : 0;
     unit = unit != 0 ? unit : 2 * ab_page_size;
@@ -35,6 +42,9 @@ void rp_spans_init(void) {
     rp_heap.spans = (rp_span *)table.base;
     rp_heap.unit_shift = (unsigned)__builtin_ctzl(unit);
     rp_heap.unit_mask = unit - 1;
+    if (ab_options.guards && memory.capacity == CAPACITY && markers_work()) {
+        rp_heap.plenty = CAPACITY / 8;
+    }
     rp_classes_init(unit);
 }
 
@@ -50,8 +60,8 @@ static bool add_chunk(supply *from, unsigned units, rp_entropy *entropy) {
         marked_end = memory.mapped;
     }
     *from = (supply){.offset = start, .marked = marked_end > start};
-    /* Where neither addresses nor mappings are short, a random half stay closed for good. */
-    uint32_t odds = from->marked && memory.capacity == CAPACITY ? 2 : 1;
+    /* A random half of the places stay closed for good. */
+    uint32_t odds = from->marked && rp_guards_are_cheap() ? 2 : 1;
     for (unsigned unit = 0; unit + units <= RP_CHUNK_UNITS; unit += units) {
         if (rp_choose(entropy, odds) == 0) {
             from->unused[from->left++] = (uint8_t)unit;

@@ -48,6 +48,7 @@ typedef struct {
     _Atomic size_t used;
     unsigned unit_shift;
     size_t unit_mask;
+    size_t plenty; /* see rp_guards_are_cheap */
 } rp_space;
 
 #pragma GCC visibility push(hidden)
@@ -74,6 +75,11 @@ static inline size_t rp_offset_of(const void *address) {
 
 static inline bool rp_in_spans(size_t offset) {
     return offset < atomic_load_explicit(&rp_heap.used, memory_order_acquire);
+}
+
+/* Whether extra guards cost neither mappings nor addresses that might be missed. */
+static inline bool rp_guards_are_cheap(void) {
+    return AB_LOAD(&rp_heap.used) < rp_heap.plenty;
 }
 
 static inline rp_span *rp_span_at(size_t offset) {

@@ -70,7 +70,7 @@ def test_overflow_is_blamed_on_its_block_when_the_next_one_is_freed(heap):
 
 def test_write_beyond_the_canary_is_caught(heap):
     h = heap("rampart")
-    block = h.malloc(4096)
+    block = h.malloc(4100)
     assert stopped(h, ("fill", block + 4200, 1, 1), ("free", block)) == "heap overflow"
 
 
@@ -158,7 +158,7 @@ def test_patrol_finds_a_write_while_the_slot_is_still_held(heap):
 
 def test_write_to_a_slot_that_is_never_reused_is_caught(heap):
     h = heap("rampart")
-    block, *others = h.many(4000, 200)
+    block, *others = h.many(4000, 300)
     h.free(block)
     h.fill(block, 1, 1)
     assert stopped(h, *[("free", other) for other in others]) == "write after free"
@@ -175,7 +175,7 @@ def reuse_delays(h, size, rounds):
     return delays
 
 
-@pytest.mark.parametrize(("size", "held"), [(48, 1024), (1000, 256), (50_000, 16), (MIB, 128)])
+@pytest.mark.parametrize(("size", "held"), [(48, 2048), (1000, 512), (50_000, 32), (MIB, 128)])
 def test_reuse_is_delayed_and_its_time_varies(heap, size, held):
     delays = reuse_delays(heap("rampart"), size, 2 * held + 200)
     assert min(delays) >= held // 2
@@ -230,6 +230,26 @@ def test_empty_and_freed_large_blocks_are_inaccessible(heap, method, size):
         h.free(block)
         assert not h.readable(block)
         assert not h.readable(block + max(size - 1, 0))
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("pages", [1, 7, 16])
+def test_whole_pages_lie_exactly_between_guards(heap, page, tmp_path, pages):
+    def tight(**options):
+        h = heap("rampart", **options)
+        blocks = [h.fill(block, 7, pages * page) for block in h.many(pages * page, 8)]
+        found = not any(h.readable(b - 1) or h.readable(b + pages * page) for b in blocks)
+        h.free(blocks[0])
+        h.fill(blocks[0] + pages * page - 1, 1, 1)
+        assert h.report("churn", pages * page, 400) == "write after free"
+        return found
+
+    h = heap("guarder", env={"ALLOCBENCH_COUNTERS": tmp_path / "counters"})
+    h.many(30_000, 300)
+    h.finish()
+    has_markers = json.loads((tmp_path / "counters").read_text())["counters"]["guards_by_marker"]
+    assert tight() == bool(has_markers)
+    assert not tight(whole_pages=0)
 
 
 def test_without_guards_pages_stay_accessible_but_come_back_clean(heap):
