@@ -97,5 +97,7 @@ def load_samples(dirs: Iterable[str | PathLike[str]]) -> pd.DataFrame:
         samples = kinds.find(run.plan.kind).samples(run)
         rows = [sample | sample.get("metrics", {}) for sample in samples]
         frame = pd.DataFrame(rows).drop(columns="metrics", errors="ignore")
+        if "timeline" in frame:  # packed in the store
+            frame["timeline"] = frame["timeline"].map(list, na_action="ignore")
         frames.append(frame.assign(**run.columns))
     return pd.concat(frames, ignore_index=True)
