@@ -1,13 +1,7 @@
 #include "small.h"
 
+#include "toolkit/atomics.h"
 #include "unchecked.h"
-
-#if __has_include(<sys/single_threaded.h>)
-#include <sys/single_threaded.h>
-#define ONLY_THREAD __libc_single_threaded
-#else
-#define ONLY_THREAD false
-#endif
 
 #define CACHE_BYTES ((size_t)64 << 10)
 
@@ -192,7 +186,7 @@ void *small_allocate(size_t size, size_t rounded) {
 
 /* Of two threads that free a block at once, exactly one succeeds. */
 static inline bool mark_freed(slot freed, uint16_t *state) {
-    if (ONLY_THREAD) {
+    if (AB_SINGLE_THREADED) {
         set_state(freed, SLOT_FREED);
         return true;
     }

@@ -4,7 +4,7 @@
 
 #define MAX_SIZE ((size_t)2 << 20) /* with its guard */
 
-AB_COUNTER(large_allocations);
+AB_COUNTER(paged_allocations);
 AB_COUNTER(sampled_allocations);
 
 struct rp_history {
@@ -92,7 +92,7 @@ AB_SLOW void *rp_large_allocate(size_t size, size_t alignment, bool sampled, rp_
         return NULL;
     }
     start_history(span, sampled);
-    ab_count(sampled ? &sampled_allocations : &large_allocations, 1);
+    ab_count(sampled ? &sampled_allocations : &paged_allocations, 1);
     /* Half the samples touch the guard before them, to trap underflows at once too. */
     size_t offset = sampled && rp_choose(entropy, 2) ? 0 : rp_offset_at_end(size, alignment);
     return rp_extent_begin(&span->extent, start + offset, size, rp_random_word(entropy));

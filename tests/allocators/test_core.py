@@ -182,6 +182,13 @@ def counters_in(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+@pytest.mark.native
+def test_no_two_counters_share_a_name(heap, plugin, tmp_path):
+    heap(plugin, env={"ALLOCBENCH_COUNTERS": tmp_path / "counters"}).finish()
+    names = re.findall(r'"(\w+)":', (tmp_path / "counters").read_text().splitlines()[-1])
+    assert len(names) == len(set(names)) > 4
+
+
 def test_guard_budget_running_out_is_noted_once_and_malloc_goes_on(heap, hardened, tmp_path):
     file = tmp_path / "counters"
     h = heap(hardened, guard_method="mprotect", guard_budget=3, env={"ALLOCBENCH_COUNTERS": file})
