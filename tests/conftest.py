@@ -11,6 +11,7 @@ import hashlib
 import io
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,13 @@ def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
         ranks = {config.rootpath / name: rank for rank, name in enumerate(LONGEST_FILES)}
         items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
+
+
+def pytest_configure():
+    """A shell's background job, or nohup, ignores these, and so would the programs under test."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # a handler, unlike SIG_IGN, ends at exec
 
 
 @pytest.fixture(scope="session")
