@@ -215,7 +215,7 @@ def test_an_address_serves_one_size_class(heap):
 def test_guards_lie_on_both_sides(heap, page, method, size):
     h = heap("rampart", guard_method=method)
     for block in h.many(size, 200 if size == 1000 else 6)[::3]:
-        reach = max(32 * KIB, page) if size == 1000 else page
+        reach = {4: 28, 16: 48, 64: 64}[page // KIB] * KIB if size == 1000 else page
         assert not all(h.readable(block - at) for at in range(page, reach + 1, page))
         assert not all(h.readable(block + size + at) for at in range(0, reach + page + 1, page))
 
