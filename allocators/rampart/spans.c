@@ -124,6 +124,9 @@ static void discard(char *start, size_t size) {
 static _Atomic bool always_sealed = true;
 
 bool rp_pages_open(const rp_span *span, char *start, size_t size) {
+    if (size == 0) { /* an empty block; emulators refuse an empty range */
+        return true;
+    }
     int kept_errno = errno;
     bool opened = true;
     if (span->barrier == BY_MARKERS) {
@@ -140,6 +143,9 @@ bool rp_pages_open(const rp_span *span, char *start, size_t size) {
 }
 
 void rp_pages_close(const rp_span *span, char *start, size_t size) {
+    if (size == 0) {
+        return;
+    }
     int kept_errno = errno;
     if (span->barrier != BY_MARKERS || !ab_mark(start, size)) {
         discard(start, size);

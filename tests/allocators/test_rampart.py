@@ -266,6 +266,7 @@ def test_empty_block_with_an_alignment_is_inaccessible(heap):
     h = heap("rampart")
     for alignment in (64, 8 * KIB, 4 * MIB):
         block = h.memalign(alignment, 0)
+        assert block
         assert (block % alignment, h.readable(block), h.usable_size(block)) == (0, 0, 0)
         h.free(block)
 
