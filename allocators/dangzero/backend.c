@@ -1,12 +1,9 @@
 #include "backend.h"
 #include "stats.h"
 #include "system.h"
+#include "toolkit/prefault.h"
 
 #include <sys/mman.h>
-
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
-#endif
 
 #define DEFAULT_MAX_MAP_COUNT 65530
 
@@ -92,7 +89,7 @@ static bool map_rows(const view *view, uint32_t row, uint32_t count) {
 /* Fills in the page table with one call. Entries of shared memory are writable from the start. */
 static void populate(const view *view, uint32_t row, uint32_t count) {
     if (view->chunk != NULL) {
-        madvise(row_address(view, row), bytes_in(view, count), MADV_POPULATE_READ);
+        ab_prefault_for_reading(row_address(view, row), bytes_in(view, count));
     }
 }
 

@@ -3,7 +3,7 @@
 #ifndef DANGZERO_CLASSES_H
 #define DANGZERO_CLASSES_H
 
-#include "allocbench.h"
+#include "toolkit/classes.h"
 
 #include <sys/queue.h>
 
@@ -26,21 +26,8 @@ typedef struct size_class {
     size_t views_opened;
 } size_class;
 
-/* Steps of 16 bytes up to 128, then four classes to each doubling. `size` is not 0. */
-static inline unsigned class_index(size_t size) {
-    if (size <= 128) {
-        return (unsigned)(size - 1) / 16;
-    }
-    unsigned shift = 61 - (unsigned)__builtin_clzl(size - 1);
-    return 4 * (shift - 4) + (unsigned)((size - 1) >> shift);
-}
-
-static inline size_t class_size(unsigned index) {
-    return index < 8 ? 16 * ((size_t)index + 1) : (size_t)(5 + index % 4) << (index / 4 + 3);
-}
-
 static inline void class_init(size_class *class, unsigned index) {
-    size_t size = class_size(index);
+    size_t size = ab_class_size(index);
     if (size > MOST_SHARED_PAGES * ab_page_size) {
         class->size = ab_round_up(size, ab_page_size);
         class->row_pages = (uint32_t)(class->size / ab_page_size);

@@ -23,7 +23,7 @@ static uint64_t since_sample;
 void ab_plugin_init(void) {
     ab_lock_init(&lock);
     largest_in_class = MOST_ROW_PAGES * ab_page_size;
-    for (unsigned index = 0; index <= class_index(largest_in_class); index++) {
+    for (unsigned index = 0; index <= ab_class_of(largest_in_class); index++) {
         class_init(&classes[index], index);
     }
     for (uint32_t pages = 1; pages <= MOST_SHARED_PAGES; pages++) {
@@ -46,7 +46,7 @@ static size_class *class_for(size_t size, size_t alignment) {
     if (AB_UNLIKELY(alignment == ab_page_size) && size <= MOST_SHARED_PAGES * ab_page_size) {
         return &page_aligned[(size - 1) >> space.page_shift];
     }
-    size_class *class = &classes[class_index(size)];
+    size_class *class = &classes[ab_class_of(size)];
     while ((class->size & (alignment - 1)) != 0) {
         class += 1;
     }
@@ -56,7 +56,7 @@ static size_class *class_for(size_t size, size_t alignment) {
 /* Rounded up by at most a sixteenth, so that growth by realloc takes linear time. */
 static size_t pages_alone(size_t size) {
     size_t pages = ab_round_up(size, ab_page_size) >> space.page_shift;
-    return ab_round_up(pages, pages < 16 ? 1 : (size_t)1 << (59 - __builtin_clzl(pages)));
+    return ab_round_up(pages, pages < 16 ? 1 : (size_t)1 << (ab_log2(pages) - 4));
 }
 
 static void *place(size_t size, size_t alignment, bool *fresh) {

@@ -2,14 +2,11 @@
  * that the program could close. qemu-user refuses it, so there the memory lies in a memfd. */
 #include "shared.h"
 #include "system.h"
+#include "toolkit/prefault.h"
 
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
-#endif
 
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 #define OUT_OF_THE_WAY 500 /* of the descriptors that programs choose by number */
@@ -103,7 +100,7 @@ bool shared_takes_markers(void) {
     }
     shared_memory probe = create_probe();
     bool works = ab_mark(private, ab_page_size) && ab_mark(probe.canonical, ab_page_size) &&
-                 madvise(probe.canonical, ab_page_size, MADV_POPULATE_READ) != 0 && errno == EFAULT;
+                 !ab_prefault_for_reading(probe.canonical, ab_page_size) && errno == EFAULT;
     shared_destroy(&probe);
     ab_unmap(private, ab_page_size);
     return works;

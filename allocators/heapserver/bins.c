@@ -5,6 +5,7 @@
 
 #include "bitmap.h"
 #include "stack.h"
+#include "toolkit/classes.h"
 
 #define EXACT_BINS 64 /* then eight for each power of two */
 #define BINS 384
@@ -23,8 +24,7 @@ static unsigned bin_of(uint64_t size) {
     if (size < EXACT_BINS) {
         return (unsigned)size;
     }
-    unsigned power = 63 - (unsigned)__builtin_clzl(size);
-    return EXACT_BINS + (power - 6) * 8 + (unsigned)(size >> (power - 3) & 7);
+    return EXACT_BINS + ab_step_of(size, 6, 3);
 }
 
 static bool is_ready(unsigned index) {

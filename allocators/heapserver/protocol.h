@@ -5,7 +5,7 @@
 #ifndef HEAPSERVER_PROTOCOL_H
 #define HEAPSERVER_PROTOCOL_H
 
-#include "allocbench.h"
+#include "toolkit/classes.h"
 
 #define GRANULE AB_MIN_ALIGNMENT
 #define MAX_BATCH 512
@@ -21,12 +21,11 @@ static inline uint64_t class_of(uint64_t size) {
     if (AB_LIKELY(below < EXACT_CLASSES)) {
         return below;
     }
-    uint64_t power = 63 - (uint64_t)__builtin_clzl(below);
-    return EXACT_CLASSES + (power - 5) * 8 + (below >> (power - 3) & 7);
+    return EXACT_CLASSES + ab_step_of(below, 5, 3);
 }
 
 static inline uint64_t class_size(uint64_t list) {
-    return list < EXACT_CLASSES ? list + 1 : (9 + list % 8) << (list / 8 - 2);
+    return list < EXACT_CLASSES ? list + 1 : ab_step_end((unsigned)list - EXACT_CLASSES, 5, 3);
 }
 
 /* Huge chunks are aligned so that the client can tell, from a pointer alone, that a free may give

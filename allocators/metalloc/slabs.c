@@ -14,7 +14,7 @@ typedef struct ledger {
 
 typedef struct {
     _Alignas(64) ab_lock lock;
-    span *open; /* the slabs that have a slot to give */
+    span_list open; /* the slabs that have a slot to give */
     ledger *spare;
 } free_list;
 
@@ -29,7 +29,7 @@ void slabs_init(void) {
 }
 
 static size_t slab_bytes(unsigned class) {
-    size_t bytes = LEAST_SLOTS * class_size(class);
+    size_t bytes = LEAST_SLOTS * ab_class_size(class);
     return bytes > LEAST_SLAB_BYTES ? bytes : LEAST_SLAB_BYTES;
 }
 
@@ -48,7 +48,8 @@ static void keep_ledger(free_list *list, ledger *kept) {
 
 static span *make_slab(unsigned class) {
     free_list *list = &lists[class];
-    size_t size = class_size(class), pages = slab_bytes(class) / PAGE, count = pages * PAGE / size;
+    size_t size = ab_class_size(class), pages = slab_bytes(class) / PAGE,
+           count = pages * PAGE / size;
     size_t state_bytes = ab_round_up(count * sizeof(uint16_t), sizeof(uint64_t));
     size_t per_page = entry_bytes_per_page(class);
     ledger *book = list->spare;
@@ -76,13 +77,13 @@ static span *make_slab(unsigned class) {
         table_store((uintptr_t)slab->start + i * PAGE,
                     page_word(entries + i * per_page, entry_stride(), class_alignment_log2(class)));
     }
-    list_add(&list->open, slab);
+    LIST_INSERT_HEAD(&list->open, slab, link);
     ab_count(&slabs_made, 1);
     return slab;
 }
 
 static void dissolve(free_list *list, span *slab) {
-    list_remove(&list->open, slab);
+    LIST_REMOVE(slab, link);
     if (ab_options.tracking) {
         table_clear((uintptr_t)slab->start, slab->pages * PAGE);
     }
@@ -105,11 +106,12 @@ AB_SLOW size_t slabs_take(unsigned class, slot *slots, size_t wanted) {
     free_list *list = &lists[class];
     size_t count = 0;
     ab_lock_acquire(&list->lock);
-    while (count < wanted && (list->open != NULL || (count == 0 && make_slab(class) != NULL))) {
-        span *slab = list->open;
+    while (count < wanted &&
+           (!LIST_EMPTY(&list->open) || (count == 0 && make_slab(class) != NULL))) {
+        span *slab = LIST_FIRST(&list->open);
         slots[count++] = take_slot(slab);
         if (slab->taken == slab->slot_count) {
-            list_remove(&list->open, slab);
+            LIST_REMOVE(slab, link);
         }
     }
     ab_lock_release(&list->lock);
@@ -130,10 +132,11 @@ AB_SLOW void slabs_give(unsigned class, const slot *slots, size_t count) {
         set_state(*given, (state_of(*given) & SLOT_FREED) | SLOT_FREE | slab->first_free);
         slab->first_free = (uint16_t)(given->state - slab->states);
         if (slab->taken-- == slab->slot_count) {
-            list_add(&list->open, slab);
+            LIST_INSERT_HEAD(&list->open, slab, link);
         }
         /* The only open slab stays, or a class could make and dissolve one for every batch. */
-        if (slab->taken == 0 && (slab->next != NULL || slab->previous != NULL)) {
+        if (slab->taken == 0 &&
+            (LIST_FIRST(&list->open) != slab || LIST_NEXT(slab, link) != NULL)) {
             dissolve(list, slab);
         }
     }

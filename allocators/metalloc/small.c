@@ -9,7 +9,7 @@ static uint8_t last_entry[CLASS_COUNT]; /* of an object, counting from 0 */
 
 void small_init(void) {
     for (unsigned class = 0; class < CLASS_COUNT; class++) {
-        last_entry[class] = (uint8_t)((class_size(class) >> class_alignment_log2(class)) - 1);
+        last_entry[class] = (uint8_t)((ab_class_size(class) >> class_alignment_log2(class)) - 1);
     }
 }
 
@@ -17,7 +17,7 @@ void small_init(void) {
 
 void ab_plugin_thread_start(ab_thread *thread) {
     for (unsigned class = 0; class < CLASS_COUNT; class++) {
-        size_t fitting = CACHE_BYTES / class_size(class);
+        size_t fitting = CACHE_BYTES / ab_class_size(class);
         ((thread_state *)thread)->levels[class].limit =
             fitting < CACHE_SLOTS ? (uint32_t)fitting : CACHE_SLOTS;
     }
@@ -129,7 +129,7 @@ static inline void write_entries(const char *block, unsigned class, size_t size,
 
 AB_SLOW void *node_allocate(void) {
     size_t size = ab_options.node_bytes;
-    unsigned class = class_of(size);
+    unsigned class = ab_class_of(size);
     slot node = take(class);
     if (node.block == NULL) {
         return NULL;
@@ -169,7 +169,7 @@ AB_SLOW static void drop_node(char *block, unsigned class, size_t size) {
 /* ---- Blocks ---- */
 
 void *small_allocate(size_t size, size_t rounded) {
-    unsigned class = class_of(rounded);
+    unsigned class = ab_class_of(rounded);
     slot taken = take(class);
     if (AB_UNLIKELY(taken.block == NULL)) {
         return NULL;
@@ -218,7 +218,8 @@ size_t small_size(const span *slab, const void *block) {
 
 bool small_resize(const span *slab, void *block, size_t size) {
     slot resized;
-    if (size > LARGEST_SMALL || class_of(size) != slab->class || !slot_at(slab, block, &resized)) {
+    if (size > LARGEST_SMALL || ab_class_of(size) != slab->class ||
+        !slot_at(slab, block, &resized)) {
         return false;
     }
     set_state(resized, size + 1);

@@ -12,7 +12,7 @@ ab_region heap, span_map;
 _Atomic size_t heap_top;
 
 static ab_lock lock;
-static span *lists[LIST_COUNT], *spare;
+static span_list lists[LIST_COUNT], spare;
 static uint64_t occupied[LIST_COUNT / 64];
 static size_t used_pages, dirty_pages;
 
@@ -26,17 +26,16 @@ void spans_init(void) {
 }
 
 static span *new_record(void) {
-    span *record = spare;
+    span *record = LIST_FIRST(&spare);
     if (record == NULL) {
         return ab_metadata(sizeof *record);
     }
-    spare = record->next;
+    LIST_REMOVE(record, link);
     return record;
 }
 
 static void drop_record(span *record) {
-    record->next = spare;
-    spare = record;
+    LIST_INSERT_HEAD(&spare, record, link);
 }
 
 static char *end_of(const span *run) {
@@ -56,7 +55,7 @@ static size_t list_for(size_t pages) {
 
 static void add_free(span *run) {
     size_t list = list_for(run->pages);
-    list_add(&lists[list], run);
+    LIST_INSERT_HEAD(&lists[list], run, link);
     occupied[list / 64] |= (uint64_t)1 << list % 64;
     *span_slot(run->start) = *span_slot(end_of(run) - 1) = run;
     dirty_pages += run->dirty_pages;
@@ -64,8 +63,8 @@ static void add_free(span *run) {
 
 static void remove_free(span *run) {
     size_t list = list_for(run->pages);
-    list_remove(&lists[list], run);
-    occupied[list / 64] &= ~((uint64_t)(lists[list] == NULL) << list % 64);
+    LIST_REMOVE(run, link);
+    occupied[list / 64] &= ~((uint64_t)LIST_EMPTY(&lists[list]) << list % 64);
     *span_slot(run->start) = *span_slot(end_of(run) - 1) = NULL;
     dirty_pages -= run->dirty_pages;
 }
@@ -75,9 +74,9 @@ static span *find_free(size_t pages) {
     for (size_t word = least / 64; word < LIST_COUNT / 64; word++) {
         uint64_t bits = occupied[word] & (word == least / 64 ? UINT64_MAX << least % 64 : ~0ULL);
         if (bits != 0) {
-            span *run = lists[word * 64 + (size_t)__builtin_ctzl(bits)];
+            span *run = LIST_FIRST(&lists[word * 64 + (size_t)__builtin_ctzl(bits)]);
             while (run != NULL && run->pages < pages) {
-                run = run->next;
+                run = LIST_NEXT(run, link);
             }
             return run;
         }

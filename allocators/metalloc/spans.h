@@ -4,6 +4,8 @@
 
 #include "table.h"
 
+#include <sys/queue.h>
+
 typedef enum { SPAN_FREE, SPAN_SLAB, SPAN_BLOCK } span_use;
 
 typedef struct span {
@@ -20,8 +22,10 @@ typedef struct span {
         size_t dirty_pages;        /* free: at least as many as are resident */
         _Atomic size_t block_size; /* a block: as requested, or AB_NOT_A_BLOCK */
     };
-    struct span *next, *previous;
+    LIST_ENTRY(span) link;
 } span;
+
+typedef LIST_HEAD(, span) span_list;
 
 #pragma GCC visibility push(hidden)
 extern ab_region heap, span_map;
@@ -48,22 +52,6 @@ static inline span **span_slot(const void *address) {
  * give NULL. */
 static inline span *span_at(const void *address) {
     return *span_slot(address);
-}
-
-static inline void list_add(span **head, span *added) {
-    added->previous = NULL;
-    added->next = *head;
-    if (*head != NULL) {
-        (*head)->previous = added;
-    }
-    *head = added;
-}
-
-static inline void list_remove(span **head, span *removed) {
-    *(removed->previous != NULL ? &removed->previous->next : head) = removed->next;
-    if (removed->next != NULL) {
-        removed->next->previous = removed->previous;
-    }
 }
 
 #endif

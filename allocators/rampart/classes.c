@@ -27,14 +27,14 @@ static rp_class describe(size_t stride, size_t unit_size) {
 
 void rp_classes_init(size_t unit_size) {
     rp_classes[RP_EMPTY_CLASS] = describe(AB_MIN_ALIGNMENT, unit_size);
-    size_t stride = RP_MIN_STRIDE, word = 1;
+    size_t word = 1;
     for (unsigned index = 1; index < RP_FENCED_CLASSES; index++) {
+        size_t stride = index < RP_TABLED_CLASSES ? ab_class_size(index)
+                                                  : ab_step_end(index - RP_TABLED_CLASSES, 12, 3);
         rp_classes[index] = describe(stride, unit_size);
         for (; word < sizeof rp_class_table && word * 8 + RP_FENCE <= stride; word++) {
             rp_class_table[word] = (uint8_t)index;
         }
-        size_t power = (size_t)1 << (63 - __builtin_clzl(stride));
-        stride += stride < 128 ? 16 : stride < 4096 ? power / 4 : power / 8;
     }
     for (size_t pages = 1; pages <= RP_PAGE_CLASSES; pages++) {
         rp_class *class = &rp_classes[RP_FENCED_CLASSES + pages - 1];

@@ -2,7 +2,7 @@
 #ifndef RP_CLASSES_H
 #define RP_CLASSES_H
 
-#include "allocbench.h"
+#include "toolkit/classes.h"
 
 #define RP_FENCE ((size_t)8)
 #define RP_FENCED_CLASSES 68
@@ -16,6 +16,7 @@
 #define RP_MAX_SLOT_SIZE (((size_t)128 << 10) - RP_FENCE)
 #define RP_MAX_SLOT_ALIGNMENT ((size_t)4096)
 #define RP_MAX_TABLED_SIZE ((size_t)4096 - RP_FENCE)
+#define RP_TABLED_CLASSES 28
 #define RP_MAX_BATCH 64
 #define RP_MIN_CHARGE 256
 
@@ -43,9 +44,7 @@ static inline unsigned rp_class_of(size_t size) {
     if (AB_LIKELY(size <= RP_MAX_TABLED_SIZE)) {
         return rp_class_table[(size + 7) / 8];
     }
-    size_t last_byte = size + RP_FENCE - 1;
-    unsigned power = 63 - (unsigned)__builtin_clzl(last_byte);
-    return 20 + 8 * (power - 12) + (unsigned)(last_byte >> (power - 3));
+    return RP_TABLED_CLASSES + ab_step_of(size + RP_FENCE - 1, 12, 3);
 }
 
 #endif

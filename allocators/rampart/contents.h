@@ -8,6 +8,7 @@
 #define RP_CONTENTS_H
 
 #include "classes.h"
+#include "toolkit/zeros.h"
 
 /* Slots up to this stride are read and wiped with no loop and no branch. */
 #define RP_TINY_STRIDE ((size_t)80)
@@ -20,7 +21,6 @@ typedef uint64_t rp_vector __attribute__((vector_size(16)));
 extern bool rp_checks_freed;
 
 void rp_contents_init(void);
-bool rp_is_zero(const char *start, size_t size);
 /* Zeroes a range. In a long one, pages that are zero already are not written to, and so do not
  * become resident. */
 void rp_wipe(char *start, size_t size);
@@ -71,7 +71,7 @@ static inline bool rp_is_tiny(size_t stride) {
 
 static inline bool rp_slot_is_zero(char *block, size_t stride) {
     if (AB_UNLIKELY(!rp_is_tiny(stride))) {
-        return rp_is_zero(block, stride - RP_FENCE);
+        return ab_is_zero(block, stride - RP_FENCE);
     }
     const rp_vector *at[] = RP_VECTORS(block, stride);
     rp_vector seen = *at[0] | *at[1] | *at[2] | *at[3];

@@ -199,7 +199,7 @@ AB_SLOW __attribute__((flatten)) static void release_roomy(char *block, size_t s
         }
         size_t used = bytes_in_use(size, slab->stride), spare = slab->stride - RP_FENCE - used;
         /* A shorter gap is left to the check before reuse. */
-        if (spare >= 256 && rp_checks_freed && !rp_is_zero(block + used, spare)) {
+        if (spare >= 256 && rp_checks_freed && !ab_is_zero(block + used, spare)) {
             ab_report(AB_HEAP_OVERFLOW, block);
         }
         if (AB_LIKELY(ab_options.wipe)) {

@@ -8,13 +8,9 @@ AB_COUNTER(slabs_opened);
 AB_COUNTER(slabs_closed);
 
 typedef struct {
-    rp_span *first, *last;
-} list;
-
-typedef struct {
     _Alignas(64) ab_lock lock;
-    list usable[RP_CLASSES]; /* slabs with a free slot, the empty ones last */
-    list empty;              /* oldest first */
+    rp_span_list usable[RP_CLASSES]; /* slabs with a free slot, the empty ones last */
+    rp_span_list empty;              /* oldest first */
     size_t open_bytes, empty_bytes;
     /* Empty bytes to keep beyond the least. It grows when a closed slab is needed again, and
      * shrinks when one has to be closed, so only a program that cycles keeps its memory. */
@@ -28,28 +24,11 @@ void rp_slabs_init(void) {
         ab_lock_init(&arenas[i].lock);
         /* Most holds are shorter than a sleep. */
         arenas[i].lock.mutex = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+        TAILQ_INIT(&arenas[i].empty);
+        for (unsigned class = 0; class < RP_CLASSES; class++) {
+            TAILQ_INIT(&arenas[i].usable[class]);
+        }
     }
-}
-
-/* ---- Lists, threaded through either pair of a span's links ---- */
-
-typedef enum { BY_KIND, BY_AGE } order;
-
-static rp_links *links(rp_span *slab, order which) {
-    return which == BY_KIND ? &slab->by_kind : &slab->by_age;
-}
-
-static void insert(list *into, order which, rp_span *slab, rp_span *previous) {
-    rp_span **forward = previous != NULL ? &links(previous, which)->next : &into->first;
-    *links(slab, which) = (rp_links){*forward, previous};
-    *(*forward != NULL ? &links(*forward, which)->previous : &into->last) = slab;
-    *forward = slab;
-}
-
-static void withdraw(list *from, order which, rp_span *slab) {
-    rp_links own = *links(slab, which);
-    *(own.previous != NULL ? &links(own.previous, which)->next : &from->first) = own.next;
-    *(own.next != NULL ? &links(own.next, which)->previous : &from->last) = own.previous;
 }
 
 /* ---- Opening and closing ---- */
@@ -103,10 +82,10 @@ static bool open_pages(rp_span *slab) {
 }
 
 static void close_oldest(arena *owner) {
-    rp_span *slab = owner->empty.first;
+    rp_span *slab = TAILQ_FIRST(&owner->empty);
     char *start = rp_span_start(slab);
-    withdraw(&owner->empty, BY_AGE, slab);
-    withdraw(&owner->usable[slab->kind], BY_KIND, slab);
+    TAILQ_REMOVE(&owner->empty, slab, by_age);
+    TAILQ_REMOVE(&owner->usable[slab->kind], slab, by_kind);
     owner->empty_bytes -= bytes_of(slab);
     owner->open_bytes -= bytes_of(slab);
     if (slab->kind != RP_EMPTY_CLASS) {
@@ -142,24 +121,24 @@ AB_SLOW static rp_span *open_slab(arena *owner, unsigned class, rp_entropy *entr
         owner->earned += bytes_of(slab);
     }
     /* Other classes' spare memory should not add to the peak. */
-    if (!used_before && owner->empty.first != NULL && keeps_too_much(owner, 0)) {
+    if (!used_before && !TAILQ_EMPTY(&owner->empty) && keeps_too_much(owner, 0)) {
         close_oldest(owner);
     }
     owner->open_bytes += bytes_of(slab);
     slab->arena = (uint8_t)(owner - arenas);
-    insert(&owner->usable[class], BY_KIND, slab, NULL);
+    TAILQ_INSERT_HEAD(&owner->usable[class], slab, by_kind);
     ab_count(&slabs_opened, 1);
     return slab;
 }
 
 AB_SLOW static void became_empty(arena *owner, rp_span *slab) {
-    list *usable = &owner->usable[slab->kind];
-    withdraw(usable, BY_KIND, slab);
-    insert(usable, BY_KIND, slab, usable->last);
-    insert(&owner->empty, BY_AGE, slab, owner->empty.last);
+    rp_span_list *usable = &owner->usable[slab->kind];
+    TAILQ_REMOVE(usable, slab, by_kind);
+    TAILQ_INSERT_TAIL(usable, slab, by_kind);
+    TAILQ_INSERT_TAIL(&owner->empty, slab, by_age);
     owner->empty_bytes += bytes_of(slab);
-    while (owner->empty.first != NULL && keeps_too_much(owner, owner->earned)) {
-        size_t forfeit = bytes_of(owner->empty.first) / 2;
+    while (!TAILQ_EMPTY(&owner->empty) && keeps_too_much(owner, owner->earned)) {
+        size_t forfeit = bytes_of(TAILQ_FIRST(&owner->empty)) / 2;
         owner->earned -= forfeit < owner->earned ? forfeit : owner->earned;
         close_oldest(owner);
     }
@@ -168,13 +147,13 @@ AB_SLOW static void became_empty(arena *owner, rp_span *slab) {
 /* ---- Slots ---- */
 
 static rp_span *next_usable(arena *owner, unsigned class) {
-    rp_span *slab = owner->usable[class].first;
+    rp_span *slab = TAILQ_FIRST(&owner->usable[class]);
     if (slab != NULL && slab->free_slots == slab->slots) {
-        slab = owner->usable[class].last; /* the likeliest to be in cache */
-        withdraw(&owner->empty, BY_AGE, slab);
+        slab = TAILQ_LAST(&owner->usable[class], rp_span_list); /* the likeliest to be in cache */
+        TAILQ_REMOVE(&owner->empty, slab, by_age);
         owner->empty_bytes -= bytes_of(slab);
-        withdraw(&owner->usable[class], BY_KIND, slab);
-        insert(&owner->usable[class], BY_KIND, slab, NULL);
+        TAILQ_REMOVE(&owner->usable[class], slab, by_kind);
+        TAILQ_INSERT_HEAD(&owner->usable[class], slab, by_kind);
     }
     return slab;
 }
@@ -210,7 +189,7 @@ size_t rp_slots_take(unsigned home, unsigned class, rp_ticket *tickets, rp_entro
         }
         count += take_from(slab, tickets + count, wanted - count, entropy);
         if (slab->free_slots == 0) {
-            withdraw(&owner->usable[class], BY_KIND, slab);
+            TAILQ_REMOVE(&owner->usable[class], slab, by_kind);
         }
     }
     ab_lock_release(&owner->lock);
@@ -220,7 +199,7 @@ size_t rp_slots_take(unsigned home, unsigned class, rp_ticket *tickets, rp_entro
 static void put_back(arena *owner, rp_span *slab, size_t index) {
     bitmap(slab)[index / 64] |= (uint64_t)1 << index % 64;
     if (AB_UNLIKELY(slab->free_slots++ == 0)) {
-        insert(&owner->usable[slab->kind], BY_KIND, slab, NULL);
+        TAILQ_INSERT_HEAD(&owner->usable[slab->kind], slab, by_kind);
     }
     if (AB_UNLIKELY(slab->free_slots == slab->slots)) {
         became_empty(owner, slab);

@@ -98,7 +98,7 @@ rp_span *rp_span_take(unsigned kind, unsigned units, rp_entropy *entropy) {
     ab_lock_acquire(&lock);
     rp_span *span = given_back[kind];
     if (span != NULL) {
-        given_back[kind] = span->by_kind.next;
+        given_back[kind] = TAILQ_NEXT(span, by_kind);
     } else {
         span = carve(kind, units, entropy);
     }
@@ -108,7 +108,7 @@ rp_span *rp_span_take(unsigned kind, unsigned units, rp_entropy *entropy) {
 
 void rp_span_give(rp_span *span) {
     ab_lock_acquire(&lock);
-    span->by_kind.next = given_back[span->kind];
+    TAILQ_NEXT(span, by_kind) = given_back[span->kind];
     given_back[span->kind] = span;
     ab_lock_release(&lock);
 }

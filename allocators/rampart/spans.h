@@ -10,14 +10,14 @@
 #include "extents.h"
 #include "toolkit/atomics.h"
 
+#include <sys/queue.h>
+
 #define RP_CHUNK_UNITS 64
 /* The kinds below RP_CLASSES are slabs of that class. */
 #define RP_LARGE_KIND(units) (RP_CLASSES + (units))
 
 typedef struct rp_span rp_span;
-typedef struct {
-    rp_span *next, *previous;
-} rp_links;
+typedef TAILQ_HEAD(rp_span_list, rp_span) rp_span_list;
 
 /* One cache line in a table of its own. It is all zeros where no span starts. */
 struct rp_span {
@@ -32,14 +32,14 @@ struct rp_span {
         struct {
             _Atomic uint16_t *states;
             uint64_t secret;
-            rp_links by_age;
+            TAILQ_ENTRY(rp_span) by_age;
         };
         struct {
             rp_extent extent;
             struct rp_history *history;
         };
     };
-    rp_links by_kind;
+    TAILQ_ENTRY(rp_span) by_kind;
 };
 
 typedef struct {

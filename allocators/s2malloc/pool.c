@@ -1,5 +1,7 @@
 #include "pool.h"
 
+#include "toolkit/prefault.h"
+
 /* A map entry numbers sub-bags in 28 bits, and the smallest is one granule. */
 #define POOL_CAPACITY ((size_t)1 << 40)
 /* With random_layout off, a class takes this much of the pool at a time. */
@@ -96,13 +98,11 @@ AB_SLOW static bool open_sub_bag(s2_cursor *cursor, unsigned class, ab_thread *t
     if (start == NULL) {
         return false;
     }
-    *cursor = (s2_cursor){.next = start, .end = start + size, .opened = cursor->opened + 1};
+    *cursor = (s2_cursor){.next = start, .end = start + size, .carved = cursor->carved};
     /* Checking a fresh slot and then writing to it would otherwise fault each page in twice. */
     size_t ring_sub_bags = ((size_t)1 << ab_options.entropy_bits) / S2_SUB_BAG_SLOTS;
-    if (cursor->opened > ring_sub_bags + PREFAULT_AFTER && slot_size <= PREFAULT_LARGEST_SLOT) {
-        uintptr_t first_page = (uintptr_t)start & ~(ab_page_size - 1);
-        ab_prefault((void *)first_page,
-                    ab_round_up((uintptr_t)start + size, ab_page_size) - first_page);
+    if (slot_size <= PREFAULT_LARGEST_SLOT) {
+        ab_prefault_if_busy(start, size, &cursor->carved, (ring_sub_bags + PREFAULT_AFTER) * size);
     }
     if (guarded) {
         uint32_t pages = (uint32_t)(ab_round_up(size, ab_page_size) / ab_page_size);

@@ -36,8 +36,8 @@ typedef struct {
 /* What is left of a thread's newest sub-bag of one class. */
 typedef struct {
     char *next, *end;
-    char *guard; /* a page to step over, or NULL */
-    size_t opened;
+    char *guard;   /* a page to step over, or NULL */
+    size_t carved; /* bytes, in all of its sub-bags */
 } s2_cursor;
 
 typedef struct {

@@ -5,7 +5,7 @@
 #include "pool.h"
 #include "toolkit/mail.h"
 #include "toolkit/queue.h"
-#include "zeros.h"
+#include "toolkit/zeros.h"
 
 #define STRETCH_SHIFT 32
 
@@ -36,7 +36,7 @@ void ab_plugin_init(void) {
     ab_chunks_init();
     ab_threads_enable(sizeof(subheap));
     s2_pool_init();
-    s2_zeros_init();
+    ab_zeros_init();
     ab_block secret;
     ab_secret(&secret, sizeof secret);
     ab_cmac_init(&canaries.key, secret, AB_CHOSEN(aes, "auto"));
@@ -79,7 +79,7 @@ static inline bool keyed_slot_intact(const char *slot) {
 /* For keyed canaries, and to name the slot that is not zero. */
 AB_SLOW __attribute__((flatten)) static void check_one_by_one(char *const *window, size_t size) {
     for (size_t i = 0; i <= 2 * settings.nearby && ab_options.free_canary_bytes != 0; i++) {
-        if (size < settings.zero_below ? !s2_all_zero(&window[i], 1, size)
+        if (size < settings.zero_below ? !ab_slots_are_zero(&window[i], 1, size)
                                        : !keyed_slot_intact(window[i])) {
             ab_report(AB_WRITE_AFTER_FREE, window[i]);
         }
@@ -88,7 +88,7 @@ AB_SLOW __attribute__((flatten)) static void check_one_by_one(char *const *windo
 
 static inline void check_window(char *const *window, size_t size) {
     if (AB_UNLIKELY(size >= settings.zero_below ||
-                    !s2_all_zero(window, 2 * settings.nearby + 1, size))) {
+                    !ab_slots_are_zero(window, 2 * settings.nearby + 1, size))) {
         check_one_by_one(window, size);
     }
 }

@@ -1,6 +1,8 @@
 /* Handing out bags, and carving them into slots between guard pages. */
 #include "bags.h"
 
+#include "prefault.h"
+
 #define HEAP_CAPACITY ((size_t)1 << 43)
 #define CONSTANT_CANARY 0x7B
 /* Bags shrink until the address space holds this many, but not below the minimum. */
@@ -118,10 +120,8 @@ AB_SLOW bool ab_cursor_advance(ab_cursor *cursor, unsigned shift, ab_thread *thr
     /* Where slots are smaller than a page, their canaries would touch every page anyway. */
     if (slot_size < ab_page_size) {
         span = span < PREFAULT_STEP ? span : PREFAULT_STEP;
-        if (cursor->carved >= PREFAULT_AFTER + (4 * buffered_slots << shift)) {
-            ab_prefault(cursor->next, span);
-        }
-        cursor->carved += span;
+        ab_prefault_if_busy(cursor->next, span, &cursor->carved,
+                            PREFAULT_AFTER + (4 * buffered_slots << shift));
     }
     cursor->stop = cursor->next + span;
     return true;
