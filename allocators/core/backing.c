@@ -3,6 +3,8 @@
 
 #include <dlfcn.h>
 
+static bool opened;
+
 static void *next_symbol(const char *name) {
     void *symbol = dlsym(RTLD_NEXT, name);
     if (symbol == NULL) {
@@ -11,7 +13,12 @@ static void *next_symbol(const char *name) {
     return symbol;
 }
 
+void *ab_backing_symbol(const char *name) {
+    return opened ? dlsym(RTLD_NEXT, name) : NULL;
+}
+
 ab_backing ab_backing_open(void) {
+    opened = true;
     return (ab_backing){
         .allocate = (void *(*)(size_t))next_symbol("malloc"),
         .allocate_zeroed = (void *(*)(size_t, size_t))next_symbol("calloc"),

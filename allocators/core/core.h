@@ -35,11 +35,19 @@ const char *ab_environment(const char *name);
 
 /* Start-up, in the order that start.c runs it. */
 void ab_options_init(void);
+void ab_system_init(void);
 void ab_counters_init(void);
 void ab_random_init(void);
 void ab_regions_init(void);
 void ab_large_init(void);
 void ab_backtrace_init(void);
+
+/* Records that mapped pages have turned out to count against a limit. */
+void ab_system_found_charging(void);
+
+void ab_large_usage(ab_usage *usage);
+/* The function of this name in the backing allocator, or NULL if the plugin has opened none. */
+void *ab_backing_symbol(const char *name);
 
 void ab_locks_acquire_all(void);
 void ab_locks_release_all(void);

@@ -7,6 +7,13 @@
 /* Inlines everything that the function calls, except what is marked AB_SLOW. */
 #define AB_HOT __attribute__((flatten))
 
+/* A prefixed build exports ab_malloc and so on, to run beside a sanitizer's own malloc. */
+#ifdef AB_PREFIXED
+#define PUBLIC(name) ab_##name
+#else
+#define PUBLIC(name) name
+#endif
+
 #define AB_MAX_ALIGNMENT ((size_t)1 << 62)
 
 #pragma GCC visibility push(hidden)

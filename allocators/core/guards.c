@@ -2,22 +2,13 @@
 #include "advice.h"
 #include "core.h"
 
-#include <fcntl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#define DEFAULT_MAX_MAP_COUNT 65530
-
 AB_COUNTER(guards_by_marker);
 AB_COUNTER(guards_by_mprotect);
 AB_COUNTER(guards_skipped);
 
-/* Threads that race to decide these reach the same answer. */
+/* Threads that race to decide this reach the same answer. */
 static _Atomic enum { UNTRIED, WORKING, UNUSABLE } markers;
-static _Atomic uint64_t budget;
-
-static _Atomic uint64_t mprotect_calls;
-static atomic_flag noted = ATOMIC_FLAG_INIT;
+static _Atomic uint64_t protected_ranges;
 
 AB_SLOW bool ab_mark(void *start, size_t size) {
     AB_KEEP_ERRNO;
@@ -37,42 +28,61 @@ AB_SLOW bool ab_unmark(void *start, size_t size) {
     return madvise(start, size, MADV_GUARD_REMOVE) == 0;
 }
 
-static uint64_t max_map_count(void) {
-    char text[24] = {0};
-    long file = syscall(SYS_openat, AT_FDCWD, "/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC);
-    if (file >= 0) {
-        syscall(SYS_read, file, text, sizeof text - 1);
-        syscall(SYS_close, file);
+static bool protect(void *start, size_t size) {
+    /* Each guard adds two mappings, so the default leaves the program half of them. */
+    uint64_t budget = ab_options.guard_budget != 0 ? ab_options.guard_budget : ab_max_mappings / 4;
+    if (atomic_fetch_add(&protected_ranges, 1) >= budget) {
+        AB_NOTE_ONCE("the budget of mappings for guard pages has run out, so new memory gets none; "
+                     "raise vm.max_map_count or the guard_budget option");
+    } else if (mprotect(start, size, PROT_NONE) != 0) {
+        AB_NOTE_ONCE("the kernel refuses both guard markers and mprotect, so new memory gets no "
+                     "guard pages; allow mprotect in the sandbox, or raise vm.max_map_count");
+    } else {
+        return true;
     }
-    uint64_t count = 0;
-    for (const char *digit = text; *digit >= '0' && *digit <= '9'; digit++) {
-        count = count * 10 + (uint64_t)(*digit - '0');
-    }
-    return count != 0 ? count : DEFAULT_MAX_MAP_COUNT;
+    protected_ranges--;
+    return false;
 }
 
-static bool protect(void *start, size_t size) {
-    if (budget == 0) {
-        /* Each guard adds two mappings, so this leaves the program half of them. */
-        budget = ab_options.guard_budget != 0 ? ab_options.guard_budget : max_map_count() / 4;
-    }
-    return atomic_fetch_add(&mprotect_calls, 1) < budget && mprotect(start, size, PROT_NONE) == 0;
+static ab_barrier counted(ab_barrier barrier) {
+    ab_count(barrier == AB_BY_MARKERS      ? &guards_by_marker
+             : barrier == AB_BY_PROTECTION ? &guards_by_mprotect
+                                           : &guards_skipped,
+             1);
+    return barrier;
 }
 
 AB_SLOW bool ab_guard(void *start, size_t size) {
     AB_KEEP_ERRNO;
+    return counted(ab_mark(start, size)   ? AB_BY_MARKERS
+                   : protect(start, size) ? AB_BY_PROTECTION
+                                          : AB_NO_BARRIER) != AB_NO_BARRIER;
+}
+
+AB_SLOW ab_barrier ab_seal(void *start, size_t size) {
+    AB_KEEP_ERRNO;
     if (ab_mark(start, size)) {
-        ab_count(&guards_by_marker, 1);
+        return counted(AB_BY_MARKERS);
+    }
+    /* A call that failed at a locked mapping may have marked the pages before it. */
+    if (markers == WORKING) {
+        ab_unmark(start, size);
+    }
+    ab_zero_pages(start, size);
+    return counted(protect(start, size) ? AB_BY_PROTECTION : AB_NO_BARRIER);
+}
+
+AB_SLOW bool ab_unseal(void *start, size_t size, ab_barrier barrier) {
+    AB_KEEP_ERRNO;
+    if (barrier == AB_NO_BARRIER) {
+        ab_zero_pages(start, size); /* a dangling pointer may have written to them */
         return true;
     }
-    if (protect(start, size)) {
-        ab_count(&guards_by_mprotect, 1);
-        return true;
+    bool lifted = barrier == AB_BY_MARKERS ? ab_unmark(start, size)
+                                           : mprotect(start, size, PROT_READ | PROT_WRITE) == 0;
+    if (!lifted && !ab_map_again(start, size)) {
+        return false;
     }
-    ab_count(&guards_skipped, 1);
-    if (!atomic_flag_test_and_set(&noted)) {
-        ab_note("the budget of mappings for guard pages has run out, so new memory gets none; "
-                "raise vm.max_map_count or the guard_budget option");
-    }
-    return false;
+    protected_ranges -= barrier == AB_BY_PROTECTION;
+    return true;
 }

@@ -18,7 +18,7 @@ AB_COUNTER(large_allocations);
 
 static ab_lock lock;
 static record *table; /* open addressing, at most half full */
-static size_t capacity, used, live;
+static size_t capacity, used, live, live_bytes;
 
 void ab_large_init(void) {
     ab_lock_init(&lock);
@@ -75,10 +75,12 @@ static void insert(uintptr_t address, size_t size) {
     record *entry = slot_for(address);
     used += entry->address == 0;
     live++;
+    live_bytes += ab_round_up(size, ab_page_size);
     *entry = (record){address, size};
 }
 
 static void mark_freed(record *entry) {
+    live_bytes -= ab_round_up(entry->size, ab_page_size);
     entry->size = FREED;
     live--;
 }
@@ -166,4 +168,11 @@ AB_SLOW void *ab_large_resize(void *block, size_t size) {
     }
     ab_lock_release(&lock);
     return resized;
+}
+
+void ab_large_usage(ab_usage *usage) {
+    ab_lock_acquire(&lock);
+    usage->mapped_bytes += live_bytes;
+    usage->mapped_blocks += live;
+    ab_lock_release(&lock);
 }

@@ -3,13 +3,6 @@
 
 #include <string.h>
 
-/* A prefixed build exports ab_malloc and so on, to run beside a sanitizer's own malloc. */
-#ifdef AB_PREFIXED
-#define PUBLIC(name) ab_##name
-#else
-#define PUBLIC(name) name
-#endif
-
 AB_EXPORT AB_HOT void *PUBLIC(malloc)(size_t size) {
     return ab_allocate(size, AB_MIN_ALIGNMENT, false);
 }
@@ -63,7 +56,13 @@ AB_SLOW AB_HOT static void *reallocate(void *block, size_t size) {
         if (resized != NULL) {
             return resized;
         }
-        moved = ab_allocate(size, AB_MIN_ALIGNMENT, false);
+        /* A program that takes larger steps than this already amortises its own copying. */
+        if (size > old_size && size < ab_growth_room(old_size)) {
+            moved = ab_plugin_allocate_growing(size, ab_growth_room(size));
+        }
+        if (moved == NULL) {
+            moved = ab_allocate(size, AB_MIN_ALIGNMENT, false);
+        }
         if (moved == NULL) {
             return NULL;
         }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #define PREFIX AB_UPPER_NAME "_"
+#define PRESET_VARIABLE PREFIX "PRESET"
 #define EXIT_BAD_OPTION 2
 
 typedef struct {
@@ -14,6 +15,12 @@ typedef struct {
     uint64_t minimum, maximum;
     const char *choices, *initial_choice; /* NULL for a number */
 } declaration;
+
+typedef struct {
+    const char *name, *settings;
+} preset;
+
+#define AB_PRESET(name, settings, meaning)
 
 struct ab_options ab_options = {
 #define AB_OPTION(name, initial, minimum, maximum, meaning) .name = (initial),
@@ -29,9 +36,21 @@ static const declaration declarations[] = {
 #define AB_CHOICE(name, initial, choices, meaning)                                                 \
     {#name, &ab_options.name, 0, 0, choices, initial},
 #include AB_OPTIONS_FILE
+#undef AB_OPTION
+#undef AB_CHOICE
+#undef AB_PRESET
 };
 static const declaration *const declarations_end =
     declarations + sizeof declarations / sizeof *declarations;
+
+static const preset presets[] = {
+    {"default", ""},
+#define AB_OPTION(name, initial, minimum, maximum, meaning)
+#define AB_CHOICE(name, initial, choices, meaning)
+#define AB_PRESET(name, settings, meaning) {#name, settings},
+#include AB_OPTIONS_FILE
+};
+#define PRESET_COUNT (sizeof presets / sizeof *presets)
 
 extern void *__libc_stack_end __attribute__((weak));
 
@@ -94,14 +113,24 @@ static bool assign(const declaration *option, const char *text) {
            *option->value <= option->maximum;
 }
 
-/* If `entry` is the option's name in capitals and then '=', returns what follows. */
-static const char *value_for(const declaration *option, const char *entry) {
-    for (const char *letter = option->name; *letter != '\0'; letter++, entry++) {
-        if (*entry != (*letter >= 'a' && *letter <= 'z' ? *letter - 'a' + 'A' : *letter)) {
-            return NULL;
+static char capital(char letter) {
+    return (char)(letter >= 'a' && letter <= 'z' ? letter - 'a' + 'A' : letter);
+}
+
+/* The option that a setting such as NEARBY=4 names, or NULL. Variables spell it in capitals, and
+ * presets as it is declared. */
+static const declaration *option_in(const char *setting, bool capitals) {
+    for (const declaration *option = declarations; option < declarations_end; option++) {
+        const char *letter = option->name, *next = setting;
+        while (*letter != '\0' && *next == (capitals ? capital(*letter) : *letter)) {
+            letter++;
+            next++;
+        }
+        if (*letter == '\0' && *next == '=') {
+            return option;
         }
     }
-    return *entry == '=' ? entry + 1 : NULL;
+    return NULL;
 }
 
 static _Noreturn void refuse(const char *entry, const declaration *option) {
@@ -127,19 +156,54 @@ static _Noreturn void refuse(const char *entry, const declaration *option) {
     _exit(EXIT_BAD_OPTION);
 }
 
-static void apply(const char *entry) {
-    for (const declaration *option = declarations; option < declarations_end; option++) {
-        const char *text = value_for(option, entry + strlen(PREFIX));
-        if (text == NULL) {
-            continue;
-        }
-        if (!assign(option, text)) {
-            refuse(entry, option);
-        }
-        return;
+static void apply(const char *entry, bool is_variable) {
+    const char *setting = is_variable ? entry + strlen(PREFIX) : entry;
+    const declaration *option = option_in(setting, is_variable);
+    /* A misspelt option is refused, since it would measure the default under another name. */
+    if (option == NULL || !assign(option, setting + strlen(option->name) + 1)) {
+        refuse(entry, option);
     }
-    /* A misspelt option would otherwise measure the default under another name. */
-    refuse(entry, NULL);
+}
+
+static _Noreturn void refuse_preset(const char *name) {
+    ab_line line;
+    ab_line_start(&line);
+    ab_line_add(&line, PRESET_VARIABLE "=");
+    ab_line_add_bytes(&line, name, strnlen(name, 200));
+    ab_line_add(&line, ": expected one of ");
+    for (size_t i = 0; i < PRESET_COUNT; i++) {
+        ab_line_add(&line, i == 0 ? "" : "|");
+        ab_line_add(&line, presets[i].name);
+    }
+    ab_line_write(&line, STDERR_FILENO);
+    _exit(EXIT_BAD_OPTION);
+}
+
+static const char *settings_of(const char *name) {
+    for (size_t i = 0; i < PRESET_COUNT; i++) {
+        if (strcmp(presets[i].name, name) == 0) {
+            return presets[i].settings;
+        }
+    }
+    refuse_preset(name);
+}
+
+/* Commas and spaces separate a preset's settings. */
+static void apply_preset(const char *name) {
+    const char *settings = settings_of(name);
+    for (size_t at = 0, end = strlen(settings); at < end; at++) {
+        char setting[200] = {0};
+        size_t length = strcspn(settings + at, ", ");
+        if (length != 0) {
+            memcpy(setting, settings + at, length < sizeof setting ? length : sizeof setting - 1);
+            apply(setting, false);
+        }
+        at += length;
+    }
+}
+
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
 }
 
 void ab_options_init(void) {
@@ -148,9 +212,15 @@ void ab_options_init(void) {
             refuse(option->name, option);
         }
     }
+    /* A plugin without presets may have an ordinary option that is called preset. */
+    const char *chosen = PRESET_COUNT > 1 ? ab_environment(PRESET_VARIABLE) : NULL;
+    if (chosen != NULL) {
+        apply_preset(chosen);
+    }
     for (char **entry = variables(); *entry != NULL; entry++) {
-        if (strncmp(*entry, PREFIX, strlen(PREFIX)) == 0) {
-            apply(*entry);
+        if (starts_with(*entry, PREFIX) &&
+            !(chosen != NULL && starts_with(*entry, PRESET_VARIABLE "="))) {
+            apply(*entry, true);
         }
     }
 }

@@ -14,6 +14,7 @@
 #define CACHE_LINE 64
 #define MIN_ZONE ((size_t)1 << 28)
 #define MIN_GROWTH ((size_t)1 << 20)
+#define CHARGED_GROWTH ((size_t)128 << 10)
 #define METADATA_CAPACITY ((size_t)1 << 40)
 
 static ab_lock lock;
@@ -22,18 +23,8 @@ static uintptr_t zone_next, zone_end; /* the part of the zone that no region has
 static ab_region metadata;
 static _Atomic size_t metadata_used;
 
-static bool map_at(void *start, size_t size) {
-    /* A hint, not MAP_FIXED_NOREPLACE, which older kernels and sanitizers treat differently. */
-    void *got = mmap(start, size, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (got != start && got != MAP_FAILED) {
-        munmap(got, size);
-    }
-    return got == start;
-}
-
 static bool is_free(uintptr_t address) {
-    bool free = map_at((void *)address, ab_page_size);
+    bool free = ab_map_at((void *)address, ab_page_size);
     if (free) {
         munmap((void *)address, ab_page_size);
     }
@@ -89,11 +80,9 @@ void ab_region_open(ab_region *region, size_t capacity) {
 static bool extend(ab_region *region, size_t end) {
     size_t mapped = region->mapped;
     end = end < region->capacity ? ab_round_up(end, ab_page_size) : region->capacity;
-    if (!map_at(region->base + mapped, end - mapped)) {
+    if (!ab_map_at(region->base + mapped, end - mapped)) {
         return false;
     }
-    /* Heaps here are sparse by design, and huge pages would multiply their footprint. */
-    madvise(region->base + mapped, end - mapped, MADV_NOHUGEPAGE);
     region->mapped = end;
     return true;
 }
@@ -105,8 +94,8 @@ AB_SLOW bool ab_region_grow(ab_region *region, size_t size) {
     AB_KEEP_ERRNO;
     ab_lock_acquire(&lock);
     /* Grow ahead to save system calls, but not at the price of failing near a limit. */
-    bool grown = size <= region->mapped || extend(region, size + size / 8 + MIN_GROWTH) ||
-                 extend(region, size);
+    size_t ahead = ab_addresses_are_charged() ? CHARGED_GROWTH : size / 8 + MIN_GROWTH;
+    bool grown = size <= region->mapped || extend(region, size + ahead) || extend(region, size);
     ab_lock_release(&lock);
     return grown;
 }

@@ -43,6 +43,7 @@ AB_SLOW bool ab_start(void) {
     starting = true;
     ab_page_size = getauxval(AT_PAGESZ);
     ab_options_init();
+    ab_system_init();
     ab_counters_init();
     ab_random_init();
     ab_regions_init();

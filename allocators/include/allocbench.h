@@ -13,7 +13,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define AB_INTERFACE_VERSION 1
+#define AB_INTERFACE_VERSION 2
 
 #define AB_MIN_ALIGNMENT ((size_t)16)
 #define AB_LIKELY(condition) __builtin_expect(!!(condition), 1)
@@ -49,6 +49,34 @@ size_t ab_plugin_usable_size(const void *block);
  * block alone, and the core allocates, copies and releases. `size` is not 0. */
 void *ab_plugin_resize(void *block, size_t size);
 
+/* Called instead of ab_plugin_allocate when realloc must move a block that is growing in small
+ * steps. Returns a block of `size` bytes, with the minimum alignment, that ab_plugin_resize can
+ * later extend in place to `room` bytes. `room` is ab_growth_room(size), so the copying adds up to
+ * a constant multiple of the final size. After NULL, the core calls ab_plugin_allocate. */
+void *ab_plugin_allocate_growing(size_t size, size_t room);
+
+/* How far a growing block should be able to extend before it has to move again. */
+static inline size_t ab_growth_room(size_t size) {
+    return size <= PTRDIFF_MAX / 2 ? size + size / 2 : size;
+}
+
+/* Serves malloc_trim: gives the kernel whatever free memory can go back, and returns whether there
+ * was any. Other threads may be inside the allocator. */
+bool ab_plugin_trim(void);
+
+/* The figures behind mallinfo, mallinfo2, malloc_stats and malloc_info. */
+typedef struct {
+    size_t used_bytes;    /* live blocks in the heap, each with its rounding and its canaries */
+    size_t free_bytes;    /* memory that the heap holds for reuse, or in quarantine */
+    size_t mapped_bytes;  /* live blocks that have a mapping of their own */
+    size_t mapped_blocks; /* how many of those there are */
+} ab_usage;
+
+/* Adds the plugin's heap to `usage`, which already counts the core's large objects and a backing
+ * allocator. Work the figures out here, from the metadata, so that the fast path counts nothing.
+ * They should be exact when no other thread is allocating. */
+void ab_plugin_usage(ab_usage *usage);
+
 /* Sized delete and free_sized, with the program's claims. The default ignores them. */
 void ab_plugin_release_sized(void *block, size_t size, size_t alignment);
 
@@ -78,7 +106,9 @@ void ab_plugin_explain(const void *address);
  * The plugin's options.def declares each one with either of
  *     AB_OPTION(name, default, minimum, maximum, "meaning")
  *     AB_CHOICE(name, "default", "first|second|third", "meaning")
- * and reads it as ab_options.name. A choice holds its position in the list. */
+ * and reads it as ab_options.name. A choice holds its position in the list.
+ *     AB_PRESET(name, "option=value,option=value", "meaning")
+ * names a set of values. <ALLOCATOR>_PRESET=name applies it before any other variable. */
 
 #ifndef AB_OPTIONS_FILE /* the build names a file with the core's options and the plugin's */
 #define AB_OPTIONS_FILE "../core/options.def"
@@ -87,9 +117,11 @@ void ab_plugin_explain(const void *address);
 struct ab_options {
 #define AB_OPTION(name, initial, minimum, maximum, meaning) uint64_t name;
 #define AB_CHOICE(name, initial, choices, meaning) uint64_t name;
+#define AB_PRESET(name, settings, meaning)
 #include AB_OPTIONS_FILE
 #undef AB_OPTION
 #undef AB_CHOICE
+#undef AB_PRESET
 };
 extern struct ab_options ab_options;
 
@@ -114,6 +146,15 @@ void ab_report_bad_free(const void *address, bool already_freed);
 
 /* Writes "allocbench: <allocator>: note: <text>" and carries on. */
 void ab_note(const char *text);
+
+/* Writes the note the first time that this line of code runs. */
+#define AB_NOTE_ONCE(text)                                                                         \
+    do {                                                                                           \
+        static atomic_flag ab_noted = ATOMIC_FLAG_INIT;                                            \
+        if (!atomic_flag_test_and_set(&ab_noted)) {                                                \
+            ab_note(text);                                                                         \
+        }                                                                                          \
+    } while (0)
 
 /* For a failure that is not the program's: writes one line and exits with status 71. */
 _Noreturn void ab_fail(const char *text) __attribute__((cold));
@@ -206,17 +247,53 @@ static inline size_t ab_round_up(size_t value, size_t alignment) {
 void *ab_map(size_t size);
 void ab_unmap(void *start, size_t size);
 
-/* Hints: give back the physical pages, and fault them in with one call. Either may do nothing. */
+/* Maps zeroed pages, without huge pages, exactly at `start`. It never replaces a mapping: it fails
+ * if one is in the way. Use it to map only the used parts of a region, in place of ab_region_grow.
+ * The parts that stay unmapped are inaccessible, and count against no limit. */
+bool ab_map_at(void *start, size_t size);
+
+/* Replaces the plugin's own private pages with zeroed, usable ones. This lifts guard markers and
+ * protection with a plain mmap, so it works in a sandbox that refuses ab_unmark. It may split a
+ * mapping in three. */
+bool ab_map_again(void *start, size_t size);
+
+/* Hints: give back the physical pages, even locked ones, and fault pages in with one call. Either
+ * may do nothing. */
 void ab_discard(void *start, size_t size);
 void ab_prefault(void *start, size_t size);
 
-/* Makes pages inaccessible for good. When the budget of mappings has run out it says so once,
- * leaves the pages as they are and returns false. */
+/* Makes usable private pages read as zero: by giving them back, or else by writing to them. */
+void ab_zero_pages(void *start, size_t size);
+
+/* Whether mapped pages count against a limit even while they are untouched or marked, as they do
+ * under ulimit -d, strict overcommit and mlockall. A plugin should then map little ahead and pack
+ * its blocks closely. This reads a flag, which can turn true whenever a region grows. */
+bool ab_addresses_are_charged(void);
+
+/* vm.max_map_count as it was at start-up, since a sandbox may forbid reading it later. */
+extern size_t ab_max_mappings;
+
+/* ---- Guards ----
+ * Guard markers make pages inaccessible without adding a mapping. They can stop working at any
+ * time, because a sandbox refuses them or because the program has locked its memory. mprotect is
+ * the fallback. It adds mappings, so the core limits it to a budget. */
+
+/* Makes pages inaccessible for good. If neither way is left, it says so once, leaves the pages as
+ * they are and returns false. */
 bool ab_guard(void *start, size_t size);
 
-/* Guard markers make pages inaccessible without adding a mapping, and discard private contents.
- * ab_mark is false where they do not work, which its first call finds out. ab_unmark makes marked
- * pages usable again, and leaves any others in the range as they are. */
+typedef enum { AB_NO_BARRIER, AB_BY_MARKERS, AB_BY_PROTECTION } ab_barrier;
+
+/* Discards usable private pages and makes them inaccessible until ab_unseal. It returns the way
+ * that worked. If neither did, it says so once, and the pages are zeroed but stay accessible. */
+ab_barrier ab_seal(void *start, size_t size);
+
+/* Takes the range that was sealed and what ab_seal returned, and makes the pages usable and
+ * zeroed. It fails only if the process has run out of memory or mappings. */
+bool ab_unseal(void *start, size_t size, ab_barrier barrier);
+
+/* Markers alone, with no fallback: any call of either function may fail. ab_mark discards private
+ * contents. ab_unmark makes marked pages usable again, and leaves the others in the range alone. */
 bool ab_mark(void *start, size_t size);
 bool ab_unmark(void *start, size_t size);
 
@@ -257,7 +334,20 @@ struct ab_thread {
 
 /* Call from ab_plugin_init, with the size of the plugin's struct. */
 void ab_threads_enable(size_t state_size);
+
+/* The states made so far have the ids below ab_thread_count(). */
+uint32_t ab_thread_count(void);
 ab_thread *ab_thread_by_id(uint32_t id);
+
+/* One thread's share of a budget for the whole process: `total` divided among the threads that
+ * have a state now, but no less than `least`. A sleeping thread cannot be made to give memory back,
+ * so size its caches with this on the slow path. Threads that start one after another then hold
+ * `total` times the logarithm of their number, and not `total` each. */
+size_t ab_thread_share(size_t total, size_t least);
+
+/* Calls `visit` with each state whose thread has ended. The caller owns that state during the call,
+ * and the core holds no lock, so ab_plugin_trim can empty its caches. */
+void ab_threads_visit_ended(void (*visit)(ab_thread *state, void *context), void *context);
 
 extern _Thread_local ab_thread *ab_current_thread __attribute__((tls_model("initial-exec")));
 ab_thread *ab_thread_attach(void);

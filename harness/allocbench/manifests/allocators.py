@@ -10,7 +10,7 @@ from pathlib import Path
 
 from allocbench import elf, host, paths
 from allocbench.errors import UserError, unknown
-from allocbench.manifests import catalogue, peers
+from allocbench.manifests import catalogue, options, peers
 from allocbench.manifests.catalogue import BASELINE, Entry
 
 DEFAULT = ("freeguard", "guarder", "s2malloc")
@@ -67,16 +67,13 @@ def _find(target: str, arch: str) -> Entry:
     return Entry(name, "", "foreign", library=path.absolute())
 
 
-def parse(text: str, arch: str | None = None) -> Allocator:
-    """Read `[label=]name|folder|library[:option=value,env.NAME=value,...]`."""
-    parts = _SPEC.fullmatch(text)
-    if not parts:
-        raise UserError("-a needs an allocator; `allocbench list allocators` names them")
-    label, target, settings = parts.groups()
-    entry = _find(target, arch or host.arch())
-    options = {name: option.default for name, option in entry.declared.items()}
-    variables = {f"{entry.name}_{name}".upper(): name for name in entry.declared}
-    env = {}
+def _read_settings(entry: Entry, settings: str | None) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the options given after the colon, and the variables that the settings become."""
+    declared = dict(entry.declared)
+    if entry.presets:
+        declared[options.PRESET] = options.preset_option(entry.presets)
+    variables = {f"{entry.name}_{name}".upper(): name for name in declared}
+    given, env = {}, {}
     for setting in re.split(rf",(?={_KEY})", settings) if settings else ():
         key, _, value = setting.partition("=")
         variable = key.removeprefix("env.")
@@ -86,12 +83,33 @@ def parse(text: str, arch: str | None = None) -> Allocator:
             env[variable] = value
             continue
         key = variables[variable] if key.startswith("env.") else key
-        if not entry.declared:
+        if not declared:
             raise UserError(f"{entry.name} has no options; to set a variable, use env.{setting}")
-        if key not in entry.declared:
-            raise unknown(f"{entry.name} option", key, entry.declared)
-        options[key] = entry.declared[key].validate(entry.name, value)
-        env[f"{entry.name}_{key}".upper()] = options[key]
+        if key == options.PRESET and key not in declared:
+            raise UserError(f"{entry.name} has no presets")
+        if key not in declared:
+            raise unknown(f"{entry.name} option", key, declared)
+        given[key] = declared[key].validate(entry.name, value)
+        env[f"{entry.name}_{key}".upper()] = given[key]
+    return given, env
+
+
+def _effective_options(entry: Entry, given: Mapping[str, str]) -> dict[str, str]:
+    """Return every option's value: the default, unless the preset or the user sets another."""
+    values = {name: option.default for name, option in entry.declared.items()}
+    if preset := entry.presets.get(given.get(options.PRESET, "")):
+        values |= preset.settings
+    return values | {name: value for name, value in given.items() if name in entry.declared}
+
+
+def parse(text: str, arch: str | None = None) -> Allocator:
+    """Read `[label=]name|folder|library[:option=value,env.NAME=value,...]`."""
+    parts = _SPEC.fullmatch(text)
+    if not parts:
+        raise UserError("-a needs an allocator; `allocbench list allocators` names them")
+    label, target, settings = parts.groups()
+    entry = _find(target, arch or host.arch())
+    given, env = _read_settings(entry, settings)
     label = label or (f"{entry.name}:{settings}" if settings else entry.name)
     if label == BASELINE and (entry.origin != "system" or env):
         raise UserError(f"the label '{BASELINE}' is the baseline's; choose another for '{text}'")
@@ -101,7 +119,7 @@ def parse(text: str, arch: str | None = None) -> Allocator:
         origin=entry.origin,
         folder=paths.portable(entry.folder) if entry.folder else "",
         library=str(entry.library or ""),
-        options=options,
+        options=_effective_options(entry, given),
         env=env,
         limits=list(entry.limits),
         drain_ms=entry.drain_ms,

@@ -23,6 +23,7 @@ class Entry:
     limits: tuple[str, ...] = ()  # those that its design imposes
     drain_ms: int = 0  # how long it may take to act on a free
     declared: dict[str, options.Option] = field(default_factory=dict)
+    presets: dict[str, options.Preset] = field(default_factory=dict)
 
 
 def core_options() -> dict[str, options.Option]:
@@ -37,6 +38,7 @@ def read_plugin(folder: Path) -> Entry:
         raise table.error(
             "name", "use lower-case letters, digits and _, and neither 'glibc' nor 'all'"
         )
+    declared = options.read(folder / "options.def") | core_options()
     return Entry(
         name=name,
         description=table.get("description", str),
@@ -46,7 +48,8 @@ def read_plugin(folder: Path) -> Entry:
         caveat=table.get("caveat", str, ""),
         limits=tuple(table.items("limits", str)),
         drain_ms=table.count("drain_ms", 1) if "drain_ms" in table else 0,
-        declared=options.read(folder / "options.def") | core_options(),
+        declared=declared,
+        presets=options.read_presets(folder / "options.def", declared),
     )
 
 

@@ -27,6 +27,7 @@ def items() -> list[dict[str, Any]]:
             "paper": entry.paper,
             "limits": entry.limits,
             "options": [asdict(option) for option in entry.declared.values()],
+            "presets": [asdict(preset) for preset in entry.presets.values()],
         }
         for entry in _entries()
     ]
@@ -37,10 +38,25 @@ def _options_table(title: str, declared: Iterable[options.Option]) -> Table:
     return Table(title, ["option", "default", "range", "meaning"], rows, text_columns=4)
 
 
+def _presets_table(entries: Iterable[catalogue.Entry]) -> Table:
+    rows = [
+        [
+            Cell(f"{entry.name}:{options.PRESET}={preset.name}"),
+            Cell(preset.meaning),
+            Cell(", ".join(f"{key}={value}" for key, value in preset.settings.items())),
+        ]
+        for entry in entries
+        for preset in entry.presets.values()
+    ]
+    return Table("Presets", ["preset", "meaning", "sets"], rows, text_columns=3)
+
+
 def tables(in_detail: bool) -> list[Table]:
     entries = _entries()
     rows = [[Cell(e.name), Cell(e.origin), Cell(e.description)] for e in entries]
     found = [Table("Allocators", ["name", "origin", "description"], rows, text_columns=3)]
+    if any(entry.presets for entry in entries):
+        found.append(_presets_table(entries))
     if in_detail:
         shared = catalogue.core_options()
         for entry in entries:
