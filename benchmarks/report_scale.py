@@ -18,9 +18,10 @@ from pathlib import Path
 
 import click
 
-from allocbench import host, store
+from allocbench import store
+from allocbench.allocators.specs import Allocator
+from allocbench.base import host
 from allocbench.kinds.run import passes, planning
-from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Job, Plan, Sample
 from allocbench.render import formats
 from allocbench.suites.model import Case, Step

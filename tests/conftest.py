@@ -19,7 +19,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from allocbench import UserError, host
+from allocbench import UserError
+from allocbench.base import host
 from allocbench.cli import cli
 from allocbench.execute.executors.docker import engine
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from allocbench.errors import UserError
+from allocbench.base.errors import UserError
+from allocbench.base.version import __version__
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 __all__ = ["UserError", "__version__", "load"]
-__version__ = "0.1.0"
 
 
 def load(*dirs: str | PathLike[str]) -> pd.DataFrame:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from allocbench.analyse.report import Figure, Report
-from allocbench.errors import unknown
+from allocbench.base.errors import unknown
 from allocbench.kinds.run.summary import Summary
+from allocbench.render.report import Figure, Report
 from allocbench.store import Run
 from allocbench.tradeoffs import chart, evidence, ranking, tables
 from allocbench.tradeoffs.costs import Costs, Workload

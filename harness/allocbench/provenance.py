@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from allocbench.analyse.report import Cell, Incident, Table
 from allocbench.plan import Sample
+from allocbench.render.report import Cell, Incident, Table
 from allocbench.store import Run
 
 _HOST = {

@@ -8,10 +8,10 @@ from pathlib import Path
 import pandas as pd
 
 from allocbench import kinds, overview, provenance, store
-from allocbench.analyse.report import Report
-from allocbench.errors import UserError, suggest
+from allocbench.base.errors import UserError, suggest
 from allocbench.kinds.run.summary import Summary
 from allocbench.plan import Sample
+from allocbench.render.report import Report
 
 # A page's sections, in order. Any other kind follows them, under its report's own title.
 _TOPICS = {"run": "Cost", "protect": "Protection", "cve": "CVE cases", "check": "Correctness"}

@@ -15,8 +15,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from allocbench import kinds, store, target
-from allocbench.errors import UserError
+from allocbench import kinds, store
+from allocbench.base import target
+from allocbench.base.errors import UserError
 from allocbench.execute import channel
 from allocbench.execute.executors import local
 from allocbench.execute.spool import Spool

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from allocbench import paths
+from allocbench.base import paths
 from allocbench.suites import servers
 
 NGINX = """

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from allocbench.build.programs import build_launcher
 from allocbench.execute.launcher import Command, Tree
+from allocbench.execute.native import build_launcher
 
 PRELUDE = """
 import ctypes, os, resource, signal, sys

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from allocbench import UserError
+from allocbench.allocators.specs import parse
 from allocbench.build import extras
-from allocbench.manifests.allocators import parse
 
 FOLDER = Path(__file__).parents[2] / "allocators/metalloc"
 PROGRAMS = Path(__file__).parent / "programs/metalloc"

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from allocbench import host, paths
+from allocbench.base import host, paths
 from allocbench.build.programs import build_program
 from allocbench.kinds.check import contract
 

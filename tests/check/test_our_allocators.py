@@ -2,7 +2,7 @@
 
 import pytest
 
-from allocbench import paths
+from allocbench.base import paths
 from allocbench.kinds.check import contract
 
 PLUGINS = sorted(path.parent.name for path in paths.DATA.glob("allocators/*/allocator.toml"))

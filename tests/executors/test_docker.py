@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 
-from allocbench import host, paths
+from allocbench.base import host, paths
 from allocbench.execute.executors.docker import engine
 
 ON_X86 = pytest.mark.skipif(host.arch() != "x86_64", reason="emulates AArch64 on x86-64")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from allocbench import host
+from allocbench.base import host
 
 pytestmark = pytest.mark.skipif(host.arch() != "x86_64", reason="emulates AArch64 on x86-64")
 PAGES = pytest.mark.parametrize("kib", [4, 16, 64])

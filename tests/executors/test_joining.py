@@ -5,9 +5,10 @@ from dataclasses import asdict
 
 import pytest
 
-from allocbench import host, results, store
+from allocbench import results, store
+from allocbench.allocators.specs import Allocator
+from allocbench.base import host
 from allocbench.kinds.run import planning
-from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Plan
 from allocbench.suites.model import Case
 

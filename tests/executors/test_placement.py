@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from allocbench import UserError
+from allocbench.allocators.specs import Allocator
 from allocbench.build.programs import Program
 from allocbench.execute import channel
 from allocbench.execute.executors.docker import files, mirrors
-from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Plan
 
 

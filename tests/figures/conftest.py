@@ -5,10 +5,11 @@ from dataclasses import asdict
 
 import pytest
 
-from allocbench import host, store
+from allocbench import store
+from allocbench.allocators.specs import Allocator
+from allocbench.base import host
 from allocbench.kinds.protect import catalogue
 from allocbench.kinds.run import planning
-from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Block, Job, Plan
 from allocbench.suites.model import Case, Metric
 

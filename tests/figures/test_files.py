@@ -6,8 +6,8 @@ import subprocess
 import pandas as pd
 import pytest
 
-from allocbench.analyse.report import Cell, Report, Table
 from allocbench.render import formats
+from allocbench.render.report import Cell, Report, Table
 
 AWKWARD = r"\input{/x}$a^b$&#%~<|>--[é]*" + '"日本"'
 PAPER = r"""\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from allocbench.manifests import catalogue, peers
+from allocbench.allocators import catalogue, peers
 from allocbench.render.styles import NAMED, style, warn_of_twins
 
 # What linear RGB looks like without one kind of cone, by Machado, Oliveira and Fernandes's model.

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from allocbench import host, paths
+from allocbench.allocators import specs
+from allocbench.base import host, paths
 from allocbench.execute.launcher import Command
 from allocbench.execute.workbench import Workbench
-from allocbench.manifests import allocators
 from allocbench.plan import Plan
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -35,7 +35,7 @@ def launch():
     with ExitStack() as stack:
 
         def run(argv, allocator="glibc", footprint=False, exempt=(), **settings):
-            chosen = allocators.parse(str(allocator))
+            chosen = specs.parse(str(allocator))
             scratch = stack.enter_context(paths.scratch())
             bench = Workbench(Plan("run", host.arch(), 0, [chosen], {}, []), scratch)
             command = Command(list(map(str, argv)), **{"timeout": 120} | settings)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import allocbench as api
-from allocbench import host
-from allocbench.manifests.catalogue import PLUGINS
+from allocbench.allocators.catalogue import PLUGINS
+from allocbench.base import host
 
 ONCE = ("--repeat", 1, "--out", "out")
 COLUMNS = (

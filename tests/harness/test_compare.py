@@ -8,11 +8,12 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from allocbench import UserError, host, store
+from allocbench import UserError, store
+from allocbench.allocators.specs import Allocator
 from allocbench.analyse import stats
+from allocbench.base import host
 from allocbench.compare import changes, matching, reporting
 from allocbench.kinds.run import planning, stopping
-from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Plan
 from allocbench.render import formats
 from allocbench.suites.model import Case, Metric, Step

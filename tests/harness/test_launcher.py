@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from allocbench import host, paths
+from allocbench.base import host, paths
 from allocbench.execute.launcher import Command
 from allocbench.execute.workbench import Workbench
 from allocbench.plan import Plan

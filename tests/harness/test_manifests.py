@@ -4,11 +4,12 @@ import re
 import pytest
 
 from allocbench import UserError
-from allocbench.manifests import allocators, options, template
+from allocbench.allocators import options, specs
+from allocbench.base import template
 
 
 def labels(*texts):
-    return [allocator.label for allocator in allocators.select(texts)]
+    return [allocator.label for allocator in specs.select(texts)]
 
 
 def test_the_baseline_always_comes_first():
@@ -19,14 +20,14 @@ def test_the_baseline_always_comes_first():
 
 
 def test_effective_settings_include_the_defaults():
-    allocator = allocators.parse("s2malloc:nearby=04,env.TZ=a,b")
+    allocator = specs.parse("s2malloc:nearby=04,env.TZ=a,b")
     assert allocator.env == {"S2MALLOC_NEARBY": "4", "TZ": "a,b"}
     assert (allocator.options["nearby"], allocator.options["seed"]) == ("4", "0")
-    assert allocators.parse("s2malloc:env.S2MALLOC_NEARBY=3").options["nearby"] == "3"
+    assert specs.parse("s2malloc:env.S2MALLOC_NEARBY=3").options["nearby"] == "3"
 
 
 def test_a_value_may_hold_colons_and_equals_signs():
-    allocator = allocators.parse("one=glibc:env.GLIBC_TUNABLES=a.b=1:a.c=2")
+    allocator = specs.parse("one=glibc:env.GLIBC_TUNABLES=a.b=1:a.c=2")
     assert (allocator.label, allocator.env) == ("one", {"GLIBC_TUNABLES": "a.b=1:a.c=2"})
 
 
@@ -49,7 +50,7 @@ def test_a_value_may_hold_colons_and_equals_signs():
 )
 def test_a_bad_allocator_is_refused_by_name(texts, words):
     with pytest.raises(UserError, match=re.escape(words)):
-        allocators.select(texts)
+        specs.select(texts)
 
 
 def test_options_are_read_as_the_compiler_reads_them(tmp_path):

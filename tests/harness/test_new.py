@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from allocbench import UserError
-from allocbench.manifests import scaffold
+from allocbench.allocators import scaffold
 
 SOME_CASES = ("-b", "size_max", "-b", "requested_alignment", "-b", "shadow_model_threads")
 

@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from allocbench import host
+from allocbench.base import host
 from allocbench.suites import adapters, manifest
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from allocbench import host
-from allocbench.errors import UserError
-from allocbench.manifests import allocators, peers
+from allocbench.allocators import peers, specs
+from allocbench.base import host
+from allocbench.base.errors import UserError
 
 OTHER_ARCH = next(arch for arch in host.ARCHITECTURES if arch != host.arch())
 
@@ -32,8 +32,8 @@ def test_a_peer_serves_a_run_and_its_version_is_kept(allocbench, peer, tmp_path)
 def test_a_peer_is_listed_and_part_of_all(allocbench, peer):
     listed = {a["name"]: a for a in json.loads(allocbench("list", "allocators", "--json").stdout)}
     assert listed[peer.name]["version"]
-    assert peer.name in [allocator.label for allocator in allocators.select(["all"])]
-    foreign = [allocator.label for allocator in allocators.select(["all"], OTHER_ARCH)]
+    assert peer.name in [allocator.label for allocator in specs.select(["all"])]
+    foreign = [allocator.label for allocator in specs.select(["all"], OTHER_ARCH)]
     assert (peer.name in foreign) == bool(peer.find(OTHER_ARCH))
 
 
@@ -50,7 +50,7 @@ def test_the_library_path_comes_first_and_the_newest_wins(forwarder, tmp_path, m
         shutil.copy(forwarder, folder / f"libmimalloc.so.{number}")
     (folder / "libmimalloc.so.4").write_text("not a library")
     monkeypatch.setenv("LD_LIBRARY_PATH", os.fspath(folder))
-    found = allocators.parse("mimalloc")
+    found = specs.parse("mimalloc")
     assert (found.library, found.version) == (str(folder / "libmimalloc.so.3"), "libmimalloc.so.3")
 
 

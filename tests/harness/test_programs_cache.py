@@ -2,7 +2,7 @@
 
 import subprocess
 
-from allocbench import host
+from allocbench.base import host
 from allocbench.build.programs import Program, build_program
 
 

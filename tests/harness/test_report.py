@@ -7,9 +7,10 @@ from dataclasses import asdict
 import pytest
 
 import allocbench as api
-from allocbench import UserError, host, results, store
+from allocbench import UserError, results, store
+from allocbench.allocators.specs import Allocator
+from allocbench.base import host
 from allocbench.kinds.run import planning
-from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Plan
 from allocbench.render import formats
 from allocbench.suites.model import Case, Metric

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from allocbench import host, paths
+from allocbench.base import host, paths
 from allocbench.execute.executors import local
 from allocbench.execute.launcher import Command
 from allocbench.plan import Block, Job, Plan

@@ -2,7 +2,8 @@
 
 import pytest
 
-from allocbench import UserError, host
+from allocbench import UserError
+from allocbench.base import host
 from allocbench.execute.launcher import Usage
 from allocbench.execute.proof import Proof
 from allocbench.execute.workbench import Result

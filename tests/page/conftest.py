@@ -7,13 +7,14 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from allocbench import host, store
+from allocbench import store
+from allocbench.allocators.specs import Allocator
 from allocbench.analyse import rates
+from allocbench.base import host
 from allocbench.cves import manifest
 from allocbench.kinds.protect import catalogue
 from allocbench.kinds.run import planning
 from allocbench.kinds.verify.planning import CHECKS
-from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Block, Job, Plan
 from allocbench.suites.model import Case, Step
 

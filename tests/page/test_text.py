@@ -10,8 +10,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from allocbench import results
-from allocbench.analyse.report import Cell, Report, Table
 from allocbench.render import formats
+from allocbench.render.report import Cell, Report, Table
 
 MARKUP = [
     *("# a #", "- a", "+ a", "---", "1. a", "2) a", "> a", "```", "a|b", "**a**", "_a_", "~~a~~"),

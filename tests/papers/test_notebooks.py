@@ -7,7 +7,7 @@ import nbclient
 import nbformat
 
 from allocbench import papers, store
-from allocbench.manifests import catalogue
+from allocbench.allocators import catalogue
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 RESULTS = FOLDER / "results"

@@ -6,18 +6,18 @@ import random
 
 import pytest
 
+from allocbench.allocators import specs
 from allocbench.analyse import stats
-from allocbench.errors import UserError
+from allocbench.base.errors import UserError
 from allocbench.kinds.run import stopping
-from allocbench.manifests import allocators
 
 
 def test_a_sweep_is_every_combination():
-    chosen = allocators.select(["s2malloc:nearby=0|2|4"])[1:]
+    chosen = specs.select(["s2malloc:nearby=0|2|4"])[1:]
     assert [(a.label, a.options["nearby"]) for a in chosen] == [
         (f"s2malloc:nearby={value}", value) for value in "024"
     ]
-    chosen = allocators.select([r"g=glibc:env.A=1|2,env.B=x\|y,env.C=3|4|3"])[1:]
+    chosen = specs.select([r"g=glibc:env.A=1|2,env.B=x\|y,env.C=3|4|3"])[1:]
     assert [a.label for a in chosen] == [f"g:env.A={a},env.C={c}" for a in "12" for c in "34"]
     assert chosen[-1].env == {"A": "2", "B": "x|y", "C": "4"}
 
@@ -33,7 +33,7 @@ def test_a_sweep_is_every_combination():
 )
 def test_a_bad_sweep_is_refused(text, message):
     with pytest.raises(UserError, match=message):
-        allocators.select([text])
+        specs.select([text])
 
 
 def coverage(noise, level, trials=4000):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from allocbench import host
+from allocbench.base import host
 from allocbench.build import probes
 from allocbench.build.programs import build_program
 from allocbench.kinds.protect import catalogue

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from allocbench import host
-from allocbench.errors import UserError
+from allocbench.base import host
+from allocbench.base.errors import UserError
 from allocbench.suites import adapters, manifest
 
 SERVICE = Path(__file__).with_name("service.py")

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from allocbench import paths
+from allocbench.base import paths
 
 FORMATS = Path(__file__).parent / "formats"
 

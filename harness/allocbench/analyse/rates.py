@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
 
-from allocbench.analyse.report import Cell, Tone
 from allocbench.analyse.stats import CONFIDENCE
+from allocbench.render.report import Cell, Tone
 
 COUNTS = ("trials", "detected", "faulted", "harmless", "missed", "crashed", "invalid")
 RATES = ("rate", "ci_low", "ci_high", "stop_rate", "stop_ci_low", "stop_ci_high")

@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from allocbench import paths
-from allocbench.errors import UserError
+from allocbench.base import paths
+from allocbench.base.errors import UserError
 
 
 def sha256(path: Path) -> str:

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from allocbench import elf, host, paths
+from allocbench.allocators.catalogue import PLUGINS
+from allocbench.allocators.specs import Allocator
+from allocbench.base import elf, host, paths
+from allocbench.base.errors import UserError
 from allocbench.build import cache, toolchain
-from allocbench.errors import UserError
-from allocbench.manifests.allocators import Allocator
-from allocbench.manifests.catalogue import PLUGINS
 
 # CMake reads these from the environment, so they are part of the recipe.
 _FLAG_VARIABLES = ("CFLAGS", "LDFLAGS")

@@ -1,6 +1,6 @@
 """How to build the programs of workloads/probes, which `protect` and `cve` share."""
 
-from allocbench import paths
+from allocbench.base import paths
 from allocbench.build.programs import Program
 
 FOLDER = paths.DATA / "workloads" / "probes"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from allocbench import host, paths
+from allocbench.base import paths
 from allocbench.build import cache, toolchain
 
 _CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
@@ -47,26 +47,3 @@ def build_program(name: str, program: Program, arch: str) -> Path:
 
     recipe = [arch, compiler, toolchain.version(compiler), flags, [s.name for s in sources]]
     return cache.cached(file_name, sources + _headers(sources), recipe, make)
-
-
-def _native(*names: str) -> list[str]:
-    return [str(paths.PACKAGE / "native" / name) for name in names]
-
-
-def build_launcher() -> Path:
-    sources = _native("launch.c", "proc.c", "memfd.c", "footprint.c", "tracer.c")
-    return build_program("allocbench-launch", Program(sources), host.arch())
-
-
-def build_repeater(arch: str) -> Path:
-    return build_program("allocbench-repeat", Program(_native("repeat.c")), arch)
-
-
-def build_witness(arch: str) -> Path:
-    flags = ["-shared", "-fPIC", "-Wl,--as-needed", "-ldl"]
-    return build_program("libwitness.so", Program(_native("witness.c"), flags), arch)
-
-
-def build_idler(arch: str) -> Path:
-    """A program that does nothing, for trying the launcher or a library."""
-    return build_program("idle", Program(_native("idle.c")), arch)

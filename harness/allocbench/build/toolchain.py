@@ -10,8 +10,8 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from allocbench import host
-from allocbench.errors import UserError
+from allocbench.base import host
+from allocbench.base.errors import UserError
 
 _LOG_LINES = 25
 

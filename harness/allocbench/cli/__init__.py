@@ -12,8 +12,9 @@ from typing import NoReturn, cast
 
 import click
 
-from allocbench import __version__, discovery
-from allocbench.errors import UserError
+from allocbench.base import discovery
+from allocbench.base.errors import UserError
+from allocbench.base.version import __version__
 
 _COMMANDS = "allocbench.cli.commands"
 USAGE_ERROR, INTERRUPTED = 2, 130

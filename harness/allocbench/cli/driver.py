@@ -13,19 +13,20 @@ from typing import cast
 
 import click
 
-from allocbench import kinds, store, target
-from allocbench.analyse.report import Cell, Table
+from allocbench import kinds, store
+from allocbench.allocators import specs
+from allocbench.base import target
+from allocbench.base.errors import UserError
 from allocbench.cli import INTERRUPTED, placement
 from allocbench.cli.options import NOT_PLANNING, Measuring
 from allocbench.cli.progress import Display, duration
-from allocbench.errors import UserError
 from allocbench.execute import executors
-from allocbench.manifests import allocators
 from allocbench.plan import Plan, Sample
 from allocbench.render import figures, terminal
+from allocbench.render.report import Cell, Table
 
 # Makes a plan from the allocators, the architecture and the seed.
-Planner = Callable[[list[allocators.Allocator], str, int], Plan]
+Planner = Callable[[list[specs.Allocator], str, int], Plan]
 
 
 def drive(kind: str, flags: Measuring, planner: Planner) -> int:
@@ -42,7 +43,7 @@ def drive(kind: str, flags: Measuring, planner: Planner) -> int:
         seed = secrets.randbits(32) if flags.seed is None else flags.seed
         with executors.find(where.executor).planning(where, flags.arch):
             arch = flags.arch or target.arch()
-            made = planner(allocators.select(flags.allocators, arch), arch, seed)
+            made = planner(specs.select(flags.allocators, arch), arch, seed)
         return replace(made, page_size=flags.page_size)
 
     if earlier:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from allocbench import host
+from allocbench.base import host
 from allocbench.cli import placement
 from allocbench.execute.executors import Placement
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from allocbench.errors import UserError
+from allocbench.base.errors import UserError
 from allocbench.render import formats
 
 if TYPE_CHECKING:
-    from allocbench.analyse.report import Report
+    from allocbench.render.report import Report
 
 _T = TypeVar("_T")
 _EXTENSIONS = {"htm": "html", "markdown": "md", "tex": "latex"}  # beside each format's own name

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from allocbench.errors import UserError
+from allocbench.base.errors import UserError
 from allocbench.execute import executors
 from allocbench.execute.executors import Placement
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
-from allocbench import host
+from allocbench.base import host
 from allocbench.plan import Job, Plan, Sample
 from allocbench.render.text import printable
 

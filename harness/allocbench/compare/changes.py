@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.analyse import stats
 from allocbench.compare.matching import Pair
 from allocbench.kinds.run.summary import Estimate, Mean, Summary
-from allocbench.manifests.catalogue import BASELINE
 
 REGRESSED, IMPROVED, WITHIN, UNRESOLVED = "regressed", "improved", "within-limit", "unresolved"
 FAILING, STILL_FAILING, FIXED = "newly-failing", "still-failing", "fixed"

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from allocbench.errors import UserError, suggest
+from allocbench.allocators.catalogue import BASELINE
+from allocbench.base.errors import UserError, suggest
 from allocbench.kinds.run.planning import CONTROL
 from allocbench.kinds.run.summary import Summary
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.store import Run
 from allocbench.suites.model import SCORE
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.analyse import stats
-from allocbench.analyse.report import Cell, Report, Table, Tone
 from allocbench.compare import changes
 from allocbench.compare.changes import Change, Comparison
 from allocbench.compare.matching import Pair
 from allocbench.kinds.run import tables
 from allocbench.kinds.run.summary import Estimate, Mean
-from allocbench.manifests.catalogue import BASELINE
+from allocbench.render.report import Cell, Report, Table, Tone
 
 # In the order in which they are counted.
 _TONES: dict[str, Tone] = {

@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocbench import paths
-from allocbench.errors import UserError, unknown
-from allocbench.manifests import template, toml
+from allocbench.base import paths, template, toml
+from allocbench.base.errors import UserError, unknown
 
 FOLDER = paths.DATA / "cves"
 REAL, MODEL = "real", "model"

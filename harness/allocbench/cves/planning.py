@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from allocbench import host, paths
+from allocbench.allocators.specs import Allocator
+from allocbench.base import host, paths
 from allocbench.build import probes
 from allocbench.build.programs import Program
 from allocbench.cves import manifest, releases
 from allocbench.cves.manifest import REAL, Case
-from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Block, Job, Plan
 
 OBSERVER = "observer.so"

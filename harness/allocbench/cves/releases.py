@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from allocbench import paths
+from allocbench.base import paths
 
 # Builds are pinned, and their names and faulty instructions differ between architectures.
 ARCH = "x86_64"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from allocbench import paths
+from allocbench.base import paths, template
 from allocbench.cves.manifest import REAL, Case
 from allocbench.cves.planning import OBSERVER, program_name
 from allocbench.execute import outcomes, trials
@@ -13,7 +13,6 @@ from allocbench.execute.launcher import Command
 from allocbench.execute.proof import Failure
 from allocbench.execute.trials import Trial
 from allocbench.execute.workbench import Workbench
-from allocbench.manifests import template
 
 _FAULT = re.compile(r"^observer: fault at (\S+)$", re.MULTILINE)
 _ANY_SIZE = "64"  # a trigger knows its own sizes

@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocbench import paths
+from allocbench.base import paths
 
 _OVERFLOW_ID = 65534
 

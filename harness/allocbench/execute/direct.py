@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from allocbench import elf, host, paths
+from allocbench.allocators.specs import Allocator, without_tuning
+from allocbench.base import elf, host, paths
+from allocbench.base.errors import UserError
 from allocbench.build.libraries import library_of
-from allocbench.build.programs import build_idler
-from allocbench.errors import UserError
 from allocbench.execute import preload
 from allocbench.execute.launcher import Command
+from allocbench.execute.native import build_idler
 from allocbench.execute.workbench import Workbench
-from allocbench.manifests.allocators import Allocator, without_tuning
 from allocbench.plan import Plan
 
 

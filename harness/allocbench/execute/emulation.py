@@ -5,9 +5,9 @@ import re
 import subprocess
 from typing import Any
 
+from allocbench.base.errors import UserError
 from allocbench.build import toolchain
-from allocbench.build.programs import build_idler
-from allocbench.errors import UserError
+from allocbench.execute.native import build_idler
 from allocbench.plan import Plan
 
 _POINTER_BYTES = 8

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from allocbench.errors import UserError
+from allocbench.base.errors import UserError
 from allocbench.execute.accounts import Account
 
 

@@ -5,8 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from allocbench import paths
-from allocbench.manifests.allocators import Allocator
+from allocbench.allocators.specs import Allocator
+from allocbench.base import paths
 
 
 def is_libc(allocator: Allocator) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from allocbench import elf
+from allocbench.base import elf
 from allocbench.execute.launcher import Usage
 
 _FIELDS = 6

@@ -10,9 +10,9 @@ import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from allocbench import host
-from allocbench.build.programs import build_repeater
+from allocbench.base import host
 from allocbench.execute.launcher import Command, LauncherError
+from allocbench.execute.native import build_repeater
 from allocbench.execute.proof import Failure
 from allocbench.execute.workbench import Workbench
 

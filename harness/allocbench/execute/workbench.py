@@ -14,16 +14,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from allocbench import __version__, host, paths
+from allocbench.allocators.specs import without_tuning
+from allocbench.base import host, paths
+from allocbench.base.errors import UserError, suggest
+from allocbench.base.version import __version__
 from allocbench.build import cache, toolchain
 from allocbench.build.libraries import library_of
-from allocbench.build.programs import build_idler, build_launcher, build_program, build_witness
-from allocbench.errors import UserError, suggest
+from allocbench.build.programs import build_program
 from allocbench.execute import emulation, messages, preload
 from allocbench.execute.accounts import Account
 from allocbench.execute.launcher import Command, LauncherError, Tree, Usage, tail
+from allocbench.execute.native import build_idler, build_launcher, build_witness
 from allocbench.execute.proof import Failure, Proof, examine
-from allocbench.manifests.allocators import without_tuning
 from allocbench.plan import Plan
 
 MEMORY_METHODS = ("traced", "polled")

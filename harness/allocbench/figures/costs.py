@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.figures.files import drawn
 from allocbench.figures.selecting import Names, Results, Width, check_metrics, listed, select
 from allocbench.kinds.run import chart, curves, sweeps
 from allocbench.kinds.run.tables import START_UP_MARK
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.render.canvas import Canvas
 from allocbench.render.figures import Point, Published
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import matplotlib.figure
 
-from allocbench.analyse.report import Figure
-from allocbench.errors import unknown
+from allocbench.base.errors import unknown
 from allocbench.figures.selecting import Names, NoData, Width, inches, listed
 from allocbench.render import figures
 from allocbench.render.canvas import Canvas, blank
+from allocbench.render.report import Figure
 
 
 def drawn(found: Sequence[Figure], needs: str) -> Canvas:

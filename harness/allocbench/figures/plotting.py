@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from allocbench import kinds, overview, store
-from allocbench.analyse.report import Figure
-from allocbench.errors import unknown
+from allocbench.base.errors import unknown
 from allocbench.figures.selecting import NoData, Selection, check_metrics
 from allocbench.kinds import protect
 from allocbench.kinds.cve import chart as cve_chart
@@ -18,6 +17,7 @@ from allocbench.kinds.protect.catalogue import MODEL
 from allocbench.kinds.run import chart, curves, sweeps
 from allocbench.kinds.run.points import MOST_PANELS, Points
 from allocbench.render.figures import PAGE
+from allocbench.render.report import Figure
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from allocbench import overview
-from allocbench.errors import unknown
+from allocbench.base.errors import unknown
 from allocbench.figures import selecting
 from allocbench.figures.files import drawn
 from allocbench.figures.selecting import Names, Results, Selection, Width, select

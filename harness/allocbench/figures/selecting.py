@@ -8,10 +8,10 @@ from os import PathLike
 from pathlib import Path
 
 from allocbench import results, store
-from allocbench.errors import UserError, unknown
+from allocbench.allocators.catalogue import BASELINE
+from allocbench.base.errors import UserError, unknown
 from allocbench.kinds.run import points, tables
 from allocbench.kinds.run.summary import Summary
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Block, Sample
 from allocbench.render.figures import COLUMN, PAGE, Published
 from allocbench.store.reading import HEADER

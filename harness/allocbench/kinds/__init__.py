@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Protocol, cast
 
-from allocbench import discovery
+from allocbench.base import discovery
 
 if TYPE_CHECKING:
-    from allocbench.analyse.report import Report
     from allocbench.execute.workbench import Workbench
     from allocbench.plan import Job, Sample
+    from allocbench.render.report import Report
     from allocbench.store import Run
 
 

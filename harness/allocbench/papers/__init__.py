@@ -11,7 +11,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from allocbench import discovery
+from allocbench.base import discovery
 
 if TYPE_CHECKING:
     from os import PathLike

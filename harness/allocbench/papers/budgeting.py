@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from allocbench.manifests.catalogue import BASELINE
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.papers.choosing import Task
 from allocbench.papers.model import PROFILE, PROTECT, REPLAY, RUN, Scale
 

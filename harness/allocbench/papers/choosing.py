@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from allocbench import host, target
-from allocbench.errors import UserError
+from allocbench.allocators import specs
+from allocbench.allocators.catalogue import BASELINE
+from allocbench.base import host, target
+from allocbench.base.errors import UserError
 from allocbench.kinds.run import selecting
-from allocbench.manifests import allocators
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.papers import workloads
 from allocbench.papers.model import PROFILE, RUN, Experiment, Scale, Workload, label
 from allocbench.suites import manifest
@@ -128,7 +128,7 @@ def _task(experiment: Experiment, wanted: Workload, machine: Machine) -> Task:
 def _add_allocators(task: Task, texts: Iterable[str]) -> None:
     for text in texts:
         try:
-            allocators.parse(text.format_map(task.workload.scales[0].variables))
+            specs.parse(text.format_map(task.workload.scales[0].variables))
         except UserError as error:
             task.notes.append(f"Without {label(text)} ({error})")
         else:

@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 
 from allocbench import figures
 from allocbench.analyse import rates
-from allocbench.analyse.report import Cell
 from allocbench.execute.outcomes import OUTCOMES
 from allocbench.papers.evidence import Row
 from allocbench.papers.published import ABSENT
+from allocbench.render.report import Cell
 from allocbench.render.styles import Style
 from allocbench.render.text import printable
 

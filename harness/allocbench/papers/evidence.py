@@ -12,14 +12,14 @@ from typing import Any
 import pandas as pd
 
 from allocbench import figures, kinds, papers, results, store
-from allocbench.analyse.report import Cell, Report
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.figures.selecting import Selection
 from allocbench.kinds.run.tables import NOISE_MARK, number
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.papers import record
 from allocbench.papers.model import RUN, Experiment, Workload, label
 from allocbench.papers.published import ABSENT
 from allocbench.plan import Sample
+from allocbench.render.report import Cell, Report
 
 Row = dict[str, Any]
 

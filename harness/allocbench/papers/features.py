@@ -4,9 +4,9 @@ import statistics
 from dataclasses import dataclass
 
 from allocbench.analyse import rates
-from allocbench.analyse.report import Cell, Table
 from allocbench.papers.evidence import Data
 from allocbench.papers.published import ABSENT, Printed
+from allocbench.render.report import Cell, Table
 
 _ALWAYS, _SOMETIMES = 0.95, 0.2
 

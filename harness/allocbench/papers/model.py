@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
-from allocbench.analyse.report import Table
+from allocbench.render.report import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

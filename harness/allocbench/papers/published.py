@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocbench.analyse.report import Cell, Table
+from allocbench.render.report import Cell, Table
 
 MEASURED = "measured"
 ABSENT = Cell("–", tone="muted")

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from allocbench.errors import UserError
+from allocbench.base.errors import UserError
 from allocbench.papers.choosing import Machine
 
 NAME, _FORMAT = "reproduce.json", 1

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from allocbench import papers, store
-from allocbench.errors import unknown
+from allocbench.base.errors import unknown
 from allocbench.papers import budgeting, choosing
 from allocbench.papers.choosing import Task
 from allocbench.papers.record import Entry, Record

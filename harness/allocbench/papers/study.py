@@ -11,14 +11,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from allocbench import figures, papers
-from allocbench.analyse.report import Report, Table
-from allocbench.errors import UserError, unknown
+from allocbench.base.errors import UserError, unknown
 from allocbench.papers import budgeting, running
 from allocbench.papers.evidence import Evidence
 from allocbench.papers.model import Exhibit, Part
 from allocbench.papers.record import Record
 from allocbench.render import formats
 from allocbench.render.formats import md
+from allocbench.render.report import Report, Table
 
 
 @dataclass(frozen=True)

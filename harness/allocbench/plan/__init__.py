@@ -11,8 +11,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from allocbench.allocators.specs import Allocator
 from allocbench.build.programs import Program
-from allocbench.manifests.allocators import Allocator
 
 # What performing a job gives: JSON-serialisable, and described in docs/result-format.md.
 Sample = dict[str, Any]

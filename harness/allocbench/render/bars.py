@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from allocbench.analyse.report import Figure
 from allocbench.render import figures
 from allocbench.render.figures import COLUMN, PAGE, Gap, Point, Published
+from allocbench.render.report import Figure
 from allocbench.render.styles import style, warn_of_twins
 
 if TYPE_CHECKING:

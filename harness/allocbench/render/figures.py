@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from allocbench.analyse.report import Figure
-from allocbench.errors import UserError
+from allocbench.base.errors import UserError
+from allocbench.render.report import Figure
 from allocbench.render.text import printable
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from allocbench.analyse import rates
-from allocbench.analyse.report import Figure
 from allocbench.render import figures
 from allocbench.render.figures import COLUMN, PAGE, Gap
+from allocbench.render.report import Figure
 from allocbench.render.styles import style
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from allocbench.analyse.report import Figure
 from allocbench.render import figures
 from allocbench.render.figures import COLUMN, PAGE, Gap, Point, Published
+from allocbench.render.report import Figure
 from allocbench.render.styles import style
 
 if TYPE_CHECKING:

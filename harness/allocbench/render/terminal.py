@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from allocbench.analyse.report import Cell, Report, Table
+from allocbench.render.report import Cell, Report, Table
 from allocbench.render.text import printable
 
 _STYLES = {"plain": "", "good": "green", "bad": "yellow", "muted": "dim", "failed": "bold red"}

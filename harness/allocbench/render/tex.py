@@ -4,8 +4,8 @@ import re
 import unicodedata
 from pathlib import Path
 
-from allocbench.analyse.report import Figure
 from allocbench.render.figures import COLUMN
+from allocbench.render.report import Figure
 from allocbench.render.text import printable
 
 _GREEK = (

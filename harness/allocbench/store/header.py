@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from allocbench import discovery
-from allocbench.manifests.catalogue import BASELINE
+from allocbench.allocators.catalogue import BASELINE
+from allocbench.base import discovery
 from allocbench.plan import Plan
 from allocbench.store import schema
 from allocbench.store.documents import Damage, refuse_unknown_keys, typed

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from allocbench.errors import UserError
+from allocbench.base.errors import UserError
 from allocbench.plan import Job, Plan, Sample
 from allocbench.store import documents, header, schema
 from allocbench.store.documents import Damage

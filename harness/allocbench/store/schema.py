@@ -8,7 +8,7 @@ from typing import Annotated, Any, NotRequired, Protocol, Required, TypedDict, c
 
 from msgspec import Meta
 
-from allocbench import discovery
+from allocbench.base import discovery
 from allocbench.plan import Job, Sample
 
 KINDS = "allocbench.kinds"

@@ -10,8 +10,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
-from allocbench import host
-from allocbench.errors import UserError
+from allocbench.base import host
+from allocbench.base.errors import UserError
 from allocbench.plan import Plan, Sample
 from allocbench.store.reading import FORMAT, HEADER, SAMPLES, STOP, Run
 

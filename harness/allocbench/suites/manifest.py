@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from allocbench import paths
-from allocbench.errors import UserError, suggest, unknown
-from allocbench.manifests import toml
+from allocbench.base import paths, toml
+from allocbench.base.errors import UserError, suggest, unknown
 from allocbench.suites.model import SCORE, Metric, Output
 
 _RESERVED_METRICS = ("time", "cpu", "memory", "max_rss", "lazy_free")

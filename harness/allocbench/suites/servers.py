@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from allocbench import target
-from allocbench.manifests.toml import Table
+from allocbench.base import target
+from allocbench.base.toml import Table
 from allocbench.suites.manifest import read_words
 from allocbench.suites.model import SCORE, Case, Metric
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from allocbench.analyse.report import Figure
-from allocbench.manifests.catalogue import BASELINE
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.render import figures
+from allocbench.render.report import Figure
 from allocbench.render.styles import style
 from allocbench.tradeoffs import ranking
 from allocbench.tradeoffs.model import Comparison, Span, Standing

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.analyse import stats
 from allocbench.kinds.run import tables
 from allocbench.kinds.run.summary import Estimate, Summary
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.suites.model import Case
 from allocbench.tradeoffs import ranking
 from allocbench.tradeoffs.entrants import Entrants

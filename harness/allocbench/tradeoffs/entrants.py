@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from allocbench.allocators.catalogue import BASELINE
+from allocbench.allocators.specs import Allocator
 from allocbench.kinds.protect.planning import MODEL_LABEL
 from allocbench.kinds.run.planning import CONTROL
-from allocbench.manifests.allocators import Allocator
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.store import Run
 
 _Settings = frozenset[tuple[str, str]]

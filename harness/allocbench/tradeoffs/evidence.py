@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from allocbench import kinds
 from allocbench.analyse import rates
-from allocbench.analyse.report import Cell
 from allocbench.cves.manifest import MODEL, REAL
 from allocbench.kinds.check.contract import COMPATIBLE, FAIL, INVALID, MUST, PASS
+from allocbench.render.report import Cell
 from allocbench.store import Run
 from allocbench.tradeoffs.entrants import Entrants
 from allocbench.tradeoffs.model import common_ground

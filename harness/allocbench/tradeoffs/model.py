@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from allocbench.analyse.report import Cell
+from allocbench.render.report import Cell
 
 _Who = TypeVar("_Who", bound=Hashable)
 _What = TypeVar("_What", bound=Hashable)

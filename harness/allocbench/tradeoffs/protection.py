@@ -4,9 +4,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.analyse import rates
 from allocbench.kinds.protect.catalogue import PROBES
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.store import Run
 from allocbench.tradeoffs.entrants import Entrants
 from allocbench.tradeoffs.model import Span, Standing, common_ground

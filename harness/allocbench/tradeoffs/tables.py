@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import compress
 
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.analyse import rates, stats
-from allocbench.analyse.report import Cell, Table, Tone
 from allocbench.kinds.run import tables
 from allocbench.kinds.run.summary import Estimate
-from allocbench.manifests.catalogue import BASELINE
+from allocbench.render.report import Cell, Table, Tone
 from allocbench.tradeoffs import ranking
 from allocbench.tradeoffs.model import Comparison, Span, Standing
 

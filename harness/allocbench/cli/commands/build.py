@@ -10,8 +10,8 @@ from allocbench.cli import options
 @options.arch
 def command(allocators: tuple[str, ...], arch: str) -> None:
     """Build allocators into the cache, and print where they are."""
+    from allocbench.allocators.specs import select
     from allocbench.build.libraries import library_of
-    from allocbench.manifests.allocators import select
 
     baseline, *others = select(allocators, arch)
     chosen = others or [baseline]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from allocbench.cli import options
-from allocbench.cli.judging import judging
+from allocbench.cli.trial_options import trial_options
 
 if TYPE_CHECKING:
     from allocbench.cves.planning import Request
@@ -42,7 +42,7 @@ def _request(flags: options.Measuring, names: tuple[str, ...], settings: dict[st
     show_default=True,
     help="Processes for each case and allocator.",
 )
-@judging
+@trial_options
 @options.measuring
 def replay(
     flags: options.Measuring, names: tuple[str, ...], trials: int, rules: dict[str, Any]
@@ -62,7 +62,7 @@ def replay(
 
 @command.command("verify", epilog=_IDS_HELP)
 @_ids
-@judging
+@trial_options
 @options.measuring
 def verify(flags: options.Measuring, names: tuple[str, ...], rules: dict[str, Any]) -> int:
     """Show with valgrind that each case has the error that it claims.

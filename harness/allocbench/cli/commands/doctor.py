@@ -6,9 +6,9 @@ import click
 @click.command("doctor")
 def command() -> int:
     """Show what this machine can run, and how to get the rest."""
-    from allocbench.analyse.report import Cell, Table
-    from allocbench.cli import checkups
+    from allocbench.cli import doctor
     from allocbench.render import terminal
+    from allocbench.render.report import Cell, Table
 
     states = {
         "ok": Cell("ok", tone="good"),
@@ -16,7 +16,7 @@ def command() -> int:
         "absent": Cell("absent", tone="muted"),
         "missing": Cell("missing", tone="failed"),
     }
-    findings = checkups.examine()
+    findings = doctor.examine()
     rows = [[Cell(f.subject), states[f.state], Cell(f.detail)] for f in findings]
     table = Table("This machine", ["what", "state", "detail"], rows, text_columns=3)
     click.echo(terminal.to_text([table], coloured=True), nl=False)

@@ -2,8 +2,8 @@
 
 import click
 
+from allocbench.base.errors import UserError
 from allocbench.cli import options
-from allocbench.errors import UserError
 
 
 @click.command(
@@ -21,8 +21,8 @@ from allocbench.errors import UserError
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True)
 def command(allocators: tuple[str, ...], argv: tuple[str, ...]) -> None:
     """Run a command under an allocator, and exit as it does."""
+    from allocbench.allocators.specs import parse
     from allocbench.execute.direct import become
-    from allocbench.manifests.allocators import parse
 
     if len(allocators) > 1 or allocators[0] == "all":
         raise UserError("exec takes one allocator; to compare several, use `allocbench run`")

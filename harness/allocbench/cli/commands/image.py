@@ -2,8 +2,8 @@
 
 import click
 
-from allocbench import host
-from allocbench.errors import UserError
+from allocbench.base import host
+from allocbench.base.errors import UserError
 
 
 @click.group("image")

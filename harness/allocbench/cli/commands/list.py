@@ -4,7 +4,7 @@ import json
 
 import click
 
-from allocbench import discovery
+from allocbench.base import discovery
 
 _LISTINGS = "allocbench.cli.listings"
 

@@ -21,7 +21,7 @@ def command(name: str, parent: Path) -> None:
 
     Makes the folder NAME with a small plugin in it, which builds and passes `check` as it stands.
     """
-    from allocbench.manifests import scaffold
+    from allocbench.allocators import scaffold
 
     folder = scaffold.create(name, parent)
     argument = shlex.quote(str(folder) if folder.is_absolute() else f"./{folder}")

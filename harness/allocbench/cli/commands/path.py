@@ -2,8 +2,8 @@
 
 import click
 
+from allocbench.base.errors import UserError
 from allocbench.cli import options
-from allocbench.errors import UserError
 
 
 @click.command("path")
@@ -13,10 +13,10 @@ from allocbench.errors import UserError
 @options.arch
 def command(name: str, include: bool, llvm_pass: bool, arch: str) -> None:
     """Print the path of an allocator's library, building it if needed."""
+    from allocbench.allocators.specs import parse
     from allocbench.build import extras
     from allocbench.build.libraries import library_of
     from allocbench.execute.preload import loadable
-    from allocbench.manifests.allocators import parse
 
     if include and llvm_pass:
         raise UserError("path prints one path; give either --include or --pass")

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from allocbench.base.errors import UserError
 from allocbench.cli import options
-from allocbench.cli.judging import judging
-from allocbench.errors import UserError
+from allocbench.cli.trial_options import trial_options
 
 _SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
 
@@ -55,7 +55,7 @@ _SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
     type=click.Path(path_type=Path),
     help="A built mimalloc-bench tree, to run its security programs too.",
 )
-@judging
+@trial_options
 @options.measuring
 def command(flags: options.Measuring, rules: dict[str, Any], **own: Any) -> int:
     """Measure how often an allocator stops each kind of heap bug.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
+from allocbench.base.errors import UserError
 from allocbench.cli import output
-from allocbench.errors import UserError
 
 
 @contextlib.contextmanager

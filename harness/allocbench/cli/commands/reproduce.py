@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from allocbench.base.errors import UserError
 from allocbench.cli import INTERRUPTED, values
-from allocbench.errors import UserError
 
 if TYPE_CHECKING:
     from allocbench.papers.record import Record
@@ -111,7 +111,7 @@ def _record(
     skip: tuple[str, ...],
 ) -> Record:
     from allocbench import papers
-    from allocbench.manifests.allocators import select
+    from allocbench.allocators.specs import select
     from allocbench.papers import choosing
     from allocbench.papers.record import Record
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from allocbench import host
-from allocbench.analyse.report import Cell, Table
-from allocbench.manifests import catalogue, options, peers
+from allocbench.allocators import catalogue, options, peers
+from allocbench.base import host
+from allocbench.render.report import Cell, Table
 
 
 def _entries() -> list[catalogue.Entry]:

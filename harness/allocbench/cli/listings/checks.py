@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from allocbench.analyse.report import Cell, Table
 from allocbench.kinds.check import contract
+from allocbench.render.report import Cell, Table
 
 
 def items() -> list[dict[str, Any]]:

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from allocbench.analyse.report import Cell, Table
 from allocbench.kinds.protect import catalogue
+from allocbench.render.report import Cell, Table
 
 
 def items() -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from allocbench.analyse.report import Cell, Table
+from allocbench.render.report import Cell, Table
 from allocbench.suites import manifest
 
 

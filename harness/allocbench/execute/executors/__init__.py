@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from allocbench import discovery
-from allocbench.errors import UserError
+from allocbench.base import discovery
+from allocbench.base.errors import UserError
 
 if TYPE_CHECKING:
     from allocbench.execute.workbench import Workbench

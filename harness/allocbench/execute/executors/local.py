@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from allocbench import host, paths
+from allocbench.base import host, paths
 from allocbench.execute.workbench import Workbench
 from allocbench.plan import Block, Job, Plan, Sample
 

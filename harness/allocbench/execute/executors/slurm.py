@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from allocbench.errors import UserError
+from allocbench.base.errors import UserError
 from allocbench.execute.executors import Lost, Placement, Request
 from allocbench.execute.launcher import tail
 from allocbench.execute.spool import Order, Spool

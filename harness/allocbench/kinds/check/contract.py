@@ -3,9 +3,8 @@
 import hashlib
 from dataclasses import dataclass
 
-from allocbench import paths
+from allocbench.base import paths, toml
 from allocbench.build.programs import Program
-from allocbench.manifests import toml
 
 FOLDER = paths.DATA / "workloads" / "contract"
 PROGRAM = "contract"

@@ -2,11 +2,11 @@
 
 from dataclasses import asdict, dataclass
 
-from allocbench import target
+from allocbench.allocators.specs import Allocator
+from allocbench.base import target
+from allocbench.base.errors import UserError, unknown
 from allocbench.build import toolchain
-from allocbench.errors import UserError, unknown
 from allocbench.kinds.check import contract
-from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Block, Job, Plan
 
 
@@ -53,7 +53,7 @@ def make_plan(wishes: Wishes, allocators: list[Allocator], arch: str, seed: int)
     )
 
 
-@target.there
+@target.on_target
 def _why_no_cxx(arch: str) -> str:
     try:
         toolchain.compiler(arch, cxx=True)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from allocbench.analyse.report import Cell, Report, Table
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.kinds.check.contract import (
     COMPATIBLE,
     FAIL,
@@ -13,8 +13,8 @@ from allocbench.kinds.check.contract import (
     RECORDED,
     SKIPPED,
 )
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Sample
+from allocbench.render.report import Cell, Report, Table
 from allocbench.store import Run
 
 _COLUMNS = [

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from allocbench.analyse import rates
-from allocbench.analyse.report import Figure
 from allocbench.cves.manifest import REAL
 from allocbench.plan import Sample
 from allocbench.render import grid
 from allocbench.render.figures import Gap
+from allocbench.render.report import Figure
 
 _SECTIONS = ("Real releases", "Models", "Generic models")
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from allocbench.allocators.specs import Allocator
 from allocbench.cves import running
 from allocbench.cves.manifest import Case
 from allocbench.execute import outcomes, trials
 from allocbench.execute.workbench import Workbench
-from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Job, Sample
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from allocbench.analyse import rates
-from allocbench.analyse.report import Cell, Report, Table
 from allocbench.cves.manifest import MODEL, REAL, Case
 from allocbench.execute import outcomes
 from allocbench.execute.outcomes import DETECTED, OUTCOMES, STOPS
 from allocbench.kinds.cve import chart
 from allocbench.plan import Sample
+from allocbench.render.report import Cell, Report, Table
 from allocbench.store import Run
 
 _COLUMNS = ["case", "kind", "allocator", *rates.COLUMNS]

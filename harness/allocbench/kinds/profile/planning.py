@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
-from allocbench import target
+from allocbench.allocators.catalogue import BASELINE
+from allocbench.allocators.specs import Allocator
+from allocbench.base import target
 from allocbench.kinds.run import passes, selecting
 from allocbench.kinds.run.instruments import census
-from allocbench.manifests.allocators import Allocator
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Plan
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from allocbench.analyse.report import Cell, Figure, Report, Table
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.kinds.run import judging, passes
 from allocbench.kinds.run.instruments.census import CALLS
 from allocbench.kinds.run.summary import PENDING
 from allocbench.kinds.run.tables import case_names, number
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Sample
+from allocbench.render.report import Cell, Figure, Report, Table
 from allocbench.render.text import printable
 from allocbench.store import Run
 from allocbench.suites.model import SCORE, Case

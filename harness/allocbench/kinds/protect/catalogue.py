@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from allocbench.base import toml
 from allocbench.build.probes import FOLDER
-from allocbench.manifests import toml
 
 # The parts of a run. MODEL is the game on s2malloc as its paper's analysis assumes it.
 PROBES, LAYOUT, GAME, MODEL, OUTSIDE = "probes", "layout", "game", "model", "mimalloc-bench"

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from allocbench.analyse.report import Figure
 from allocbench.kinds.protect import games
 from allocbench.kinds.protect.catalogue import GAME, PROBES
 from allocbench.kinds.protect.matrix import LEVELS, Matrix
 from allocbench.plan import Sample
+from allocbench.render.report import Figure
 
 
 def figures(

@@ -10,11 +10,11 @@ from typing import Any
 
 from allocbench import s2model
 from allocbench.analyse import rates
-from allocbench.analyse.report import Cell, Figure, Table
 from allocbench.kinds.protect.matrix import size_name
 from allocbench.plan import Sample
 from allocbench.render import lines
 from allocbench.render.figures import Gap, Point, Published
+from allocbench.render.report import Cell, Figure, Table
 
 # Each side's key in a sample, its name in the model, and its heading.
 _SIDES = (("stops", "detection", "Detected"), ("wins", "success", "Attacker succeeded"))

@@ -6,12 +6,12 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from allocbench.analyse.report import Cell, Table
 from allocbench.execute import trials
 from allocbench.execute.launcher import Command
 from allocbench.execute.workbench import Workbench
 from allocbench.kinds.protect import addresses
 from allocbench.plan import Job, Sample
+from allocbench.render.report import Cell, Table
 
 _CHURNED, _MOST_GROWN, _GROWN_BYTES = 40_000, 20_000, 48 << 20
 _FEWEST_GROWN = 200

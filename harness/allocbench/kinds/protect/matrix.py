@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from allocbench.analyse import rates
-from allocbench.analyse.report import Cell, Figure, Table
 from allocbench.plan import Sample
 from allocbench.render import grid
 from allocbench.render.figures import Gap
+from allocbench.render.report import Cell, Figure, Table
 
 _MOST_ROWS_SHOWN = 30
 _LEGEND = "stopped / stopped or harmless"

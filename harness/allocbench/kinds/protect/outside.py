@@ -9,11 +9,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from allocbench import elf
-from allocbench.analyse.report import Cell, Table
-from allocbench.errors import UserError
+from allocbench.base import elf
+from allocbench.base.errors import UserError
 from allocbench.execute.trials import Trial
 from allocbench.plan import Sample
+from allocbench.render.report import Cell, Table
 
 OWN_SECONDS = 1.0
 _TOKEN = "NOT_CAUGHT"

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import asdict, replace
 from weakref import WeakKeyDictionary
 
-from allocbench import paths
+from allocbench.base import paths
 from allocbench.execute import outcomes, trials
 from allocbench.execute.launcher import Command
 from allocbench.execute.proof import Failure

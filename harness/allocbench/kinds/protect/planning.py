@@ -5,13 +5,14 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from allocbench import paths, s2model
+from allocbench import s2model
+from allocbench.allocators import specs as allocator_specs
+from allocbench.allocators.specs import Allocator
+from allocbench.base import paths
+from allocbench.base.errors import UserError, unknown
 from allocbench.build import probes
-from allocbench.errors import UserError, unknown
 from allocbench.kinds.protect import catalogue, outside
 from allocbench.kinds.protect.catalogue import GAME, LAYOUT, MODEL, OUTSIDE, PROBES, Case
-from allocbench.manifests import allocators as allocator_specs
-from allocbench.manifests.allocators import Allocator
 from allocbench.plan import Block, Job, Plan
 
 # Round sizes leave power-of-two allocators half a slot of padding, so others are here too: 40 and

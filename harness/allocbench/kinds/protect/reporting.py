@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from allocbench.analyse import rates
-from allocbench.analyse.report import Report
 from allocbench.execute import outcomes
 from allocbench.kinds.protect import chart, games, layout, outside
 from allocbench.kinds.protect.catalogue import GAME, LAYOUT, MODEL, OUTSIDE, PROBES
 from allocbench.kinds.protect.matrix import Matrix
 from allocbench.kinds.protect.planning import MODEL_LABEL
 from allocbench.plan import Sample
+from allocbench.render.report import Report
 from allocbench.store import Run
 
 _COLUMNS = ["probe", "size", "allocator", *rates.COLUMNS, "bug_class", "part", "status"]

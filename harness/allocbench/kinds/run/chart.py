@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from allocbench.analyse.report import Figure
 from allocbench.kinds.run import points, tables
 from allocbench.kinds.run.points import Points, View
 from allocbench.kinds.run.summary import Summary
 from allocbench.render import bars
+from allocbench.render.report import Figure
 
 HEADLINE = ("time", "memory")
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from allocbench.analyse.report import Figure
 from allocbench.kinds.run import points, tables
 from allocbench.kinds.run.points import Points, View
 from allocbench.kinds.run.summary import Summary
@@ -17,6 +16,7 @@ from allocbench.render import lines
 from allocbench.render.bars import bare
 from allocbench.render.figures import Gap, Point
 from allocbench.render.lines import Axis, Curve, Panel
+from allocbench.render.report import Figure
 from allocbench.suites import servers
 from allocbench.suites.model import Case
 

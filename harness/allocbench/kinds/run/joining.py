@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from allocbench.analyse.report import Cell, Report, Table
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.kinds.run import tables
 from allocbench.kinds.run.summary import Estimate, Summary
-from allocbench.manifests.catalogue import BASELINE
+from allocbench.render.report import Cell, Report, Table
 from allocbench.store import Run
 
 _ABSENT = Cell("–", tone="muted")

@@ -6,7 +6,7 @@ and on any machine.
 
 from collections import defaultdict
 
-from allocbench.manifests.catalogue import BASELINE
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.plan import Sample
 from allocbench.store import Run
 from allocbench.suites.model import Case

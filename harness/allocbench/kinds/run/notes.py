@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.kinds.run import judging, passes, stopping, tables
 from allocbench.kinds.run.planning import CONTROL
 from allocbench.kinds.run.summary import Summary
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Sample
 
 _DISTURBED_FACTOR, _DISTURBED_MIB = 1.2, 2

@@ -3,7 +3,7 @@
 import sys
 from weakref import WeakKeyDictionary
 
-from allocbench import paths
+from allocbench.base import paths
 from allocbench.execute.workbench import Workbench
 from allocbench.kinds.run import drivers, instruments, passes
 from allocbench.plan import Job, Sample

@@ -4,12 +4,12 @@ import random
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from allocbench import target
-from allocbench.errors import UserError
+from allocbench.allocators.catalogue import BASELINE
+from allocbench.allocators.specs import Allocator
+from allocbench.base import target
+from allocbench.base.errors import UserError
 from allocbench.kinds.run import passes, selecting, stopping
 from allocbench.kinds.run.instruments import perf, syscalls
-from allocbench.manifests.allocators import Allocator
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Block, Plan
 from allocbench.suites import servers
 from allocbench.suites.model import Case

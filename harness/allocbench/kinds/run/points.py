@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.analyse import stats
 from allocbench.kinds.run import tables
 from allocbench.kinds.run.summary import PENDING, Estimate, Summary
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.render.bars import Group
 from allocbench.render.figures import Gap, Point, Published
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from allocbench.analyse.report import Report
 from allocbench.kinds.run import chart, curves, notes, passes, tables
 from allocbench.kinds.run.summary import Estimate, Summary
+from allocbench.render.report import Report
 from allocbench.store import Run
 
 _COLUMNS = (

@@ -4,9 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from allocbench import paths, target
-from allocbench.errors import UserError, unknown
-from allocbench.manifests import template
+from allocbench.base import paths, target, template
+from allocbench.base.errors import UserError, unknown
 from allocbench.suites import adapters, manifest, servers
 from allocbench.suites.model import Case, Output, Selection, Step
 

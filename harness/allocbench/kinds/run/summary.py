@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.analyse import stats
 from allocbench.kinds.run import judging, passes
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Sample
 from allocbench.store import Run
 from allocbench.suites.model import SCORE, Case, Metric

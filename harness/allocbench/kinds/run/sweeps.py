@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from allocbench.analyse.report import Figure
+from allocbench.allocators.specs import Allocator
 from allocbench.kinds.run import curves, points
 from allocbench.kinds.run.points import Points
-from allocbench.manifests.allocators import Allocator
 from allocbench.render.figures import Point
 from allocbench.render.lines import Axis, Panel
+from allocbench.render.report import Figure
 
 
 def _settings(allocator: Allocator) -> dict[str, str]:

@@ -3,10 +3,10 @@
 import math
 from collections import Counter, defaultdict
 
-from allocbench.analyse.report import Cell, Table, Tone
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.kinds.run import passes
 from allocbench.kinds.run.summary import PENDING, Estimate, Mean, Summary
-from allocbench.manifests.catalogue import BASELINE
+from allocbench.render.report import Cell, Table, Tone
 from allocbench.suites.model import Case
 
 START_UP_BELOW = {"time": 0.1, "memory": 1}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from allocbench.errors import UserError
+from allocbench.base.errors import UserError
 from allocbench.execute.launcher import Command, Usage
 from allocbench.execute.workbench import Workbench
 

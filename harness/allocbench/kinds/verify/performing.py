@@ -1,12 +1,12 @@
 """The checks that a case must pass, one to a job."""
 
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.cves import running
 from allocbench.cves.manifest import CRASH, REAL, Case
 from allocbench.execute import outcomes
 from allocbench.execute.workbench import Workbench
 from allocbench.kinds.verify import memcheck
 from allocbench.kinds.verify.planning import ERROR, FAILURE, FIX, QUIET
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Job, Sample
 
 _TRIALS = 5

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from allocbench import target
+from allocbench.allocators.catalogue import BASELINE
+from allocbench.allocators.specs import Allocator
+from allocbench.base import target
+from allocbench.base.errors import UserError
 from allocbench.cves import planning
 from allocbench.cves.manifest import REAL, Case
-from allocbench.errors import UserError
-from allocbench.manifests.allocators import Allocator
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.plan import Job, Plan
 
 ERROR, FIX, FAILURE, QUIET = CHECKS = ("error", "fix", "failure", "no alarm")

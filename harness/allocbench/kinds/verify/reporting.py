@@ -1,8 +1,8 @@
 """The report of `cve verify`."""
 
-from allocbench.analyse.report import Cell, Report, Table
 from allocbench.kinds.verify.planning import CHECKS, QUIET
 from allocbench.plan import Sample
+from allocbench.render.report import Cell, Report, Table
 from allocbench.store import Run
 
 _COLUMNS = ["case", "kind", "check", "allocator", "status", "observed"]

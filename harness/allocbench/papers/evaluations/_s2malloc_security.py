@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from matplotlib.axes import Axes
 
 from allocbench import figures
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.analyse import rates
-from allocbench.analyse.report import Cell
 from allocbench.kinds.protect import games
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.papers import drawing, published, workloads
 from allocbench.papers.evidence import Evidence
 from allocbench.papers.model import PROTECT, REPLAY, Experiment, Part, Workload
 from allocbench.papers.published import ABSENT
 from allocbench.plan import Sample
+from allocbench.render.report import Cell
 
 _PRINTED = published.read("s2malloc")
 # From 48 bytes on, each leaves a quarter of its slot for the offset. With half kept for it,

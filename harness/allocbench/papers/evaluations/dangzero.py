@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from allocbench import figures
-from allocbench.analyse.report import Cell
-from allocbench.manifests.catalogue import BASELINE
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.papers import drawing, published, workloads
 from allocbench.papers.evidence import Evidence, overhead, value
 from allocbench.papers.model import Exhibit, Experiment, Paper, Part, Workload, label
 from allocbench.papers.published import ABSENT
 from allocbench.plan import Sample
+from allocbench.render.report import Cell
 
 _PRINTED = published.read("dangzero")
 _OURS, _BASE, _FULL = "dangzero", "dangzero-disabling", "dangzero-reclaiming"

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from allocbench import figures
-from allocbench.analyse.report import Cell
-from allocbench.manifests.catalogue import BASELINE
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.papers import drawing, features, published, workloads
 from allocbench.papers.evidence import Evidence, overhead, value
 from allocbench.papers.model import (
@@ -21,6 +20,7 @@ from allocbench.papers.model import (
     Workload,
 )
 from allocbench.papers.published import ABSENT
+from allocbench.render.report import Cell
 
 _PRINTED = published.read("freeguard")
 _OURS = "freeguard"

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from allocbench import figures
-from allocbench.analyse.report import Cell
 from allocbench.papers import drawing, published, workloads
 from allocbench.papers.evidence import Data, Evidence, overhead
 from allocbench.papers.model import PROFILE, Exhibit, Experiment, Paper, Part, label
 from allocbench.papers.published import ABSENT
+from allocbench.render.report import Cell
 from allocbench.render.text import printable
 
 _PRINTED = published.read("heapserver")

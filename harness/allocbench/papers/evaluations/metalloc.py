@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from allocbench import figures
-from allocbench.analyse.report import Cell
 from allocbench.papers import published, workloads
 from allocbench.papers.evidence import Evidence, overhead
 from allocbench.papers.model import Exhibit, Experiment, Paper, Part
+from allocbench.render.report import Cell
 
 _PRINTED = published.read("metalloc")["runtime"]
 _UNTRACKED = "metalloc-off"

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from allocbench import figures, overview
-from allocbench.analyse.report import Cell, Table
+from allocbench.allocators import catalogue
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.figures.files import drawn
-from allocbench.manifests import catalogue
-from allocbench.manifests.catalogue import BASELINE
 from allocbench.papers import published, workloads
 from allocbench.papers.evidence import Evidence, overhead
 from allocbench.papers.model import PROTECT, REPLAY, Exhibit, Experiment, Paper, Part
 from allocbench.papers.published import ABSENT
+from allocbench.render.report import Cell, Table
 
 _ALL = tuple(e.name for e in catalogue.entries().values() if e.folder and e.origin != "example")
 _COST = Experiment((workloads.PARSEC, workloads.APPS), _ALL, open=True)

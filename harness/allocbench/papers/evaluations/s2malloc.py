@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from allocbench import figures
-from allocbench.analyse.report import Cell
-from allocbench.manifests.catalogue import BASELINE
+from allocbench.allocators.catalogue import BASELINE
 from allocbench.papers import drawing, published, workloads
 from allocbench.papers.evaluations import _s2malloc_security as security
 from allocbench.papers.evidence import Data, Evidence, overhead, value
 from allocbench.papers.model import Exhibit, Experiment, Paper, Part, Scale, Workload, label
 from allocbench.papers.published import ABSENT
+from allocbench.render.report import Cell
 
 _PRINTED = published.read("s2malloc")
 _OURS = "s2malloc"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol, cast
 
-from allocbench import discovery
+from allocbench.base import discovery
 
 if TYPE_CHECKING:
-    from allocbench.analyse.report import Report
+    from allocbench.render.report import Report
 
 
 class Format(Protocol):

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from allocbench.analyse.report import Report
+from allocbench.render.report import Report
 from allocbench.render.text import printable
 
 

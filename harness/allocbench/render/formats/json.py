@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from allocbench.analyse.report import Report
+from allocbench.render.report import Report
 
 
 def render(reports: Sequence[Report], to_stdout: bool) -> str:

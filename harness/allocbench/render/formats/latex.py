@@ -7,8 +7,8 @@ table too wide or too long for a page is cut into several: longtable refuses two
 import math
 from collections.abc import Iterator, Sequence
 
-from allocbench.analyse.report import Cell, Report, Table
 from allocbench.render import tex
+from allocbench.render.report import Cell, Report, Table
 
 # In average letters and in lines, at \footnotesize.
 _PAGE, _COLUMN, _GAP, _WIDEST_CELL, _WIDEST_HEADING, _LINES = 125, 58, 2, 40, 16, 50

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from allocbench.analyse.report import Cell, Report, Table
+from allocbench.render.report import Cell, Report, Table
 from allocbench.render.text import printable
 
 # An underscore inside a word is not emphasis, and names such as max_rss read better unescaped.

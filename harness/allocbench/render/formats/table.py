@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from allocbench.analyse.report import Report
 from allocbench.render import terminal
+from allocbench.render.report import Report
 
 
 def render(reports: Sequence[Report], to_stdout: bool) -> str:

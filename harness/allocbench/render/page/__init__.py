@@ -13,9 +13,9 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from allocbench import __version__
-from allocbench.analyse.report import Cell, Figure, Report, Table
+from allocbench.base.version import __version__
 from allocbench.render import figures
+from allocbench.render.report import Cell, Figure, Report, Table
 from allocbench.render.text import printable
 
 _NUMBER = re.compile(r"[~≥≤<>]? ?(-?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)(?=$|[ ×%])")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, cast
 
-from allocbench import discovery
+from allocbench.base import discovery
 from allocbench.suites.manifest import Suite
 from allocbench.suites.model import Selection
 

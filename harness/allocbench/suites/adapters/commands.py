@@ -4,11 +4,10 @@ import itertools
 from dataclasses import replace
 from pathlib import Path
 
-from allocbench import paths, target
+from allocbench.base import paths, target, template
+from allocbench.base.errors import suggest
+from allocbench.base.toml import Table
 from allocbench.build.programs import Program
-from allocbench.errors import suggest
-from allocbench.manifests import template
-from allocbench.manifests.toml import Table
 from allocbench.suites import servers
 from allocbench.suites.adapters import Request
 from allocbench.suites.manifest import Suite, read_metrics, read_outputs, read_words

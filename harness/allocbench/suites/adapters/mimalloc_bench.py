@@ -7,8 +7,8 @@ the tree, and sends FLUSHALL and SHUTDOWN to whatever listens on Redis's default
 from dataclasses import replace
 from pathlib import Path
 
-from allocbench import elf, host
-from allocbench.manifests.toml import Table
+from allocbench.base import elf, host
+from allocbench.base.toml import Table
 from allocbench.suites.adapters import Request, commands
 from allocbench.suites.manifest import Suite
 from allocbench.suites.model import Case, Selection

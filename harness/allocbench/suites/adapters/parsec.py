@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
 
-from allocbench import elf
-from allocbench.manifests import template
-from allocbench.manifests.toml import Table, read_text
+from allocbench.base import elf, template
+from allocbench.base.toml import Table, read_text
 from allocbench.suites.adapters import Request
 from allocbench.suites.manifest import Suite, read_outputs
 from allocbench.suites.model import Case, Selection, Step

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from allocbench import elf, target
-from allocbench.errors import UserError, suggest
+from allocbench.base import elf, target
+from allocbench.base.errors import UserError, suggest
 from allocbench.suites.adapters import Request
 from allocbench.suites.manifest import Suite
 from allocbench.suites.model import Case, Selection, Step

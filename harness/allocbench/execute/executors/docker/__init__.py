@@ -9,7 +9,7 @@ from typing import Any
 
 from docker.errors import APIError
 
-from allocbench import target
+from allocbench.base import target
 from allocbench.execute.executors import Placement, Request
 from allocbench.execute.executors.docker import containers, files, images
 from allocbench.execute.executors.docker.engine import reach, reason

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from allocbench import paths
+from allocbench.base import paths
 
 
 def own_code() -> dict[str, Path]:

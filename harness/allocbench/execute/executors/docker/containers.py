@@ -11,7 +11,7 @@ from typing import Any
 
 from docker.types import LogConfig, Mount
 
-from allocbench.errors import UserError
+from allocbench.base.errors import UserError
 from allocbench.execute import channel
 from allocbench.execute.executors import Lost, Placement
 from allocbench.execute.executors.docker import archives

@@ -14,8 +14,8 @@ from docker.context import ContextAPI
 from docker.errors import APIError, DockerException
 from docker.utils import kwargs_from_env
 
-from allocbench import host
-from allocbench.errors import UserError
+from allocbench.base import host
+from allocbench.base.errors import UserError
 from allocbench.execute.executors import Lost
 
 # The SDK lets its HTTP library's exceptions through.

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from allocbench import target
-from allocbench.errors import UserError
+from allocbench.base import target
+from allocbench.base.errors import UserError
 from allocbench.plan import Plan
 
 CODE, SCRATCH, _TMP = Path("/allocbench"), Path("/var/scratch"), Path("/tmp")

@@ -9,8 +9,8 @@ from typing import Any
 
 from docker.errors import NotFound
 
-from allocbench import paths
-from allocbench.errors import UserError
+from allocbench.base import paths
+from allocbench.base.errors import UserError
 from allocbench.execute.executors.docker import archives, mirrors
 from allocbench.execute.executors.docker.engine import Engine
 

@@ -9,13 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol, cast
 
-from allocbench import discovery
+from allocbench.base import discovery, template
 from allocbench.execute import messages
 from allocbench.execute.launcher import Command
 from allocbench.execute.workbench import Result, Running, Workbench
 from allocbench.kinds.run import instruments
 from allocbench.kinds.run.outputs import Failed
-from allocbench.manifests import template
 from allocbench.plan import Sample
 from allocbench.suites.model import Case, Step
 

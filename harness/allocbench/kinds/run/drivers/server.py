@@ -11,13 +11,13 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from allocbench.base import template
 from allocbench.execute import accounts, messages
 from allocbench.execute.launcher import Command, Tree, tail
 from allocbench.execute.workbench import Result
 from allocbench.kinds.run import endpoints, outputs, processes
 from allocbench.kinds.run.drivers import Attempt
 from allocbench.kinds.run.outputs import Failed
-from allocbench.manifests import template
 from allocbench.plan import Sample
 from allocbench.suites import servers
 from allocbench.suites.model import Step

@@ -11,12 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from allocbench.allocators.specs import without_tuning
 from allocbench.execute.launcher import Command, tail
 from allocbench.execute.workbench import Workbench
 from allocbench.kinds.run import outputs
 from allocbench.kinds.run.drivers import Attempt
 from allocbench.kinds.run.outputs import Failed
-from allocbench.manifests.allocators import without_tuning
 from allocbench.plan import Sample
 from allocbench.suites import speccmds
 

@@ -8,7 +8,7 @@ import functools
 from pathlib import Path
 from typing import cast
 
-from allocbench import discovery
+from allocbench.base import discovery
 from allocbench.execute.launcher import Command
 from allocbench.execute.workbench import Result, Workbench
 from allocbench.plan import Sample

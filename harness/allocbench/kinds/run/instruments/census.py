@@ -4,8 +4,8 @@ import array
 from dataclasses import replace
 from pathlib import Path
 
-from allocbench import paths
 from allocbench.build.programs import Program
+from allocbench.execute import native
 from allocbench.execute.launcher import Command
 from allocbench.execute.workbench import Result
 from allocbench.kinds.run.instruments import Base
@@ -18,7 +18,7 @@ _SHARDS, _WORDS, _BYTES_AT, _BUCKETS_AT = 64, 72, 5, 7
 
 
 def program() -> Program:
-    return Program([str(paths.PACKAGE / "native" / "census.c")], ["-shared", "-fPIC"])
+    return native.program("census.c", flags=("-shared", "-fPIC"))
 
 
 class Instrument(Base):

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from types import ModuleType
 
-from allocbench.errors import unknown
+from allocbench.base.errors import unknown
 
 
 def names(package: str) -> list[str]:

@@ -4,8 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
-from allocbench.errors import UserError
-from allocbench.manifests import catalogue, peers
+from allocbench.allocators import catalogue, peers
+from allocbench.base.errors import UserError
 
 _EXAMPLE = catalogue.PLUGINS / "example"
 _LONGEST_NAME = 40

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocbench.errors import UserError, suggest, unknown
-from allocbench.manifests.toml import read_text
+from allocbench.base.errors import UserError, suggest, unknown
+from allocbench.base.toml import read_text
 
 PRESET = "preset"
 DEFAULT_PRESET = "default"

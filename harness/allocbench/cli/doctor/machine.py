@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from allocbench import host, paths
+from allocbench.base import host, paths
 from allocbench.build import toolchain
-from allocbench.cli.checkups import Finding, attempt
+from allocbench.cli.doctor import Finding, attempt
 from allocbench.execute.workbench import Workbench
 from allocbench.plan import Plan
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from allocbench import paths
-from allocbench.manifests import options, toml
+from allocbench.allocators import options
+from allocbench.base import paths, toml
 
 BASELINE = "glibc"
 PLUGINS = paths.DATA / "allocators"

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from allocbench import host
-from allocbench.cli.checkups import Finding, attempt
-from allocbench.errors import UserError
+from allocbench.base import host
+from allocbench.base.errors import UserError
+from allocbench.cli.doctor import Finding, attempt
 from allocbench.suites import adapters, manifest
 
 

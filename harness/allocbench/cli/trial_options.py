@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from allocbench.base.errors import UserError
 from allocbench.cli import values
-from allocbench.errors import UserError
 
 _OPTIONS = (
     click.option(
@@ -45,7 +45,7 @@ _OPTIONS = (
 )
 
 
-def judging(function: Callable[..., int]) -> Callable[..., int]:
+def trial_options(function: Callable[..., int]) -> Callable[..., int]:
     """Give a command these options. It receives them as `rules`, for its plan's settings."""
 
     @wraps(function)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from allocbench import discovery
-from allocbench.errors import UserError
+from allocbench.base import discovery
+from allocbench.base.errors import UserError
 
 # absent: something optional is not there. missing: nothing can be measured without it.
 State = Literal["ok", "note", "absent", "missing"]

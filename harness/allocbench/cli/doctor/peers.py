@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from allocbench import host
-from allocbench.cli.checkups import Finding, attempt
-from allocbench.manifests import peers
+from allocbench.allocators import peers
+from allocbench.base import host
+from allocbench.cli.doctor import Finding, attempt
 
 
 def _version(peer: peers.Peer) -> str:

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
-from allocbench import host
+from allocbench.base import host
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -32,7 +32,7 @@ def answered_by(ask: Callable[[Question], Any]) -> Iterator[None]:
         _elsewhere.reset(token)
 
 
-def there(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def on_target(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Run a module-level function on the target. Its arguments and result must be JSON."""
 
     @functools.wraps(function)
@@ -55,17 +55,17 @@ def owns(path: Path) -> bool:
     return any(map(path.is_relative_to, _SYSTEM)) and not path.is_relative_to("/usr/local")
 
 
-@there
+@on_target
 def arch() -> str:
     return host.arch()
 
 
-@there
+@on_target
 def cpus() -> int:
     return host.cpus()
 
 
-@there
+@on_target
 def _which(word: str, path: str | None) -> str | None:
     return shutil.which(word, path=path)
 

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 
-from allocbench.cli.checkups import Finding, attempt
+from allocbench.cli.doctor import Finding, attempt
 from allocbench.execute.executors.docker import engine, images
 
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from allocbench import elf, host, paths
-from allocbench.errors import UserError, unknown
-from allocbench.manifests import catalogue, options, peers
-from allocbench.manifests.catalogue import BASELINE, Entry
+from allocbench.allocators import catalogue, options, peers
+from allocbench.allocators.catalogue import BASELINE, Entry
+from allocbench.base import elf, host, paths
+from allocbench.base.errors import UserError, unknown
 
 DEFAULT = ("freeguard", "guarder", "s2malloc")
 MOST_IN_SWEEP = 256

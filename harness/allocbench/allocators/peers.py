@@ -7,9 +7,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocbench import elf, target
-from allocbench.errors import UserError
-from allocbench.manifests import toml
+from allocbench.base import elf, target, toml
+from allocbench.base.errors import UserError
 
 _SYSTEM_FOLDERS = ("/usr/lib/{arch}-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib")
 
@@ -36,7 +35,7 @@ class Peer:
         )
 
 
-@target.there
+@target.on_target
 def _search(files: list[str], arch: str) -> str | None:
     chosen = [glob.escape(f) for f in os.environ.get("LD_LIBRARY_PATH", "").split(":") if f]
     folders = chosen + [folder.replace("{arch}", arch) for folder in _SYSTEM_FOLDERS]
@@ -83,7 +82,7 @@ def version(library: Path) -> str:
     return _version(str(library))
 
 
-@target.there
+@target.on_target
 def _version(library: str) -> str:
     path = str(Path(library).resolve())
     if owner := _ask("dpkg-query", "--search", path).partition(": ")[0]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from allocbench.errors import UserError, suggest
+from allocbench.base.errors import UserError, suggest
 
 T = TypeVar("T")
 _LARGEST_FILE = 1 << 20

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 
-from allocbench.cli.checkups import Finding
+from allocbench.cli.doctor import Finding
 from allocbench.cves import releases
 
 

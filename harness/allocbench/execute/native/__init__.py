@@ -1,0 +1,29 @@
+"""Builds the harness's own C programs, whose sources are in this folder."""
+
+from pathlib import Path
+
+from allocbench.base import host
+from allocbench.build.programs import Program, build_program
+
+
+def program(*names: str, flags: tuple[str, ...] = ()) -> Program:
+    return Program([str(Path(__file__).resolve().with_name(name)) for name in names], list(flags))
+
+
+def build_launcher() -> Path:
+    launcher = program("launch.c", "proc.c", "memfd.c", "footprint.c", "tracer.c")
+    return build_program("allocbench-launch", launcher, host.arch())
+
+
+def build_repeater(arch: str) -> Path:
+    return build_program("allocbench-repeat", program("repeat.c"), arch)
+
+
+def build_witness(arch: str) -> Path:
+    witness = program("witness.c", flags=("-shared", "-fPIC", "-Wl,--as-needed", "-ldl"))
+    return build_program("libwitness.so", witness, arch)
+
+
+def build_idler(arch: str) -> Path:
+    """Build a program that does nothing, with which to try out the launcher or a library."""
+    return build_program("idle", program("idle.c"), arch)
