@@ -110,7 +110,8 @@ int main(int argc, char **argv) {
         sum += get(pointers[i]);
     double after_get = now_ns();
     for (size_t i = 0; i < lookups; i++)
-        chained_sum += value = get(pointers[i] + (value >> 8U)); /* adds 0, once that is known */
+        /* The shifted value is always 0, but adding it makes each get wait for the last. */
+        chained_sum += value = get(pointers[i] + (value >> 8U));
     double end = now_ns(), calls = (double)lookups;
 
     if (sum != expected || chained_sum != expected)

@@ -57,7 +57,8 @@ static void send_request(struct connection *link) {
     char request[MESSAGE];
     unsigned key = next_random(link) % KEYS;
     size_t length;
-    /* Gets go to the nearest key that exists, so that the mix holds from the first requests on. */
+    /* A get asks for the nearest key that has been set, so that there are nine gets to each set
+     * even at the start. */
     unsigned existing = key;
     while (existing > 0 && !link->tags[existing])
         existing--;

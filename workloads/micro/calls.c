@@ -1,4 +1,4 @@
-/* Times malloc and free apart: calls BYTES MIB ROUNDS THREADS.
+/* Times malloc and free separately: calls BYTES MIB ROUNDS THREADS.
  *
  * The clock is read around a whole batch, since one reading costs as much as a call. Threads go
  * through each phase together, so a malloc contends with mallocs and a free with frees. Between
@@ -50,7 +50,7 @@ static uint64_t mark_and_check(char **blocks) {
 
 static void *work(void *argument) {
     struct worker *worker = argument;
-    /* Outside the heap and already faulted in, so that the list itself costs no allocator. */
+    /* The list is mapped outside the heap and faulted in now, so it adds no allocator cost. */
     char **blocks = (char **)mmap(NULL, batch * sizeof *blocks, PROT_READ | PROT_WRITE,
                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     if ((void *)blocks == MAP_FAILED)

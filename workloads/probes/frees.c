@@ -1,10 +1,11 @@
-/* Calls that an allocator should refuse. Each is missed if the call returns. */
+/* These probes make calls that an allocator should refuse. Each is missed if its call returns. */
 #include "trial.h"
 
 #include <alloca.h>
 #include <pthread.h>
 
-/* Few enough that large sizes stay cheap: these probes need company, not victims. */
+/* These probes need no victims, only a few other live blocks. A low count keeps large sizes
+ * cheap. */
 #define COMPANY 6
 
 static char *culprit_in_company(void) {
@@ -40,7 +41,7 @@ PROBE(double_free_delayed) {
 }
 
 PROBE(double_free_interleaved) {
-    /* Caches hold only so many blocks, and what lies behind them may check less. */
+    /* Fill the allocator's cache first, because the structures behind it may check less. */
     static Crowd others;
     gather(&others, trial.size, 16);
     char *block = culprit_in_company(), *other = pick_culprit();

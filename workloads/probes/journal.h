@@ -1,7 +1,7 @@
-/* How a trial tells the harness where it was when it died: a page shared with the process that
- * started it. Writing to it takes no system call and no signal handler, so it neither disturbs the
- * allocator nor depends on how the process ends. execute/trials.py reads the words in this order.
- */
+/* A trial records its progress in the journal, a page that it shares with the process that started
+ * it, so the harness can tell what the trial was doing when it died. Writing there needs no system
+ * call or signal handler, so it neither disturbs the allocator nor depends on how the process ends.
+ * The harness reads the fields in this order. */
 #ifndef ALLOCBENCH_JOURNAL_H
 #define ALLOCBENCH_JOURNAL_H
 
@@ -10,15 +10,15 @@
 #include <sys/mman.h>
 
 typedef volatile struct {
-    uint32_t reached;   /* the misuse, or the twin's harmless stand-in for it */
+    uint32_t reached;   /* the trial reached the misuse, or the twin's stand-in for it */
     uint32_t accessing; /* the bad access is under way */
-    uint32_t calls;     /* allocator calls under way */
+    uint32_t calls;     /* the number of allocator calls under way */
     uint32_t missed;    /* a marker was changed or leaked, or the misuse was accepted */
-    uint32_t finished;  /* it ran to its end */
-    uint32_t round;     /* of a game */
+    uint32_t finished;  /* the trial ran to its end */
+    uint32_t round;     /* the current round, if the trial is a game */
 } Journal;
 
-/* A private page when the program is run by hand. */
+/* Returns the shared journal, or a private one if the program was started by hand. */
 static inline Journal *open_journal(void) {
     static Journal unshared;
     const char *descriptor = getenv("ALLOCBENCH_JOURNAL");

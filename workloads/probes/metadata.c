@@ -1,5 +1,5 @@
-/* Writes aimed at an allocator's own records, laid out as boundary-tag and free-list allocators
- * keep them. Damage to neighbours' data does not count here. A trial is missed if malloc then
+/* These probes overwrite the places where boundary-tag and free-list allocators keep their
+ * metadata. Damage to a neighbour's data does not count here. A trial is missed if malloc then
  * returns a block that overlaps a live one or lies outside the heap, or if the allocator itself
  * writes to the marker. */
 #include "trial.h"
@@ -112,7 +112,7 @@ static void overflow_with(char *node, const void *header, size_t count) {
     corrupt(place, header, count);
 }
 
-/* A free chunk whose removal from its list, if unchecked, writes to the marker. */
+/* Forges a free chunk. An allocator that unlinks it without checking writes to the marker. */
 static Chunk free_looking_chunk(size_t size) {
     return (Chunk){.size = size | PREVIOUS_IN_USE,
                    .next = (uintptr_t)&marker - offsetof(Chunk, previous),

@@ -1,6 +1,7 @@
-/* Keeps the journal for a program that knows nothing of it. Preloaded ahead of the allocator, it
- * passes each call on and counts the calls under way, which tells a stop by the allocator from a
- * fault in the program, and both from a crash inside the allocator. */
+/* This library keeps the journal for a program that does not keep it itself. It is preloaded ahead
+ * of the allocator, passes each call on, and counts the calls under way. From that count the
+ * harness can tell whether the allocator stopped the program, the program faulted by itself, or
+ * the allocator crashed. */
 #include "journal.h"
 
 #include <dlfcn.h>
@@ -16,7 +17,8 @@
 static Journal *journal;
 static struct sigaction previous_segv, previous_bus;
 
-/* Names the instruction that faulted, or the call to libc in which it did, as object+offset. */
+/* Prints the instruction that faulted, as object+offset. If the fault was inside libc, it prints
+ * the program's call to libc instead. */
 __attribute__((noinline)) static void name_the_instruction(void) {
     enum { FAULTING_FRAME = 3, MOST_FRAMES = 12 }; /* after ours and the kernel's stub */
     void *frames[MOST_FRAMES];
@@ -40,10 +42,10 @@ __attribute__((noinline)) static void name_the_instruction(void) {
     }
 }
 
-/* The fault happens again on return, for whoever handled it before. */
+/* Restores the previous handler, which gets the signal when the instruction faults again. */
 static void on_fault(int number, siginfo_t *info, __attribute__((unused)) void *context) {
-    /* An address near zero is not in the heap: it is a pointer read from there, now followed. The
-     * kernel also gives zero for an address that no memory can have. */
+    /* A fault near address zero is not the bad heap access. It comes from following a pointer
+     * that was read from the heap. The kernel also reports zero for a non-canonical address. */
     if ((uintptr_t)info->si_addr >= 65536)
         name_the_instruction();
     sigaction(number, number == SIGSEGV ? &previous_segv : &previous_bus, NULL);
@@ -72,7 +74,7 @@ static void call_ended(__attribute__((unused)) const int *scope) {
     count_call(-1);
 }
 
-/* dlsym may itself call free, to drop an earlier error, so that is looked up before anything. */
+/* dlsym may itself call free to drop an earlier error, so free is always looked up first. */
 static void *find_next(const char *name) {
     static void *next_free;
     if (!next_free)

@@ -1,4 +1,4 @@
-/* Accesses outside a live block. The twin makes the same access inside it. */
+/* These probes access memory outside a live block. Each twin makes the same access inside it. */
 #include "trial.h"
 
 #include <unistd.h>
@@ -27,7 +27,7 @@ PROBE(overflow_few_bytes) {
     write_beside(1, 0, STRAY, FEW_BYTES);
 }
 
-/* A bad index, which lands up to four block sizes away and touches nothing in between. */
+/* Models a bad index, which lands up to four block sizes away and touches nothing in between. */
 PROBE(overflow_skipping) {
     write_beside(1, (FEW_BYTES + random_below(4 * trial.size)) & ~(size_t)7, STRAY, 8);
 }
@@ -51,8 +51,8 @@ static size_t distance_to_victim(const char *from, ptrdiff_t direction, size_t l
     return limit;
 }
 
-/* Writes on for at most `limit` bytes, and stops inside the first victim. So a fault always means
- * that no victim was reached. */
+/* Writes consecutive bytes, at most `limit` of them, and stops inside the first victim. A fault
+ * therefore always means that no victim was reached. */
 static void write_into_victim(char *from, ptrdiff_t direction, size_t limit) {
     size_t count = distance_to_victim(from, direction, limit - 1) + 1;
     /* Under page aliasing a victim can share this page although its address is far away. */
@@ -100,8 +100,8 @@ PROBE(underread_short) {
     read_beside(-64, 64);
 }
 
-/* A length that wrapped around to zero: the program asks for nothing and uses the trial's size.
- * The victims are tiny, as the neighbours of an empty block would be. */
+/* Models a length that wrapped around to zero: the program requests 0 bytes, and then accesses as
+ * many as the trial's size. The victims are tiny, as the neighbours of an empty block would be. */
 static char *empty_block_among_victims(void) {
     static Crowd earlier;
     gather(&earlier, 8, 1 + random_below(LARGEST_CROWD));

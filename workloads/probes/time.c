@@ -1,7 +1,8 @@
-/* Accesses to memory at the wrong time. The twin frees late, or wipes and initialises. */
+/* These probes access a block after it is freed, or read one before it is written. The twins free
+ * the block only after the access, or wipe and initialise their blocks. */
 #include "trial.h"
 
-/* Frees the block now, or in the twin leaves that to the end. Returns what is still to free. */
+/* Frees the block and returns NULL. The twin keeps the block, and returns it to be freed later. */
 static char *free_too_early(char *block) {
     if (!trial.buggy)
         return block;
@@ -9,7 +10,8 @@ static char *free_too_early(char *block) {
     return NULL;
 }
 
-/* Away from the start, where free lists keep their links: the metadata probes cover those. */
+/* Writes to the middle of the block. Free lists keep their links at the start, and the metadata
+ * probes cover writes to those. */
 static void write_a_field(char *block) {
     stray_fill(block + trial.size / 16 * 8, 1, STRAY, 8);
 }
@@ -29,7 +31,7 @@ PROBE(write_after_free) {
     give(pending);
 }
 
-/* An allocator that trusts its free memory to be zero hands the stray bytes on. */
+/* If the allocator assumes that its free memory is still zero, calloc returns the stray bytes. */
 PROBE(write_after_free_then_calloc) {
     char *block = block_in_use(), *pending = free_too_early(block);
     write_a_field(block);
@@ -87,7 +89,7 @@ PROBE(read_after_spray) {
 
 static void leave_secrets(size_t size) {
     gather_victims(size, crowd_count(size));
-    take(size); /* keeps the heap from shrinking over them */
+    take(size); /* stops the heap from shrinking */
     disperse(&victims);
 }
 

@@ -1,4 +1,4 @@
-/* What probes and games are written with. A trial is one process:
+/* The functions that probes and games are written with. A trial is one process, started as:
  *
  *   probe NAME SIZE bug|twin [SPRAY ROUNDS]
  *
@@ -62,9 +62,9 @@ void churn(size_t size);
 
 void reach_misuse(void);
 void miss(void);
-/* After a misuse that the allocator should have refused: lets it drain, then records the miss. */
+/* Records that a bad call was accepted, once an asynchronous allocator has had time to object. */
 void accepted(void);
-/* These three reach the misuse. They go in steps of one byte or word, in the order of travel. */
+/* These three record that the misuse was reached, and then access one byte or word at a time. */
 void stray_copy(void *to, const void *from, size_t count);
 void stray_fill(char *start, ptrdiff_t step, int byte, size_t count);
 /* Records a miss as soon as it sees the marker. */
@@ -87,7 +87,7 @@ void mark(char *block, size_t size);
 void gather(Crowd *crowd, size_t size, size_t count);
 void gather_victims(size_t size, size_t count);
 void disperse(Crowd *crowd);
-/* Takes a random block out of the middle half of the victims, and wipes its marker. */
+/* Picks the block to misuse from the middle half of the victims, and wipes its marker. */
 char *pick_culprit(void);
 /* Gathers a whole crowd of victims of the trial's size, and picks a culprit from it. */
 char *culprit_among_victims(void);

@@ -17,7 +17,7 @@ static uint64_t large(Worker *worker) {
 
     for (uint64_t step = 0; step < worker->arguments.scale * STEPS_PER_SCALE; step++) {
         Block *buffer = &buffers[random_below(random, LIVE_BUFFERS)];
-        /* Whole words, so that a shrunken block is a prefix of what fill wrote. */
+        /* Sizes are whole words, so that a shrunken block is a prefix of what fill wrote. */
         size_t size = random_size(random, SMALLEST, DOUBLINGS) & ~(size_t)7;
         size_t action = random_below(random, 4);
         if (action == 0 && buffer->bytes) {

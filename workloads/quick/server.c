@@ -2,8 +2,8 @@
  * request parses headers into small blocks, builds a response, and stores a session in a table
  * that all threads share, evicting one that another thread, usually a dead one, allocated.
  *
- * Who evicts a session depends on scheduling, but each is counted exactly once, so the checksum
- * does not. */
+ * Which thread evicts a session depends on scheduling. The checksum does not, because each session
+ * is counted exactly once. */
 #include "workload.h"
 
 #include <stdatomic.h>
