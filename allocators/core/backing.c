@@ -5,10 +5,10 @@
 
 static bool opened;
 
-static void *next_symbol(const char *name) {
+void *ab_next_symbol(const char *name) {
     void *symbol = dlsym(RTLD_NEXT, name);
     if (symbol == NULL) {
-        ab_fail("there is no malloc beneath this library");
+        ab_fail("a function of the C library is missing beneath this library");
     }
     return symbol;
 }
@@ -20,10 +20,10 @@ void *ab_backing_symbol(const char *name) {
 ab_backing ab_backing_open(void) {
     opened = true;
     return (ab_backing){
-        .allocate = (void *(*)(size_t))next_symbol("malloc"),
-        .allocate_zeroed = (void *(*)(size_t, size_t))next_symbol("calloc"),
-        .allocate_aligned = (void *(*)(size_t, size_t))next_symbol("memalign"),
-        .release = (void (*)(void *))next_symbol("free"),
-        .usable_size = (size_t (*)(void *))next_symbol("malloc_usable_size"),
+        .allocate = (void *(*)(size_t))ab_next_symbol("malloc"),
+        .allocate_zeroed = (void *(*)(size_t, size_t))ab_next_symbol("calloc"),
+        .allocate_aligned = (void *(*)(size_t, size_t))ab_next_symbol("memalign"),
+        .release = (void (*)(void *))ab_next_symbol("free"),
+        .usable_size = (size_t (*)(void *))ab_next_symbol("malloc_usable_size"),
     };
 }

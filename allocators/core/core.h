@@ -38,14 +38,19 @@ void ab_options_init(void);
 void ab_system_init(void);
 void ab_counters_init(void);
 void ab_random_init(void);
+void ab_guards_init(void);
 void ab_regions_init(void);
 void ab_large_init(void);
+void ab_fork_init(void);
 void ab_backtrace_init(void);
 
+bool ab_system_is_under_gdb(void);
 /* Records that mapped pages have turned out to count against a limit. */
 void ab_system_found_charging(void);
 
 void ab_large_usage(ab_usage *usage);
+/* The function of this name that this library has displaced. It must exist. */
+void *ab_next_symbol(const char *name);
 /* The function of this name in the backing allocator, or NULL if the plugin has opened none. */
 void *ab_backing_symbol(const char *name);
 

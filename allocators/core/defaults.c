@@ -1,11 +1,39 @@
 /* The optional hooks, for a plugin that does not define them. */
 #include "allocbench.h"
 
+#include <string.h>
+
 #define DEFAULT __attribute__((weak))
 #define UNUSED __attribute__((unused))
 
-DEFAULT void *ab_plugin_resize(UNUSED void *block, UNUSED size_t size) {
-    return NULL;
+/* Below this size a block keeps the exact length that was asked for, and so always moves. */
+#define ROOMY_FROM ((size_t)16 << 10)
+
+static void release_unsized(void *block, UNUSED size_t size, UNUSED size_t alignment) {
+    ab_plugin_release(block);
+}
+
+DEFAULT void ab_plugin_release_sized(void *block, size_t size, size_t alignment)
+    __attribute__((alias("release_unsized")));
+
+/* Keeps the growth of a long block linear, by asking the plugin for more than the program did. A
+ * plugin that is told sizes on release would see a mismatch, so its blocks are left alone. */
+DEFAULT void *ab_plugin_resize(void *block, size_t size) {
+    if (size < ROOMY_FROM || ab_plugin_release_sized != release_unsized) {
+        return NULL;
+    }
+    size_t usable = ab_plugin_usable_size(block);
+    if (size <= usable) {
+        return usable <= ab_growth_room(size) + ab_page_size ? block : NULL;
+    }
+    void *moved = size < ab_growth_room(usable)
+                      ? ab_plugin_allocate(ab_growth_room(size), AB_MIN_ALIGNMENT, false)
+                      : NULL;
+    if (moved != NULL) {
+        memcpy(moved, block, usable);
+        ab_plugin_release(block);
+    }
+    return moved;
 }
 
 DEFAULT void *ab_plugin_allocate_growing(UNUSED size_t size, UNUSED size_t room) {
@@ -14,10 +42,6 @@ DEFAULT void *ab_plugin_allocate_growing(UNUSED size_t size, UNUSED size_t room)
 
 DEFAULT bool ab_plugin_trim(void) {
     return false;
-}
-
-DEFAULT void ab_plugin_release_sized(void *block, UNUSED size_t size, UNUSED size_t alignment) {
-    ab_plugin_release(block);
 }
 
 DEFAULT const char *ab_plugin_classify_fault(UNUSED const void *address) {

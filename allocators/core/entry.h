@@ -14,6 +14,9 @@
 #define PUBLIC(name) name
 #endif
 
+/* Exports a function that a plugin may replace with a version of its own. */
+#define AB_REPLACEABLE AB_EXPORT __attribute__((weak))
+
 #define AB_MAX_ALIGNMENT ((size_t)1 << 62)
 
 #pragma GCC visibility push(hidden)

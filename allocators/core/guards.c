@@ -6,21 +6,29 @@ AB_COUNTER(guards_by_marker);
 AB_COUNTER(guards_by_mprotect);
 AB_COUNTER(guards_skipped);
 
-/* Threads that race to decide this reach the same answer. */
-static _Atomic enum { UNTRIED, WORKING, UNUSABLE } markers;
+/* Whether the kernel had markers at start-up. Each later call may still fail. */
+static bool markers_exist;
 static _Atomic uint64_t protected_ranges;
+
+/* This is tried on a page of its own, so that a refusal for one locked range cannot switch markers
+ * off for all. */
+static bool markers_work(void) {
+    void *page = ab_map(ab_page_size);
+    /* An emulator may report success and install nothing, so see whether the page faults. */
+    bool working = page != NULL && madvise(page, ab_page_size, MADV_GUARD_INSTALL) == 0 &&
+                   madvise(page, ab_page_size, MADV_POPULATE_READ) != 0 && errno == EFAULT;
+    ab_unmap(page, page != NULL ? ab_page_size : 0);
+    return working;
+}
+
+/* gdb's gcore gives up on a mapping at its first marker, and so would lose most of the heap. */
+void ab_guards_init(void) {
+    markers_exist = AB_CHOSEN(guard_method, "auto") && markers_work() && !ab_system_is_under_gdb();
+}
 
 AB_SLOW bool ab_mark(void *start, size_t size) {
     AB_KEEP_ERRNO;
-    if (markers == UNTRIED) {
-        /* An emulator may report success and install nothing, so see whether the page faults. */
-        bool working = AB_CHOSEN(guard_method, "auto") &&
-                       madvise(start, size, MADV_GUARD_INSTALL) == 0 &&
-                       madvise(start, ab_page_size, MADV_POPULATE_READ) != 0 && errno == EFAULT;
-        markers = working ? WORKING : UNUSABLE;
-        return working;
-    }
-    return markers == WORKING && madvise(start, size, MADV_GUARD_INSTALL) == 0;
+    return markers_exist && madvise(start, size, MADV_GUARD_INSTALL) == 0;
 }
 
 AB_SLOW bool ab_unmark(void *start, size_t size) {
@@ -65,7 +73,7 @@ AB_SLOW ab_barrier ab_seal(void *start, size_t size) {
         return counted(AB_BY_MARKERS);
     }
     /* A call that failed at a locked mapping may have marked the pages before it. */
-    if (markers == WORKING) {
+    if (markers_exist) {
         ab_unmark(start, size);
     }
     ab_zero_pages(start, size);

@@ -13,12 +13,15 @@
 
 #define CACHE_LINE 64
 #define MIN_ZONE ((size_t)1 << 28)
+#define SECOND_ZONE_SHARE 32
 #define MIN_GROWTH ((size_t)1 << 20)
 #define CHARGED_GROWTH ((size_t)128 << 10)
 #define METADATA_CAPACITY ((size_t)1 << 40)
 
 static ab_lock lock;
 static uintptr_t zone_next, zone_end; /* the part of the zone that no region has yet */
+static uintptr_t top;                 /* of the address space */
+static bool in_second_zone;
 
 static ab_region metadata;
 static _Atomic size_t metadata_used;
@@ -31,28 +34,51 @@ static bool is_free(uintptr_t address) {
     return free;
 }
 
-static void choose_zone(void) {
-    /* AT_RANDOM points into the main stack. Keeping only the leading bits removes the kernel's
-     * randomisation, so that the seed option alone decides addresses. */
-    uintptr_t stack = getauxval(AT_RANDOM);
-    uintptr_t step = (uintptr_t)1 << (63 - __builtin_clzl(stack) - 9);
-    uintptr_t top = stack & ~(step - 1);
+/* Looks for a zone below `high`, an address near the top of the address space. */
+static bool choose_zone_below(uintptr_t high) {
+    /* Keeping only the leading bits removes the kernel's randomisation, so that the seed option
+     * alone decides addresses. */
+    uintptr_t step = (uintptr_t)1 << (63 - __builtin_clzl(high) - 9);
+    top = high & ~(step - 1);
     /* Sanitizers allow mappings only near the stack, so move closer until hints are honoured. */
     for (size_t size = top / 8; size >= MIN_ZONE; size /= 2) {
         zone_next = ab_round_up(top - 2 * size, AB_REGION_ALIGNMENT);
         zone_end = zone_next + size;
         if (is_free(zone_next)) {
-            return;
+            return true;
         }
     }
-    ab_fail("no address space for the heap; raise the limit on virtual memory (ulimit -v)");
+    return false;
+}
+
+static void choose_zone(void) {
+    if (choose_zone_below(getauxval(AT_RANDOM))) { /* AT_RANDOM points into the main stack */
+        return;
+    }
+    /* Nothing near the stack is free, so start from where the kernel places a mapping. */
+    void *probe = ab_map(ab_page_size);
+    ab_unmap(probe, probe != NULL ? ab_page_size : 0);
+    if (probe == NULL || !choose_zone_below((uintptr_t)probe)) {
+        ab_fail("no address space for the heap; raise the limit on virtual memory (ulimit -v)");
+    }
+}
+
+/* A few regions can each take half of what is left, but many cannot. When the first zone is nearly
+ * used up, further regions get small and nearly equal parts of a second one, which runs from one
+ * eighth to five eighths of the address space. */
+static void move_to_second_zone_if_short(void) {
+    uintptr_t start = ab_round_up(top / 8, AB_REGION_ALIGNMENT);
+    if (!in_second_zone && zone_end - zone_next < top / 8 / SECOND_ZONE_SHARE && is_free(start)) {
+        in_second_zone = true;
+        zone_next = start;
+        zone_end = start + top / 2;
+    }
 }
 
 /* Takes at most 1/share of what is left of the zone, after a random gap. */
 static void open_region(ab_region *region, size_t capacity, size_t share) {
-    if (zone_end == 0) {
-        choose_zone();
-    }
+    move_to_second_zone_if_short();
+    share = in_second_zone ? SECOND_ZONE_SHARE : share;
     size_t left = zone_end - zone_next;
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < capacity) {
@@ -63,7 +89,7 @@ static void open_region(ab_region *region, size_t capacity, size_t share) {
     }
     uint64_t random;
     ab_secret(&random, sizeof random);
-    size_t gap = 1 + random % (left / 8 + 1);
+    size_t gap = 1 + random % (left / (in_second_zone ? 4 * share : 8) + 1);
     region->base = (char *)ab_round_up(zone_next + gap, AB_REGION_ALIGNMENT);
     region->capacity = capacity & ~(ab_page_size - 1);
     zone_next = (uintptr_t)region->base + region->capacity;
@@ -113,5 +139,6 @@ AB_SLOW void *ab_metadata(size_t size) {
 
 void ab_regions_init(void) {
     ab_lock_init(&lock);
+    choose_zone();
     open_region(&metadata, METADATA_CAPACITY, 8);
 }

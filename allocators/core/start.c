@@ -1,30 +1,10 @@
-/* The life of the process: start-up, fork and exit. */
+/* The life of the process: start-up and exit. */
 #include "entry.h"
 
 #include <sched.h>
 #include <sys/auxv.h>
 
 atomic_bool ab_started;
-
-static void fork_prepare(void) {
-    ab_locks_acquire_all();
-    ab_random_fork_prepare();
-    ab_threads_fork_prepare();
-    ab_plugin_fork_prepare();
-}
-
-static void fork_parent(void) {
-    ab_plugin_fork_parent();
-    ab_locks_release_all();
-}
-
-static void fork_child(void) {
-    ab_counters_fork_child();
-    ab_random_fork_child();
-    ab_threads_fork_child();
-    ab_plugin_fork_child();
-    ab_locks_release_all();
-}
 
 /* Runs from the first allocation if that comes before the constructor, as it usually does. */
 AB_SLOW bool ab_start(void) {
@@ -46,14 +26,18 @@ AB_SLOW bool ab_start(void) {
     ab_system_init();
     ab_counters_init();
     ab_random_init();
+    ab_guards_init();
     ab_regions_init();
     ab_large_init();
     ab_plugin_init();
     starting = false;
     ab_started = true;
-    /* Registered as early as possible: the first handlers are the last to run before a fork. */
-    pthread_atfork(fork_prepare, fork_parent, fork_child);
+    ab_fork_init(); /* last, because it may allocate */
     return true;
+}
+
+bool ab_ensure_started(void) {
+    return ab_ready();
 }
 
 AB_SLOW void *ab_out_of_memory(void) {

@@ -3,6 +3,7 @@
 #include "core.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -37,6 +38,21 @@ static uint64_t read_number(const char *path) {
     char text[24] = {0};
     read_text(path, text, sizeof text);
     return leading_number(text);
+}
+
+bool ab_system_is_under_gdb(void) {
+    static const char label[] = "\nTracerPid:\t";
+    char status[512] = {0}, name[8] = {0}, path[32] = "/proc/";
+    read_text("/proc/self/status", status, sizeof status);
+    const char *field = strstr(status, label);
+    const char *tracer = field != NULL ? field + strlen(label) : "0";
+    size_t digits = strspn(tracer, "0123456789");
+    if (*tracer == '0' || digits > 10) {
+        return false;
+    }
+    memcpy(mempcpy(path + strlen(path), tracer, digits), "/comm", sizeof "/comm");
+    read_text(path, name, sizeof name);
+    return strncmp(name, "gdb", strlen("gdb")) == 0;
 }
 
 void ab_system_init(void) {

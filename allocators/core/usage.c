@@ -1,16 +1,14 @@
-/* glibc's calls for trimming and inspecting the heap. They are weak, so that a plugin may still
- * export versions of its own. */
+/* glibc's calls for trimming and inspecting the heap. */
 #include "entry.h"
 
 #include <limits.h>
 #include <stdio.h>
 
-#define REPLACEABLE AB_EXPORT __attribute__((weak))
-
 /* The layouts of struct mallinfo and struct mallinfo2, which older C libraries do not declare. */
 #define MALLINFO(type)                                                                             \
     struct {                                                                                       \
-        type arena, ordblks, smblks, hblks, hblkhd, usmblks, fsmblks, uordblks, fordblks, keepcost; \
+        type arena, ordblks, smblks, hblks, hblkhd, usmblks, fsmblks, uordblks, fordblks,          \
+            keepcost;                                                                              \
     }
 typedef MALLINFO(int) narrow_info;
 typedef MALLINFO(size_t) wide_info;
@@ -35,7 +33,7 @@ static ab_usage measure(void) {
 }
 
 /* Only a backing allocator has a top of the heap, at which to leave `pad` bytes. */
-REPLACEABLE int PUBLIC(malloc_trim)(size_t pad) {
+AB_REPLACEABLE int PUBLIC(malloc_trim)(size_t pad) {
     AB_KEEP_ERRNO;
     if (!ab_ready()) {
         return 0;
@@ -45,7 +43,7 @@ REPLACEABLE int PUBLIC(malloc_trim)(size_t pad) {
     return (backing_trim != NULL && backing_trim(pad) != 0) || released;
 }
 
-REPLACEABLE wide_info PUBLIC(mallinfo2)(void) {
+AB_REPLACEABLE wide_info PUBLIC(mallinfo2)(void) {
     ab_usage usage = measure();
     return (wide_info){.arena = usage.used_bytes + usage.free_bytes,
                        .hblks = usage.mapped_blocks,
@@ -59,7 +57,7 @@ static int narrow(size_t value) {
     return value < INT_MAX ? (int)value : INT_MAX;
 }
 
-REPLACEABLE narrow_info PUBLIC(mallinfo)(void) {
+AB_REPLACEABLE narrow_info PUBLIC(mallinfo)(void) {
     wide_info info = PUBLIC(mallinfo2)();
     return (narrow_info){.arena = narrow(info.arena),
                          .hblks = narrow(info.hblks),
@@ -70,7 +68,7 @@ REPLACEABLE narrow_info PUBLIC(mallinfo)(void) {
 
 /* The next two use glibc's words for the figures that we have, because scripts parse them. No lock
  * is held while they print, so stdio is free to allocate. */
-REPLACEABLE void PUBLIC(malloc_stats)(void) {
+AB_REPLACEABLE void PUBLIC(malloc_stats)(void) {
     ab_usage usage = measure();
     size_t heap = usage.used_bytes + usage.free_bytes;
     fprintf(stderr,
@@ -84,7 +82,7 @@ REPLACEABLE void PUBLIC(malloc_stats)(void) {
             usage.used_bytes + usage.mapped_bytes);
 }
 
-REPLACEABLE int PUBLIC(malloc_info)(int options, FILE *stream) {
+AB_REPLACEABLE int PUBLIC(malloc_info)(int options, FILE *stream) {
     if (options != 0) {
         errno = EINVAL;
         return -1;

@@ -46,7 +46,9 @@ size_t ab_plugin_usable_size(const void *block);
 /* ---- What a plugin may define ---- */
 
 /* Resizes a live block more cheaply than by copying, and returns its address. NULL leaves the
- * block alone, and the core allocates, copies and releases. `size` is not 0. */
+ * block alone, and the core allocates, copies and releases. `size` is not 0.
+ * Without this hook and ab_plugin_release_sized, the core asks for ab_growth_room(size) bytes when
+ * a block of 16 KiB or more grows by a small step, and leaves it in place while it fits. */
 void *ab_plugin_resize(void *block, size_t size);
 
 /* Called instead of ab_plugin_allocate when realloc must move a block that is growing in small
@@ -101,6 +103,10 @@ const char *ab_plugin_classify_fault(const void *address);
 /* Runs between a report's line and the abort, to add what the plugin knows of the address. May run
  * in a signal handler, and must take no lock. */
 void ab_plugin_explain(const void *address);
+
+/* For a function that a plugin exports itself, which a program may call before its first malloc.
+ * Starts the allocator if necessary. It returns false only from inside start-up. */
+bool ab_ensure_started(void);
 
 /* ---- Options ----
  * The plugin's options.def declares each one with either of
