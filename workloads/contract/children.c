@@ -73,6 +73,9 @@ void become(Launch launch) {
     struct rlimit limit = {launch.address_limit, launch.address_limit};
     if (launch.address_limit && setrlimit(RLIMIT_AS, &limit) != 0)
         skip("cannot set the address-space limit: %s", strerror(errno));
+    limit = (struct rlimit){launch.data_limit, launch.data_limit};
+    if (launch.data_limit && setrlimit(RLIMIT_DATA, &limit) != 0)
+        skip("cannot set the data limit: %s", strerror(errno));
     /* Only the guest's loader may see the preload. */
     char *emulated[] = {emulator, "-E", preload, (char *)own_path(), "--role", (char *)launch.role,
                         NULL};

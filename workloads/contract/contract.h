@@ -7,6 +7,7 @@
  *   value: NUMBER      its measurement, if it has one
  *   ok: TEXT           what it observed; exit status 0
  *   fail: TEXT         what it observed instead of the expected; exit status 1
+ *   cost: TEXT         comes before a fail line if all worked, but at too high a cost
  *   skip: TEXT         why it cannot run here; exit status 77
  *
  * It reads these variables, all optional:
@@ -69,6 +70,8 @@ PRINTF void step(const char *format, ...);
 void measured(double value);
 PRINTF NORETURN void ok(const char *format, ...);
 PRINTF NORETURN void fail(const char *format, ...);
+/* Fails the case in the one way that a limit declared by the allocator can excuse. */
+PRINTF NORETURN void too_costly(const char *format, ...);
 PRINTF NORETURN void skip(const char *format, ...);
 
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
@@ -127,10 +130,32 @@ size_t proc_bytes(const char *path, const char *field);
 /* Proportional set size plus page tables, so that aliased pages count once. Files are left out:
  * this process's share of them moves as other processes come and go. */
 size_t footprint(void);
+
+typedef struct {
+    uintptr_t start, end;
+    bool writable, is_stack;
+} Mapping;
+
+/* Calls `visit`, unless it is NULL, with each mapping in order of address. Returns their number. */
+size_t visit_mappings(void (*visit)(Mapping mapping, void *context), void *context);
 size_t mapping_count(void);
+/* Asks the kernel to read a byte, so that an inaccessible one causes no signal. */
+bool is_readable(const void *address);
+/* Reads the start of a file as a string. Skips the case if the file cannot be opened. */
+void read_text(const char *path, char *text, size_t capacity);
 long sysctl_value(const char *path);
 pthread_t start_thread(void *(*body)(void *), void *argument);
 void run_threads(size_t count, void *(*body)(void *));
+
+/* environment.c */
+
+/* The name of a system call, or its number in words. */
+const char *call_name(int call);
+
+/* limits.c */
+
+/* Makes every free address from 256 GiB up unavailable. It must run before the allocator starts. */
+void occupy_high_addresses(void);
 
 /* children.c */
 
@@ -140,6 +165,7 @@ typedef struct {
     const char *module;   /* preloaded after the allocator, and so initialised before it */
     const char *variable; /* NAME=value */
     size_t address_limit;
+    size_t data_limit;
     bool without_preload;
 } Launch;
 

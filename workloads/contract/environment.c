@@ -37,6 +37,72 @@ CASE(moved_break) {
     ok("works, and the program's own memory is intact");
 }
 
+/* The kernel grants a hint wherever nothing is mapped yet, so these pages can land in the very
+ * addresses that an allocator meant to grow into. */
+CASE(own_mappings) {
+    enum { KINDS = 3, DISTANCES = 9 };
+    static const size_t sizes[KINDS] = {48, 3000, 300 * KIB};
+    static const size_t counts[KINDS] = {36000, 8000, 200};
+    void *pages[KINDS * DISTANCES];
+    size_t page = (size_t)getpagesize();
+    for (size_t i = 0; i < COUNT(pages); i++) {
+        uintptr_t hint = (uintptr_t)allocate(sizes[i % KINDS]) + (MIB << (i / KINDS));
+        pages[i] = mmap((void *)(hint - hint % page), page, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        REQUIRE(pages[i] != MAP_FAILED, "mmap failed: %s", strerror(errno));
+        fill(pages[i], page, i);
+    }
+    step("growing the heap past pages that the program mapped near it");
+    size_t refused = 0;
+    for (size_t kind = 0; kind < KINDS; kind++) {
+        for (size_t i = 0; i < counts[kind]; i++) {
+            void *block = hide(malloc(sizes[kind]));
+            refused += !block;
+            if (block)
+                memset(block, 1, sizes[0]);
+        }
+    }
+    step("reading the program's own pages");
+    for (size_t i = 0; i < COUNT(pages); i++)
+        verify(pages[i], page, i);
+    ok("all %zu pages are intact%s", COUNT(pages),
+       refused ? ", but malloc returned NULL when the heap met one" : "");
+}
+
+typedef struct {
+    char *blocks[200];
+    size_t saved;
+} Snapshot;
+
+/* gdb's gcore reads a mapping from its start, and gives up at the first page that it cannot read.
+ */
+static void save_like_gcore(Mapping mapping, void *context) {
+    Snapshot *snapshot = context;
+    uintptr_t reached = mapping.start;
+    for (size_t i = 0; i < COUNT(snapshot->blocks); i++) {
+        uintptr_t block = (uintptr_t)snapshot->blocks[i];
+        if (block < mapping.start || block >= mapping.end)
+            continue;
+        if (block - mapping.start > 4 * GIB)
+            skip("the heap's mappings are too long to read through");
+        while (reached <= block && is_readable((void *)reached))
+            reached += (size_t)getpagesize();
+        snapshot->saved += reached > block;
+    }
+}
+
+CASE(debugger_snapshot) {
+    Snapshot snapshot = {0};
+    uint64_t random = 1;
+    for (size_t i = 0; i < COUNT(snapshot.blocks); i++)
+        snapshot.blocks[i] = allocate_filled(random_size(&random, 13), i);
+    visit_mappings(save_like_gcore, &snapshot);
+    measured((double)snapshot.saved);
+    if (snapshot.saved >= COUNT(snapshot.blocks))
+        ok("gcore can read every block");
+    ok("gcore would lose blocks that lie behind an unreadable page of their mapping");
+}
+
 static sigjmp_buf recovery;
 static void *volatile fault_address;
 
@@ -106,8 +172,17 @@ static const char *const call_names[MAX_CALL] = {
     NAMED(memfd_create), NAMED(prctl),          NAMED(getcpu),
     NAMED(nanosleep),    NAMED(clone),          NAMED(clock_gettime),
     NAMED(newfstatat),   NAMED(prlimit64),      NAMED(sysinfo),
-    NAMED(rt_sigaction), NAMED(rt_sigprocmask),
+    NAMED(rt_sigaction), NAMED(rt_sigprocmask), NAMED(tgkill),
+    NAMED(lseek),        NAMED(getrusage),      NAMED(sendto),
+    NAMED(recvfrom),     NAMED(wait4),          NAMED(kill),
+    NAMED(fcntl),
 };
+
+const char *call_name(int call) {
+    static char number[24];
+    snprintf(number, sizeof number, "number %d", call);
+    return call >= 0 && call < MAX_CALL && call_names[call] ? call_names[call] : number;
+}
 
 /* getppid, which no allocator needs, brackets the stretch that is traced. */
 NORETURN static void traced_workload(void) {
@@ -160,11 +235,8 @@ CASE(system_calls) {
         traced_workload();
     trace_calls(child, seen);
     List calls = {0};
-    for (int call = 0; call < MAX_CALL; call++) {
-        char number[16];
-        snprintf(number, sizeof number, "number %d", call);
+    for (int call = 0; call < MAX_CALL; call++)
         if (seen[call])
-            list_add(&calls, call_names[call] ? call_names[call] : number);
-    }
+            list_add(&calls, call_name(call));
     ok("%s", calls.text[0] ? calls.text : "none");
 }

@@ -2,6 +2,7 @@
  * programs rely on it. */
 #include "contract.h"
 
+#include <semaphore.h>
 #include <stdatomic.h>
 
 enum { THREADS = 3, SHARED = 256, SHARED_SIZE = 200 };
@@ -140,19 +141,105 @@ ROLE(fork_with_handlers) {
     ok("all three handlers allocated");
 }
 
-static void try_handlers(Launch launch) {
-    launch.role = "fork_with_handlers";
+static void require_success(Launch launch) {
     Outcome outcome = observe(launch);
     REQUIRE(outcome.succeeded, "%s", outcome.summary);
     ok("%s", outcome.summary);
 }
 
 CASE(fork_handlers) {
-    try_handlers((Launch){0});
+    require_success((Launch){.role = "fork_with_handlers"});
 }
 
 CASE(fork_handlers_registered_early) {
-    try_handlers((Launch){.module = "early", .variable = "CONTRACT_EARLY=atfork"});
+    require_success((Launch){
+        .role = "fork_with_handlers", .module = "early", .variable = "CONTRACT_EARLY=atfork"});
+}
+
+/* The order of locks. In each case, one thread holds a lock that fork needs, and allocates only
+ * when the main thread has had time to block inside fork. An allocator that took its own locks
+ * before then makes both threads wait for ever. */
+
+enum { SETTLE_MICROSECONDS = 150000 };
+
+static sem_t lock_is_held, about_to_fork;
+
+static void allocate_while_fork_waits(void) {
+    sem_post(&lock_is_held);
+    while (sem_wait(&about_to_fork) != 0)
+        continue;
+    usleep(SETTLE_MICROSECONDS);
+    allocate_in_fork_handler();
+}
+
+static pthread_t start_holder(void *(*holder)(void *), void *argument) {
+    sem_init(&lock_is_held, 0, 0);
+    sem_init(&about_to_fork, 0, 0);
+    pthread_t thread = start_thread(holder, argument);
+    while (sem_wait(&lock_is_held) != 0)
+        continue;
+    return thread;
+}
+
+NORETURN static void fork_past(pthread_t holder) {
+    sem_post(&about_to_fork);
+    fork_repeatedly(1, false);
+    pthread_join(holder, NULL);
+    ok("the thread allocated, and fork went on");
+}
+
+/* getline does the same when it enlarges its buffer. */
+static void *allocate_in_stream(void *stream) {
+    flockfile(stream);
+    allocate_while_fork_waits();
+    funlockfile(stream);
+    return NULL;
+}
+
+/* Holds the list of streams, which fork needs, while it waits for the locked stream. */
+static void *flush_all_streams(void *unused) {
+    fflush(NULL);
+    return unused;
+}
+
+ROLE(fork_behind_stream) {
+    FILE *stream = fopen("/dev/null", "w");
+    REQUIRE(stream, "fopen failed: %s", strerror(errno));
+    pthread_t holder = start_holder(allocate_in_stream, stream);
+    start_thread(flush_all_streams, NULL);
+    usleep(SETTLE_MICROSECONDS);
+    fork_past(holder);
+}
+
+CASE(fork_during_stdio) {
+    require_success((Launch){.role = "fork_behind_stream"});
+}
+
+/* modules/early.c registers these two, as a library does to keep its own state safe in a child. */
+static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void lock_library(void) {
+    pthread_mutex_lock(&library_lock);
+}
+
+void unlock_library(void) {
+    pthread_mutex_unlock(&library_lock);
+}
+
+static void *allocate_in_library(void *unused) {
+    lock_library();
+    allocate_while_fork_waits();
+    unlock_library();
+    return unused;
+}
+
+ROLE(fork_behind_library) {
+    fork_past(start_holder(allocate_in_library, NULL));
+}
+
+CASE(fork_handler_takes_lock) {
+    require_success((Launch){
+        .role = "fork_behind_library", .module = "early", .variable = "CONTRACT_EARLY=lock"});
 }
 
 ROLE(fork_at_once) {

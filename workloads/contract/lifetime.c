@@ -36,6 +36,8 @@ static void preinit(int argc, char **argv, char **variables) {
         allocate_early();
     if (argc == 2 && strcmp(argv[1], "first_call_from_atexit") == 0)
         register_exit_handlers();
+    if (argc == 3 && strcmp(argv[2], "work_in_low_addresses") == 0)
+        occupy_high_addresses();
 }
 
 __attribute__((used,

@@ -227,6 +227,94 @@ CASE(lowest_address_limit) {
        limit < GIB ? "MiB" : "GiB", outcome.summary);
 }
 
+/* ulimit -v would not do here. It limits how much is mapped, and not where, so an allocator could
+ * still spread itself over 47 bits of addresses. */
+#define LOW_ADDRESSES (256 * GIB)
+
+static void occupy_gap_below(Mapping mapping, void *context) {
+    uintptr_t *covered = context;
+    uintptr_t end = mapping.start - (mapping.is_stack ? 16 * MIB : 0); /* the stack must grow */
+    if (end > *covered && (intptr_t)end > 0) { /* [vsyscall] lies among the kernel's addresses */
+        int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
+        if (mmap((void *)*covered, end - *covered, PROT_NONE, flags, -1, 0) == MAP_FAILED)
+            skip("cannot occupy the high addresses: %s", strerror(errno));
+    }
+    if (mapping.end > *covered)
+        *covered = mapping.end;
+}
+
+void occupy_high_addresses(void) {
+    uintptr_t covered = LOW_ADDRESSES;
+    visit_mappings(occupy_gap_below, &covered);
+}
+
+ROLE(work_in_low_addresses) {
+    size_t count;
+    void *head = grow_chain(32 * MIB, &count);
+    exercise(1, 100, 22);
+    run_threads(8, allocate_a_little);
+    free_chain(head, count);
+    ok("works");
+}
+
 CASE(address_space_39_bit) {
-    ok("%s", try_limit(256 * GIB).summary);
+    ok("%s", observe((Launch){.role = "work_in_low_addresses"}).summary);
+}
+
+/* Addresses that are mapped but not used */
+
+ROLE(fill_data_limit) {
+    const size_t limit = 256 * MIB;
+    if (mmap(NULL, limit, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED)
+        skip("the data limit is not enforced here");
+    step("allocating blocks of up to 6,000 bytes under ulimit -d of 256 MiB");
+    uint64_t random = 1;
+    size_t total = 0;
+    /* Shared memory is not counted as data, so an allocator may never meet the limit. */
+    while (total < limit) {
+        size_t size = 64 + next_random(&random) % 5937;
+        errno = 0;
+        char *block = hide(malloc(size));
+        REQUIRE(block || errno == ENOMEM, "malloc returned NULL with errno %d", errno);
+        if (!block)
+            break;
+        *block = 1;
+        total += size;
+    }
+    measured((double)total / (double)MIB);
+    (total >= limit / 2 ? ok : too_costly)("the program got %zu of the 256 MiB", total / MIB);
+}
+
+CASE(data_limit) {
+    step("starting under ulimit -d of 256 MiB");
+    become((Launch){.role = "fill_data_limit", .data_limit = 256 * MIB});
+}
+
+enum { HOLDERS = 4 };
+static pthread_barrier_t all_holding;
+
+static void *hold_small_blocks(void *index) {
+    uint64_t random = (uintptr_t)index;
+    for (size_t held = 0, size; held < 2 * MIB; held += size) {
+        size = random_size(&random, 13);
+        allocate_filled(size, 1);
+    }
+    pthread_barrier_wait(&all_holding);
+    return NULL;
+}
+
+static void add_if_writable(Mapping mapping, void *total) {
+    *(size_t *)total += mapping.writable ? mapping.end - mapping.start : 0;
+}
+
+/* Strict overcommit, mlockall and a core file all count writable mappings, touched or not. */
+CASE(unused_addresses) {
+    pthread_barrier_init(&all_holding, NULL, HOLDERS);
+    step("allocating 2 MiB of small blocks in each of %d threads", HOLDERS);
+    run_threads(HOLDERS, hold_small_blocks);
+    size_t writable = 0;
+    visit_mappings(add_if_writable, &writable);
+    measured((double)writable / (double)MIB);
+    (writable <= 512 * MIB ? ok : too_costly)("%zu MiB is mapped writable for 8 MiB of blocks",
+                                              writable / MIB);
 }

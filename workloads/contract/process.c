@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 const char *provider(const char *symbol) {
@@ -30,7 +31,7 @@ static int open_or_skip(const char *path) {
     return file;
 }
 
-static void read_text(const char *path, char *text, size_t capacity) {
+void read_text(const char *path, char *text, size_t capacity) {
     int file = open_or_skip(path);
     ssize_t length = read(file, text, capacity - 1);
     text[length > 0 ? length : 0] = '\0';
@@ -54,15 +55,50 @@ size_t footprint(void) {
            proc_bytes("/proc/self/status", "VmPTE");
 }
 
-size_t mapping_count(void) {
+static Mapping parse_mapping(const char *line) {
+    Mapping mapping;
+    char *rest;
+    mapping.start = strtoull(line, &rest, 16);
+    mapping.end = strtoull(rest + 1, &rest, 16);
+    mapping.writable = strncmp(rest, " rw", 3) == 0;
+    mapping.is_stack = strstr(rest, "[stack]") != NULL;
+    return mapping;
+}
+
+size_t visit_mappings(void (*visit)(Mapping mapping, void *context), void *context) {
     char text[8192];
+    char line[128];
     size_t lines = 0;
+    size_t used = 0;
     int file = open_or_skip("/proc/self/maps");
-    for (ssize_t length; (length = read(file, text, sizeof text)) > 0;)
-        for (ssize_t i = 0; i < length; i++)
-            lines += text[i] == '\n';
+    for (ssize_t length; (length = read(file, text, sizeof text)) > 0;) {
+        for (ssize_t i = 0; i < length; i++) {
+            if (text[i] != '\n') {
+                line[used] = text[i];
+                used += used < sizeof line - 1;
+                continue;
+            }
+            line[used] = '\0';
+            used = 0;
+            lines++;
+            if (visit)
+                visit(parse_mapping(line), context);
+        }
+    }
     close(file);
     return lines;
+}
+
+size_t mapping_count(void) {
+    return visit_mappings(NULL, NULL);
+}
+
+bool is_readable(const void *address) {
+    static int ends[2] = {-1, -1};
+    REQUIRE(ends[0] >= 0 || pipe(ends) == 0, "pipe failed: %s", strerror(errno));
+    char byte;
+    /* A raw call, because some allocators interpose on write to check its bounds. */
+    return syscall(SYS_write, ends[1], address, 1) == 1 && read(ends[0], &byte, 1) == 1;
 }
 
 long sysctl_value(const char *path) {

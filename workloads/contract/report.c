@@ -47,6 +47,12 @@ void fail(const char *format, ...) {
     _exit(1);
 }
 
+void too_costly(const char *format, ...) {
+    WRITE_LINE("cost", format);
+    WRITE_LINE("fail", format);
+    _exit(1);
+}
+
 void skip(const char *format, ...) {
     WRITE_LINE("skip", format);
     _exit(EXIT_SKIPPED);
