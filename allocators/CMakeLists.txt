@@ -34,13 +34,7 @@ else()
   add_link_options(-Wl,-z,defs)
 endif()
 
-# Escapes what file(GLOB) would read as a pattern in a folder's name.
-function(glob_in result folder pattern)
-  string(REGEX REPLACE "([][*?])" "[\\1]" folder "${folder}")
-  file(GLOB files "${folder}/${pattern}")
-  set(${result} "${files}" PARENT_SCOPE)
-endfunction()
-
+include(cmake/glob_in.cmake)
 glob_in(core_sources "${PROJECT_SOURCE_DIR}" core/*.c)
 glob_in(toolkit_sources "${PROJECT_SOURCE_DIR}" toolkit/*.c)
 if(ALLOCBENCH_PREFIXED)
@@ -73,6 +67,8 @@ function(add_plugin folder)
   target_compile_definitions(${name} PRIVATE
     AB_NAME="${name}" AB_UPPER_NAME="${upper_name}" AB_OPTIONS_FILE="ab_all_options.def")
   target_link_libraries(${name} PRIVATE -pthread ${CMAKE_DL_LIBS})
+  add_custom_command(TARGET ${name} PRE_LINK VERBATIM COMMAND
+    "${CMAKE_COMMAND}" "-DFOLDER=${folder}" -P "${PROJECT_SOURCE_DIR}/cmake/check_hooks.cmake")
 endfunction()
 
 if(NOT ALLOCBENCH_PLUGINS)
