@@ -1,9 +1,10 @@
 /* fork, and the order of locks around it.
  *
- * The forking thread must hold every allocator lock, so that the child gets a consistent heap. Those
- * locks must be the last that it takes: if it then waits for another lock, whose holder is calling
- * malloc, both wait for ever. glibc takes its own malloc's locks last, but a replacement can act
- * only in a fork handler, and glibc's posix/fork.c goes on to take these after the handlers:
+ * The forking thread must hold every allocator lock, so that the child gets a consistent heap.
+ * Those locks must be the last that it takes: if it then waits for another lock, whose holder is
+ * calling malloc, both wait for ever. glibc takes its own malloc's locks last, but a replacement
+ * can act only in a fork handler, and glibc's posix/fork.c goes on to take these after the
+ * handlers:
  *
  *   Lock                        malloc is called under it by    So before its own locks, the core
  *   whatever earlier handlers   any thread of the program       registers its handlers before all

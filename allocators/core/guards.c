@@ -36,19 +36,28 @@ AB_SLOW bool ab_unmark(void *start, size_t size) {
     return madvise(start, size, MADV_GUARD_REMOVE) == 0;
 }
 
-static bool protect(void *start, size_t size) {
+static bool take_from_budget(void) {
     /* Each guard adds two mappings, so the default leaves the program half of them. */
     uint64_t budget = ab_options.guard_budget != 0 ? ab_options.guard_budget : ab_max_mappings / 4;
-    if (atomic_fetch_add(&protected_ranges, 1) >= budget) {
-        AB_NOTE_ONCE("the budget of mappings for guard pages has run out, so new memory gets none; "
-                     "raise vm.max_map_count or the guard_budget option");
-    } else if (mprotect(start, size, PROT_NONE) != 0) {
-        AB_NOTE_ONCE("the kernel refuses both guard markers and mprotect, so new memory gets no "
-                     "guard pages; allow mprotect in the sandbox, or raise vm.max_map_count");
-    } else {
+    if (atomic_fetch_add(&protected_ranges, 1) < budget) {
         return true;
     }
     protected_ranges--;
+    AB_NOTE_ONCE("the budget of mappings for guard pages has run out, so new memory gets none; "
+                 "raise vm.max_map_count or the guard_budget option");
+    return false;
+}
+
+static bool protect(void *start, size_t size) {
+    if (!take_from_budget()) {
+        return false;
+    }
+    if (mprotect(start, size, PROT_NONE) == 0) {
+        return true;
+    }
+    protected_ranges--;
+    AB_NOTE_ONCE("the kernel refuses both guard markers and mprotect, so new memory gets no guard "
+                 "pages; allow mprotect in the sandbox, or raise vm.max_map_count");
     return false;
 }
 
@@ -60,6 +69,19 @@ static ab_barrier counted(ab_barrier barrier) {
     return barrier;
 }
 
+AB_SLOW bool ab_guard_reserve(void) {
+    return counted(take_from_budget() ? AB_BY_PROTECTION : AB_NO_BARRIER) != AB_NO_BARRIER;
+}
+
+/* A call that fails at a locked mapping has already marked the pages before it. */
+static bool mark_all_or_none(void *start, size_t size) {
+    bool marked = ab_mark(start, size);
+    if (!marked && markers_exist) {
+        ab_unmark(start, size);
+    }
+    return marked;
+}
+
 AB_SLOW bool ab_guard(void *start, size_t size) {
     AB_KEEP_ERRNO;
     return counted(ab_mark(start, size)   ? AB_BY_MARKERS
@@ -69,12 +91,8 @@ AB_SLOW bool ab_guard(void *start, size_t size) {
 
 AB_SLOW ab_barrier ab_seal(void *start, size_t size) {
     AB_KEEP_ERRNO;
-    if (ab_mark(start, size)) {
+    if (mark_all_or_none(start, size)) {
         return counted(AB_BY_MARKERS);
-    }
-    /* A call that failed at a locked mapping may have marked the pages before it. */
-    if (markers_exist) {
-        ab_unmark(start, size);
     }
     ab_zero_pages(start, size);
     return counted(protect(start, size) ? AB_BY_PROTECTION : AB_NO_BARRIER);

@@ -20,6 +20,17 @@ static ab_lock lock;
 static record *table; /* open addressing, at most half full */
 static size_t capacity, used, live, live_bytes;
 
+/* A growing block is measured and resized at every step. Each thread remembers the last object that
+ * it looked up, and trusts that without the lock until any object is next freed or remapped. */
+static _Atomic uint64_t removals;
+static AB_THREAD_LOCAL record remembered;
+static AB_THREAD_LOCAL uint64_t remembered_removals;
+
+static bool is_remembered(const void *block) {
+    return remembered.address == (uintptr_t)block && block != NULL &&
+           remembered_removals == atomic_load_explicit(&removals, memory_order_relaxed);
+}
+
 void ab_large_init(void) {
     ab_lock_init(&lock);
 }
@@ -83,6 +94,7 @@ static void mark_freed(record *entry) {
     live_bytes -= ab_round_up(entry->size, ab_page_size);
     entry->size = FREED;
     live--;
+    atomic_store_explicit(&removals, removals + 1, memory_order_relaxed);
 }
 
 static char *map_aligned(size_t length, size_t alignment) {
@@ -139,18 +151,24 @@ AB_SLOW void ab_large_release(void *block) {
     ab_unmap((char *)block - offset, offset + size);
 }
 
-AB_SLOW size_t ab_large_usable_size(const void *block) {
+AB_SLOW static size_t look_up_size(const void *block) {
     ab_lock_acquire(&lock);
     const record *entry = find(block);
     size_t size = entry != NULL && entry->size != FREED ? entry->size : AB_NOT_A_BLOCK;
+    if (size != AB_NOT_A_BLOCK) {
+        remembered = *entry;
+        remembered_removals = removals;
+    }
     ab_lock_release(&lock);
     return size;
 }
 
-AB_SLOW void *ab_large_resize(void *block, size_t size) {
+size_t ab_large_usable_size(const void *block) {
+    return is_remembered(block) ? remembered.size : look_up_size(block);
+}
+
+AB_SLOW static void *remap(void *block, size_t offset, size_t length) {
     AB_KEEP_ERRNO;
-    size_t offset = offset_in_page(block);
-    size_t length = ab_round_up(offset + size, ab_page_size);
     char *resized = NULL;
     /* Held across mremap: another thread could otherwise be given the old address first. */
     ab_lock_acquire(&lock);
@@ -168,6 +186,13 @@ AB_SLOW void *ab_large_resize(void *block, size_t size) {
     }
     ab_lock_release(&lock);
     return resized;
+}
+
+void *ab_large_resize(void *block, size_t size) {
+    size_t offset = offset_in_page(block);
+    size_t length = ab_round_up(offset + size, ab_page_size);
+    bool unchanged = is_remembered(block) && length == offset + remembered.size;
+    return unchanged ? block : remap(block, offset, length);
 }
 
 void ab_large_usage(ab_usage *usage) {

@@ -1,4 +1,5 @@
 /* Seeds and keys. */
+#include "chacha.h"
 #include "core.h"
 
 #include <fcntl.h>
@@ -14,11 +15,7 @@ static uint64_t child_position;
 
 /* A sandbox may refuse getrandom after start-up. Secrets then come from ChaCha20, under a key that
  * was drawn while the kernel still answered. */
-typedef struct {
-    uint32_t words[8];
-} stream_key;
-
-static stream_key reserve_key, child_key;
+static ab_chacha_key reserve_key, child_key;
 static _Atomic uint64_t reserve_blocks;
 static bool has_reserve;
 
@@ -29,33 +26,11 @@ static uint64_t next_seeded(void) {
     return value ^ (value >> 31);
 }
 
-static void quarter_round(uint32_t *x, unsigned a, unsigned b, unsigned c, unsigned d) {
-    static const unsigned rotations[] = {16, 12, 8, 7};
-    for (unsigned step = 0; step < 4; step++) {
-        uint32_t mixed = step % 2 == 0 ? x[d] ^ (x[a] += x[b]) : x[b] ^ (x[c] += x[d]);
-        x[step % 2 == 0 ? d : b] = mixed << rotations[step] | mixed >> (32 - rotations[step]);
-    }
-}
-
-/* Fills up to 64 bytes from the stream's next block, and returns how many. */
+/* Fills part of the buffer from the stream's next block, and returns how many bytes. */
 static size_t read_reserve(void *buffer, size_t size) {
-    uint64_t block = reserve_blocks++;
-    uint32_t input[16] = {0x61707865, 0x3320646e, 0x79622d32, 0x6b206574}, x[16];
-    memcpy(input + 4, &reserve_key, sizeof reserve_key);
-    memcpy(input + 12, &block, sizeof block);
-    memcpy(x, input, sizeof x);
-    for (unsigned round = 0; round < 20; round++) {
-        unsigned slant = round % 2; /* rounds take the columns and the diagonals in turn */
-        for (unsigned i = 0; i < 4; i++) {
-            quarter_round(x, i, 4 + (i + slant) % 4, 8 + (i + 2 * slant) % 4,
-                          12 + (i + 3 * slant) % 4);
-        }
-    }
-    for (unsigned i = 0; i < 16; i++) {
-        x[i] += input[i];
-    }
-    size = size < sizeof x ? size : sizeof x;
-    memcpy(buffer, x, size);
+    ab_chacha_block block = ab_chacha(&reserve_key, reserve_blocks++);
+    size = size < sizeof block ? size : sizeof block;
+    memcpy(buffer, &block, size);
     return size;
 }
 

@@ -288,6 +288,10 @@ extern size_t ab_max_mappings;
  * they are and returns false. */
 bool ab_guard(void *start, size_t size);
 
+/* Takes one guard from the same budget, for a plugin that guards pages by leaving them unmapped.
+ * When the budget has run out, it says so once and returns false. */
+bool ab_guard_reserve(void);
+
 typedef enum { AB_NO_BARRIER, AB_BY_MARKERS, AB_BY_PROTECTION } ab_barrier;
 
 /* Discards usable private pages and makes them inaccessible until ab_unseal. It returns the way
@@ -299,7 +303,8 @@ ab_barrier ab_seal(void *start, size_t size);
 bool ab_unseal(void *start, size_t size, ab_barrier barrier);
 
 /* Markers alone, with no fallback: any call of either function may fail. ab_mark discards private
- * contents. ab_unmark makes marked pages usable again, and leaves the others in the range alone. */
+ * contents. ab_unmark makes marked pages usable again, and leaves the others in the range alone.
+ * If ab_mark fails at a locked page, the pages before that one may have been marked. */
 bool ab_mark(void *start, size_t size);
 bool ab_unmark(void *start, size_t size);
 
