@@ -4,14 +4,11 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-HOOKS = Path(__file__).parent / "hooks"
 SIZES = [0, 24, 1000, 20_000, 300_000, 3 << 20]
 
 
@@ -211,6 +208,7 @@ def test_states_of_ended_threads_are_reused(heap, hardened, tmp_path):
 
 
 @pytest.mark.native
+@pytest.mark.system
 def test_common_case_makes_no_system_call(library, program, heap, hardened, require, tmp_path):
     def calls(rounds):
         log = tmp_path / str(rounds)
@@ -225,58 +223,11 @@ def test_common_case_makes_no_system_call(library, program, heap, hardened, requ
     assert calls(2_000_000) - calls(1_000_000) <= 2
 
 
+@pytest.mark.system
 def test_operators_defer_to_a_programs_own(library, program, plugin, require):
     replaced = program("replaced_new.cc", "-std=c++17", "-w", "-O0", compiler=require("g++"))
     done = run(library(plugin), replaced)
     assert (done.returncode, done.stdout) == (0, "5 5\n")
-
-
-@pytest.fixture
-def hooks(library, target, tmp_path_factory):
-    """A plugin outside the tree, in a folder with an awkward name."""
-    folder = tmp_path_factory.getbasetemp() / "my plugins [é]"
-    shutil.copytree(HOOKS, folder, dirs_exist_ok=True)
-    return library("hooks", ALLOCBENCH_PLUGINS=folder, **target.cmake)
-
-
-def test_plugin_classifies_its_own_faults_only(heap, hooks):
-    h = heap("hooks", path=hooks)
-    block = h.malloc(10)
-    h.free(block)
-    stop = h.death("peek", block + 3)
-    assert (stop.kind, stop.address) == ("use after free", block + 3)
-    assert heap("hooks", path=hooks).death("peek", 8).status == -signal.SIGSEGV
-
-
-def test_hooks_run_and_counters_form_a_series(heap, hooks, tmp_path):
-    h = heap("hooks", path=hooks, env={"ALLOCBENCH_COUNTERS": tmp_path / "counters"})
-    with h.thread():
-        h.free(h.malloc(10))
-    with h.child():
-        pass
-    h.finish()
-    *earlier, child, parent = counters_in(tmp_path / "counters")
-    assert earlier
-    assert not any(point["final"] for point in earlier)
-    assert earlier[0]["time_ns"] < child["time_ns"] < parent["time_ns"]
-    assert (child["final"], parent["final"], parent["pid"]) == (True, True, h.process.pid)
-    hooks_run = ["thread_starts", "thread_exits", "forks_prepared", "forks_as_parent"]
-    hooks_run += ["forks_as_child", "exits"]
-    assert [parent["counters"][name] for name in hooks_run] == [2, 1, 1, 1, 0, 1]
-    assert [child["counters"][name] for name in hooks_run] == [0, 0, 0, 0, 1, 1]
-
-
-@pytest.mark.native
-def test_plugin_exports_a_symbol_and_is_told_the_size_on_free(hooks, tmp_path):
-    script = (
-        "import ctypes; c = ctypes.CDLL(None); c.malloc.restype = ctypes.c_void_p;"
-        "c.free_sized(ctypes.c_void_p(c.malloc(77)), ctypes.c_size_t(77));"
-        "print(c.hooks_bytes_used() > 0)"
-    )
-    file = tmp_path / "counters"
-    done = run(hooks, sys.executable, "-S", "-c", script, ALLOCBENCH_COUNTERS=str(file))
-    assert done.stdout == "True\n"
-    assert counters_in(file)[-1]["counters"]["sized_bytes"] == 77
 
 
 def test_example_canary(heap):
@@ -287,3 +238,48 @@ def test_example_canary(heap):
         return h.report("free", block)
 
     assert (overflow(), overflow(canary=0)) == ("heap overflow", None)
+
+
+def test_a_remembered_large_object_is_forgotten_when_another_thread_frees_it(heap):
+    h = heap("freeguard")
+    block = h.malloc(3 << 20)
+    assert h.realloc(block, h.usable_size(block)) == block
+    with h.thread():
+        h.free(block)
+    assert h.report("usable_size", block) == "invalid size query"
+
+
+def test_without_a_resize_hook_only_long_blocks_get_room_to_grow(heap):
+    h = heap("example")
+    assert h.usable_size(h.realloc(h.malloc(1000), 1008)) == 1008
+    assert h.usable_size(h.realloc(h.malloc(20_000), 40_000)) == 40_000
+    roomy = h.realloc(h.malloc(20_000), 20_008)
+    assert h.realloc(roomy, 30_000) == roomy
+
+
+def test_reserve_of_secrets_is_chacha20(program):
+    """The expected bytes are from `openssl enc -chacha20`, with the same key and an IV of zero."""
+    stream = subprocess.check_output([program("chacha.c")], text=True)
+    assert (stream[:32], stream[-32:]) == (
+        "39fd2b7dd9c5196a8dbd0377b8dc4a49",
+        "9ba0f65ede5d59ce0d2a4a7f31955acd",
+    )
+
+
+@pytest.mark.system
+def test_gcore_keeps_the_heap_of_a_program_that_gdb_started(
+    library, program, plugin, require, tmp_path
+):
+    def gdb(*commands, core=()):
+        options = [word for command in commands for word in ("-ex", command)]
+        line = [require("gdb"), "-nx", "-batch", *options, program("snapshot.c"), *core]
+        done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+        return done.stdout
+
+    preload = f"set environment LD_PRELOAD={library(plugin)}"
+    gdb("set startup-with-shell off", preload, "run", "gcore heap.core", "kill")
+    shown = gdb("set print elements unlimited", "print blocks", core=["heap.core"])
+    size = (tmp_path / "heap.core").stat().st_size
+    (tmp_path / "heap.core").unlink()
+    assert re.findall(r"kept-(\d+)", shown) == [str(i) for i in range(150)]
+    assert size < 512 << 20

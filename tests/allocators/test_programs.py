@@ -9,6 +9,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.system
+
 CXX = """
 #include <bits/stdc++.h>
 template <int N> std::map<std::string, std::vector<int>> build() {
@@ -62,12 +64,31 @@ for round in 1 2 3 4 5; do
 done
 git gc -q --aggressive; git fsck; git rev-parse HEAD; git log -p | git hash-object --stdin
 """
+AWK = """
+BEGIN {
+    for (i = 0; i < 400000; i++) { text = text i ","; seen[i * 7919 % 50021] = i }
+    print length(text), length(seen), split(text, parts, ","), gsub(/77+/, "x", text)
+}
+"""
+PAGE = """<body><script>
+const rows = Array.from({ length: 3000 }, (_, i) => `<li>${i * 7919 % 10007}</li>`);
+document.body.innerHTML = `<ol>${rows.join('')}</ol>`;
+document.body.textContent = `${document.querySelectorAll('li').length} rows`;
+</script>"""
+# Chromium has a malloc of its own, so this shows that a preload does not get in its way. It runs
+# with no network and no message bus.
+CHROMIUM = (
+    "unshare --map-root-user --net env DBUS_SESSION_BUS_ADDRESS=disabled: "
+    "DBUS_SYSTEM_BUS_ADDRESS=disabled: chromium --headless --no-sandbox --disable-gpu "
+    "--disable-background-networking --user-data-dir=profile --dump-dom input.html"
+)
 GIT_IDENTITY = {
     f"GIT_{role}_{field}": value
     for role in ("AUTHOR", "COMMITTER")
     for field, value in [("NAME", "t"), ("EMAIL", "t@example.org"), ("DATE", "2020-01-01T00:00Z")]
 }
-# By the tool that each needs: its command, and the name and text of the file that it reads.
+# Each key is the tool that the program needs. Its value is the command, and the name and the text
+# of the file that the command reads.
 PROGRAMS = {
     "g++": ("g++ -std=c++17 -O1 -frandom-seed=1 -S -o - input.cc", "input.cc", CXX),
     "git": ("sh input.sh", "input.sh", GIT),
@@ -75,7 +96,10 @@ PROGRAMS = {
     "sqlite3": ("sqlite3 -batch -init input.sql :memory:", "input.sql", SQL),
     "node": ("node input.js", "input.js", NODE),
     "java": ("java Work.java", "Work.java", JAVA),
+    "gawk": ("gawk -f input.awk", "input.awk", AWK),
+    "chromium": (CHROMIUM, "input.html", PAGE),
 }
+ONLY_IN_FULL = ("gawk", "chromium")
 PYTHON_SMOKE = ("test_dict", "test_list", "test_bytes", "test_fork1", "test_thread")
 PYTHON_FULL = ("test_re", "test_set", "test_unicode", "test_json", "test_threading", "test_zlib")
 
@@ -101,7 +125,10 @@ def output_of(library, tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.full] * (name in ONLY_IN_FULL)) for name in PROGRAMS],
+)
 def test_results_are_unchanged(output_of, require, plugin, name):
     require(name)
     command, file, text = PROGRAMS[name]

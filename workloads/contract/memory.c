@@ -156,7 +156,8 @@ CASE(heap_statistics) {
     measured(small_share);
     REQUIRE(small_share >= 1 && small_share <= 3 && large_share >= 1 && large_share <= 3,
             "mallinfo2 counts %.2f times the bytes in small blocks, and %.2f times those in large "
-            "ones", small_share, large_share);
+            "ones",
+            small_share, large_share);
     REQUIRE(left < 2, "mallinfo2 still counts %.0f MiB after everything is freed", left);
     ok("mallinfo2 follows the heap");
 }

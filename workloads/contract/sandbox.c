@@ -31,8 +31,8 @@ static void answer_if(unsigned call, unsigned argument, uint16_t test, uint32_t 
                       uint32_t action) {
     emit(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr), 0, 0);
     emit(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3);
-    emit(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args) + sizeof(uint64_t) * argument,
-         0, 0);
+    emit(BPF_LD | BPF_W | BPF_ABS,
+         offsetof(struct seccomp_data, args) + sizeof(uint64_t) * argument, 0, 0);
     emit(BPF_JMP | test | BPF_K, value, 0, 1);
     emit(BPF_RET | BPF_K, action, 0, 0);
 }
@@ -55,10 +55,11 @@ static void refuse_files(void) {
 #endif
 }
 
-/* These are the calls that OpenSSH's sshd answers with an error before it authenticates a client. */
+/* These are the calls that OpenSSH's sshd answers with an error before it authenticates a client.
+ */
 static void refuse_as_sshd_does(void) {
-    static const uint32_t advice[] = {MADV_NORMAL,   MADV_DONTNEED, ADVICE_DONTNEED_LOCKED,
-                                      MADV_FREE,     MADV_DONTFORK, MADV_DONTDUMP,
+    static const uint32_t advice[] = {MADV_NORMAL,    MADV_DONTNEED, ADVICE_DONTNEED_LOCKED,
+                                      MADV_FREE,      MADV_DONTFORK, MADV_DONTDUMP,
                                       MADV_WIPEONFORK};
     for (size_t i = 0; i < COUNT(advice); i++)
         answer_if(SYS_madvise, 2, BPF_JEQ, advice[i], SECCOMP_RET_ALLOW);
@@ -132,10 +133,10 @@ static void on_forbidden_call(int number, siginfo_t *info, void *context) {
 /* sshd kills its process for any call that it does not list. */
 CASE(sandbox_of_sshd) {
     static const unsigned allowed[] = {
-        SYS_brk,    SYS_mmap,          SYS_mprotect,       SYS_mremap,    SYS_munmap,
-        SYS_futex,  SYS_getpid,        SYS_gettid,         SYS_getrandom, SYS_read,
-        SYS_write,  SYS_writev,        SYS_close,          SYS_ppoll,     SYS_nanosleep,
-        SYS_exit,   SYS_clock_gettime, SYS_rt_sigprocmask, SYS_exit_group, SYS_clock_nanosleep,
+        SYS_brk,   SYS_mmap,          SYS_mprotect,       SYS_mremap,     SYS_munmap,
+        SYS_futex, SYS_getpid,        SYS_gettid,         SYS_getrandom,  SYS_read,
+        SYS_write, SYS_writev,        SYS_close,          SYS_ppoll,      SYS_nanosleep,
+        SYS_exit,  SYS_clock_gettime, SYS_rt_sigprocmask, SYS_exit_group, SYS_clock_nanosleep,
 #ifdef SYS_poll
         SYS_poll,
 #endif
@@ -188,13 +189,14 @@ NORETURN static void require_guards_after(void (*lose_feature)(void)) {
         char note[200] = "";
         REQUIRE(pread(messages, note, sizeof note - 1, 0) > 0,
                 "%zu of %d freed blocks of %zu KiB were unreadable before, and %zu after, with no "
-                "message", before[i], TRIALS, sizes[i] / KIB, after);
+                "message",
+                before[i], TRIALS, sizes[i] / KIB, after);
         ok("freed blocks became readable, and it said \"%.*s\"", (int)strcspn(note, "\n"), note);
     }
     dup2(real_stderr, STDERR_FILENO);
     work_at_all_sizes();
-    ok("freed large blocks are %s", before[0] + before[1] >= TRIALS / 2
-                                        ? "still unreadable" : "readable, as they were before");
+    ok("freed large blocks are %s",
+       before[0] + before[1] >= TRIALS / 2 ? "still unreadable" : "readable, as they were before");
 }
 
 static void enter_refusing_sandbox(void) {
