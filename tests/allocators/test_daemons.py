@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import pwd
 import shutil
 import signal
@@ -59,9 +60,9 @@ def wait_until(condition, home):
 
 
 @contextlib.contextmanager
-def server(home, preload, ready, *command):
+def server(home, preload, ready, *command, **variables):
     """Run a server under the allocator, from when its log says `ready` until the block ends."""
-    env = {"PATH": os.defpath, "LD_PRELOAD": preload}
+    env = {"PATH": os.defpath, "LD_PRELOAD": preload, **variables}
     with (home / "log").open("w") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         process = subprocess.Popen(
@@ -104,7 +105,20 @@ def sandboxed_descendants(pid):
     return found
 
 
-def test_sshd_authenticates_clients_in_its_sandbox(openssh, home, preload):
+@pytest.fixture
+def own_account(require, home, preload):
+    """Give the variables that show sshd one made-up account, and none of the machine's."""
+    wrapper = f"/usr/lib/{platform.machine()}-linux-gnu/libnss_wrapper.so"
+    (home / "passwd").write_text(f"tester:x:{USER.pw_uid}:{USER.pw_gid}::{home}:/bin/sh\n")
+    (home / "group").write_text(f"tester:x:{USER.pw_gid}:\n")
+    return {
+        "LD_PRELOAD": f"{preload} {require(wrapper, 'libnss-wrapper')}",
+        "NSS_WRAPPER_PASSWD": str(home / "passwd"),
+        "NSS_WRAPPER_GROUP": str(home / "group"),
+    }
+
+
+def test_sshd_authenticates_clients_in_its_sandbox(openssh, home, preload, own_account):
     for key in ("host", "client"):
         run(home, openssh / "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
     with socket.create_server(("127.0.0.1", 0)) as spare:
@@ -121,10 +135,10 @@ def test_sshd_authenticates_clients_in_its_sandbox(openssh, home, preload):
     )
     (home / "sent").write_bytes(os.urandom(3 << 20))
     sshd = (openssh / "sshd", "-D", "-e", "-f", home / "sshd.conf")
-    with server(home, preload, "Server listening", *sshd) as process:
+    with server(home, preload, "Server listening", *sshd, **own_account) as process:
         for copy in ("first", "second"):
             sftp = (openssh / "sftp", "-S", openssh / "ssh", "-F", "ssh.conf", "-b", "-")
-            run(home, *sftp, "127.0.0.1", text=f"put sent {home}/{copy}\n")
+            run(home, *sftp, "tester@127.0.0.1", text=f"put sent {home}/{copy}\n")
             assert (home / copy).read_bytes() == (home / "sent").read_bytes()
         # A client that stalls shows that the sandboxed process had the allocator too.
         with socket.create_connection(("127.0.0.1", port)) as stalled:
