@@ -1,5 +1,6 @@
-/* FreeGuard: each thread allocates from its own bags, through four bump pointers and four
- * first-in first-out free lists for each size class. A freed slot returns to its bag's thread. */
+/* FreeGuard. Each thread allocates from its own bags, through four bump pointers and four
+ * first-in first-out free lists for each size class. A freed slot returns to the thread that owns
+ * its bag. */
 #include "toolkit/bags.h"
 #include "toolkit/mail.h"
 #include "toolkit/queue.h"
@@ -20,6 +21,7 @@ typedef struct {
 
 typedef struct {
     ab_mailer mailer;
+    ab_bag_owner owner;
     bool prepared;
     size_class classes[LARGEST_SHIFT - AB_MIN_SLOT_SHIFT + 1];
 } subheap;
@@ -35,12 +37,16 @@ void ab_plugin_init(void) {
     ab_chunks_init();
     ab_threads_enable(sizeof(subheap));
     ab_bags_init((ab_bags_settings){
+        .owner_offset = offsetof(subheap, owner),
         .bag_shift = SMALLEST_BAG_SHIFT + bag_size,
+        .growing_bags = ab_options.growing_bags,
         .largest_slot = (size_t)1 << LARGEST_SHIFT,
         .largest_slot_count = 1024,
         .canary = (ab_canary_kind)ab_options.canary,
         .neighbours = (unsigned)ab_options.neighbours,
         .guard_percent = (unsigned)ab_options.guard_percent,
+        .destroy_on_free = ab_options.destroy_on_free,
+        .release_idle = ab_options.release_idle,
     });
     list_mask = (1U << ab_options.list_bits) - 1;
     override_below = ab_options.override != 0 ? ((uint64_t)1 << 32) / ab_options.override : 0;
@@ -98,7 +104,7 @@ static char *reuse_any(subheap *heap, size_class *class, uint32_t draw) {
     return NULL;
 }
 
-/* The drawn list is empty, or overridden. */
+/* Finds a slot when the drawn list is empty, or when the draw has overridden it. */
 AB_SLOW static char *take_elsewhere(subheap *heap, unsigned shift, uint32_t draw) {
     size_class *class = class_of(heap, shift);
     if (ab_mail_waiting(&heap->mailer)) {
@@ -117,7 +123,7 @@ AB_SLOW static char *take_elsewhere(subheap *heap, unsigned shift, uint32_t draw
 void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
     size_t last_byte = ab_bags_last_byte(size, alignment);
     subheap *heap = (subheap *)ab_this_thread();
-    if (AB_LIKELY(last_byte < ab_bags.largest_slot && heap != NULL)) {
+    if (AB_LIKELY(ab_bags_can_hold(last_byte) && heap != NULL)) {
         unsigned shift = ab_bags_shift_for(last_byte);
         size_class *class = class_of(heap, shift);
         /* The low bits of the draw pick the list and the high bits decide the override. */
@@ -128,24 +134,17 @@ void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
                          ? reuse(heap, class, list)
                          : take_elsewhere(heap, shift, draw);
         if (AB_LIKELY(slot != NULL)) {
-            return ab_bags_activate(slot, shift, zeroed ? size : 0);
+            return ab_bags_activate(&heap->owner, slot, shift, zeroed ? size : 0);
         }
     }
     return ab_large_allocate(size, alignment, AB_LARGE_AT_END);
 }
 
 void ab_plugin_release(void *block) {
-    if (AB_UNLIKELY(!ab_bags_contain(block))) {
-        ab_large_release(block);
+    const ab_bag *bag = ab_bags_retire(block);
+    subheap *heap = bag != NULL ? (subheap *)ab_this_thread() : NULL;
+    if (AB_UNLIKELY(heap == NULL)) {
         return;
-    }
-    const ab_bag *bag = ab_bag_of(block);
-    subheap *heap = (subheap *)ab_this_thread();
-    if (AB_UNLIKELY(!ab_bags_retire(bag, block) || heap == NULL)) {
-        return;
-    }
-    if (AB_UNLIKELY(ab_options.destroy_on_free)) {
-        memset(block, 0, ab_bags_capacity(bag));
     }
     if (AB_LIKELY(bag->owner == heap->mailer.thread.id)) {
         enlist(heap, block, bag->shift);
@@ -160,4 +159,16 @@ size_t ab_plugin_usable_size(const void *block) {
 
 void *ab_plugin_resize(void *block, size_t size) {
     return ab_bags_resize(block, size);
+}
+
+bool ab_plugin_trim(void) {
+    return ab_idle_trim();
+}
+
+void ab_plugin_usage(ab_usage *usage) {
+    ab_bags_usage(usage);
+}
+
+void ab_plugin_fork_child(void) {
+    ab_idle_fork_child();
 }

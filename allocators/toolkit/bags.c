@@ -1,13 +1,23 @@
-/* Handing out bags, and carving them into slots between guard pages. */
+/* Hands out bags, and carves them into slots between guard pages. */
 #include "bags.h"
 
 #include "prefault.h"
 
+#include <limits.h>
+
 #define HEAP_CAPACITY ((size_t)1 << 43)
 #define CONSTANT_CANARY 0x7B
-/* Bags shrink until the address space holds this many, but not below the minimum. */
+/* The full size of a bag shrinks until the address space holds this many, but not below the
+ * minimum. */
 #define WANTED_BAGS 8192
 #define MIN_BAG_SHIFT 18
+/* A growing bag starts as one granule. That is 1/64 of the full size, and no less than the largest
+ * page. Later bags are an eighth of all that their cursor has carved, which bounds the share of the
+ * heap that is mapped and not yet used. */
+#define GRANULES_PER_BAG_SHIFT 6
+#define MIN_GRANULE_SHIFT 16
+#define GROWTH_DIVISOR 8
+#define MAP_AHEAD ((size_t)1 << 20)
 /* A cursor that has carved this much is busy enough to fault its pages in ahead, in steps. */
 #define PREFAULT_AFTER ((size_t)128 << 10)
 #define PREFAULT_STEP ((size_t)64 << 10)
@@ -17,127 +27,222 @@ AB_COUNTER(bags_opened);
 struct ab_bags ab_bags;
 
 static ab_lock lock;
-static ab_region heap;
-static unsigned guard_percent;
-static bool guards_apart;
-static size_t buffered_slots;
+static ab_region heap, table;
+static size_t mapped_end; /* the offset at which the next mapping of the heap starts */
+
+static size_t larger(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
+static void fit_address_space(ab_bags_settings *settings) {
+    while (settings->bag_shift > MIN_BAG_SHIFT &&
+           heap.capacity >> settings->bag_shift < WANTED_BAGS) {
+        settings->bag_shift--;
+    }
+    while (settings->largest_slot > (size_t)1 << (settings->bag_shift - 2) ||
+           settings->largest_slot > heap.capacity / settings->largest_slot_count) {
+        settings->largest_slot /= 2;
+    }
+}
+
+static void choose_canary(ab_canary_kind kind) {
+    ab_bags.canary_size = kind != AB_CANARY_OFF;
+    ab_bags.canary = kind == AB_CANARY_CONSTANT ? CONSTANT_CANARY : 0;
+    while (kind == AB_CANARY_RANDOM && ab_bags.canary == 0) {
+        ab_secret(&ab_bags.canary, 1);
+    }
+}
 
 void ab_bags_init(ab_bags_settings settings) {
     ab_lock_init(&lock);
+    ab_idle_init((ab_idle_settings){
+        .activity_offset = settings.owner_offset + offsetof(ab_bag_owner, activity),
+        .release = ab_bags_release_pages,
+        .automatic = settings.release_idle,
+    });
+    ab_big_init();
     ab_region_open(&heap, HEAP_CAPACITY);
-    while (settings.bag_shift > MIN_BAG_SHIFT &&
-           heap.capacity >> settings.bag_shift < WANTED_BAGS) {
-        settings.bag_shift--;
+    fit_address_space(&settings);
+    choose_canary(settings.canary);
+    settings.neighbours = settings.canary != AB_CANARY_OFF ? settings.neighbours : 0;
+    settings.big_shift = settings.big_shift != 0 ? settings.big_shift : UINT_MAX;
+    ab_bags.settings = settings;
+    ab_bags.granule_shift = settings.bag_shift;
+    if (settings.growing_bags) {
+        bool long_enough = settings.bag_shift >= MIN_GRANULE_SHIFT + GRANULES_PER_BAG_SHIFT;
+        ab_bags.granule_shift =
+            long_enough ? settings.bag_shift - GRANULES_PER_BAG_SHIFT : MIN_GRANULE_SHIFT;
     }
-    while (settings.largest_slot > (size_t)1 << (settings.bag_shift - 2) ||
-           settings.largest_slot > heap.capacity / settings.largest_slot_count) {
-        settings.largest_slot /= 2;
-    }
+    ab_region_open(&table,
+                   (heap.capacity >> ab_bags.granule_shift) * sizeof(ab_bag) + ab_page_size);
     ab_bags.base = (uintptr_t)heap.base;
-    ab_bags.bag_shift = settings.bag_shift;
-    ab_bags.largest_slot = settings.largest_slot;
-    ab_bags.table = ab_metadata((heap.capacity >> settings.bag_shift) * sizeof(ab_bag));
-    if (ab_bags.table == NULL) {
-        ab_fail("no memory for the table of bags; raise the limit on virtual memory (ulimit -v)");
-    }
-    if (settings.canary != AB_CANARY_OFF) {
-        ab_bags.canary_size = 1;
-        ab_bags.neighbours = settings.neighbours;
-        ab_bags.canary = settings.canary == AB_CANARY_CONSTANT ? CONSTANT_CANARY : 0;
-        while (ab_bags.canary == 0) {
-            ab_secret(&ab_bags.canary, 1);
-        }
-    }
-    guard_percent = settings.guard_percent;
-    guards_apart = settings.guards_apart;
-    buffered_slots = settings.buffered_slots;
+    ab_bags.table = (ab_bag *)table.base;
 }
 
-static char *open_bag(unsigned shift, uint32_t owner) {
-    size_t bag_size = (size_t)1 << ab_bags.bag_shift;
-    char *bag = NULL;
-    ab_lock_acquire(&lock);
-    size_t offset = ab_bags.extent;
-    if (ab_region_grow(&heap, offset + bag_size)) {
-        /* The states of the neighbours that the first and last slots lack stay UNUSED. */
-        char *states = ab_metadata((bag_size >> shift) + 2 * AB_MAX_NEIGHBOURS);
-        if (states != NULL) {
-            bag = heap.base + offset;
-            uintptr_t shadow = (uintptr_t)states + AB_MAX_NEIGHBOURS - ((uintptr_t)bag >> shift);
-            ab_bags.table[offset >> ab_bags.bag_shift] = (ab_bag){shadow, owner, shift};
-            ab_bags.extent = offset + bag_size;
-            ab_count(&bags_opened, 1);
-        }
-    }
-    ab_lock_release(&lock);
-    return bag;
+/* A guard is one page, or one slot where slots are larger. */
+static size_t guard_unit(unsigned shift) {
+    return larger((size_t)1 << shift, ab_page_size);
 }
 
-/* Draws, unit by unit from the cursor, where the next guard is, and installs it at once: it must
- * be in place before the slot in front of it is handed out. */
-static void place_next_guard(ab_cursor *cursor, size_t unit, ab_rng *rng) {
-    char *guard = guard_percent != 0 ? cursor->next + (guards_apart ? unit : 0) : cursor->bag_end;
-    while (guard < cursor->bag_end && ab_random_below(rng, 100) >= guard_percent) {
+static bool is_mapped_by_slot(unsigned shift) {
+    return ab_is_big(shift) && ab_bags.settings.unmap_big;
+}
+
+static bool map_up_to(size_t end) {
+    if (end <= mapped_end) {
+        return true;
+    }
+    if (end > heap.capacity || !ab_map_at(heap.base + mapped_end, end - mapped_end)) {
+        return false;
+    }
+    mapped_end = end;
+    return true;
+}
+
+static bool map_bag(size_t start, size_t end, unsigned shift) {
+    if (!is_mapped_by_slot(shift)) {
+        return end <= mapped_end || map_up_to(end + MAP_AHEAD) || map_up_to(end);
+    }
+    if (end > heap.capacity) {
+        return false;
+    }
+    ab_unmap(heap.base + start, mapped_end - start);
+    mapped_end = end;
+    return true;
+}
+
+/* Adds a bag of at least `size` bytes to the end of the heap. The caller holds the lock. */
+static const ab_bag_range *add_bag(size_t size, unsigned shift, ab_thread *thread) {
+    unsigned granule_shift = ab_bags.granule_shift;
+    size_t start = ab_bags.extent;
+    size_t end = ab_round_up(start + size, larger((size_t)1 << granule_shift, guard_unit(shift)));
+    if (!ab_region_grow(&table, (end >> granule_shift) * sizeof(ab_bag)) ||
+        !map_bag(start, end, shift)) {
+        return NULL;
+    }
+    /* The states follow the range. The first and last slots lack neighbours, so there are spare
+     * states at both ends, which never become live. */
+    size_t slots = (end >> shift) - (start >> shift);
+    ab_bag_range *range = ab_metadata(sizeof *range + slots + (size_t)2 * AB_MAX_NEIGHBOURS);
+    if (range == NULL) {
+        mapped_end = is_mapped_by_slot(shift) ? start : mapped_end;
+        return NULL;
+    }
+    ab_bag_owner *owner = ab_bag_owner_of(thread);
+    *range = (ab_bag_range){owner->newest, heap.base + start, heap.base + end};
+    uintptr_t shadow =
+        (uintptr_t)(range + 1) + AB_MAX_NEIGHBOURS - ((ab_bags.base + start) >> shift);
+    for (size_t granule = start >> granule_shift; granule < end >> granule_shift; granule++) {
+        ab_bags.table[granule] = (ab_bag){shadow, thread->id, shift};
+    }
+    ab_bags.extent = end;
+    owner->newest = range;
+    ab_count(&bags_opened, 1);
+    return range;
+}
+
+static size_t next_bag_size(const ab_cursor *cursor, unsigned shift) {
+    size_t full = (size_t)1 << ab_bags.settings.bag_shift;
+    if (!ab_bags.settings.growing_bags || is_mapped_by_slot(shift)) {
+        return full;
+    }
+    size_t size = cursor->carved != 0 ? cursor->carved / GROWTH_DIVISOR
+                                      : ab_bags.settings.buffered_slots << shift;
+    size = larger(size, 2 * guard_unit(shift));
+    return size < full ? size : full;
+}
+
+/* Draws, unit by unit from the cursor, where the next guard is. It is installed at once, because it
+ * must be in place before the slot in front of it is handed out. */
+static void place_next_guard(ab_cursor *cursor, unsigned shift, ab_rng *rng) {
+    unsigned percent = ab_bags.settings.guard_percent;
+    size_t unit = guard_unit(shift), gap = ab_bags.settings.guards_apart ? unit : 0;
+    char *guard = percent != 0 ? cursor->next + gap : cursor->bag_end;
+    while (guard < cursor->bag_end && ab_random_below(rng, 100) >= percent) {
         guard += unit;
     }
     /* The next bag starts with a guard, so guards that keep apart avoid the last unit. */
-    cursor->guard = guard + (guards_apart ? unit : 0) < cursor->bag_end ? guard : cursor->bag_end;
-    if (cursor->guard != cursor->bag_end) {
+    if (guard + gap >= cursor->bag_end) {
+        cursor->guard = cursor->bag_end;
+        return;
+    }
+    cursor->guard = guard;
+    if (is_mapped_by_slot(shift)) {
+        AB_STORE(ab_state_of(ab_bag_of(guard), guard), AB_SLOT_GUARD);
+    } else {
         ab_guard(guard, unit);
     }
 }
 
-static bool move_to_new_bag(ab_cursor *cursor, unsigned shift, size_t unit, ab_thread *thread) {
-    char *bag = open_bag(shift, thread->id);
+static bool move_to_new_bag(ab_cursor *cursor, unsigned shift, ab_thread *thread) {
+    ab_lock_acquire(&lock);
+    const ab_bag_range *bag = add_bag(next_bag_size(cursor, shift), shift, thread);
+    ab_lock_release(&lock);
     if (bag == NULL) {
         return false;
     }
-    cursor->next = bag;
-    cursor->bag_end = bag + ((size_t)1 << ab_bags.bag_shift);
     /* The guard between two bags is at the start of the second, where it shares a page table with
-     * slots in use. */
-    if (guard_percent != 0) {
-        ab_guard(bag, unit);
-        cursor->next += unit;
+     * slots in use. It reaches to the first slot, and so absorbs the padding that aligns it. */
+    bool guarded = ab_bags.settings.guard_percent != 0;
+    cursor->next = (char *)ab_round_up((uintptr_t)bag->start + guarded, guard_unit(shift));
+    cursor->bag_end = bag->end;
+    if (is_mapped_by_slot(shift)) {
+        /* This flag stops ab_big_activate from mapping anything before the first slot. */
+        AB_STORE(ab_state_of(ab_bag_of(cursor->next), cursor->next) - 1, AB_SLOT_MAPPED);
+    } else if (guarded) {
+        ab_guard(bag->start, (size_t)(cursor->next - bag->start));
     }
-    place_next_guard(cursor, unit, &thread->rng);
+    place_next_guard(cursor, shift, &thread->rng);
     return true;
 }
 
 AB_SLOW bool ab_cursor_advance(ab_cursor *cursor, unsigned shift, ab_thread *thread) {
-    size_t slot_size = (size_t)1 << shift;
-    size_t unit = slot_size > ab_page_size ? slot_size : ab_page_size;
     while (cursor->next == cursor->guard) {
         if (cursor->guard != cursor->bag_end) {
-            cursor->next += unit;
-            place_next_guard(cursor, unit, &thread->rng);
-        } else if (!move_to_new_bag(cursor, shift, unit, thread)) {
+            cursor->next += guard_unit(shift);
+            place_next_guard(cursor, shift, &thread->rng);
+        } else if (!move_to_new_bag(cursor, shift, thread)) {
             cursor->stop = cursor->next;
             return false;
         }
     }
     size_t span = (size_t)(cursor->guard - cursor->next);
     /* Where slots are smaller than a page, their canaries would touch every page anyway. */
-    if (slot_size < ab_page_size) {
+    if ((size_t)1 << shift < ab_page_size) {
         span = span < PREFAULT_STEP ? span : PREFAULT_STEP;
         ab_prefault_if_busy(cursor->next, span, &cursor->carved,
-                            PREFAULT_AFTER + (4 * buffered_slots << shift));
+                            PREFAULT_AFTER + (4 * ab_bags.settings.buffered_slots << shift));
+    } else {
+        cursor->carved += span;
     }
+    ab_idle_count_growth(thread, ab_is_big(shift) ? 0 : span);
     cursor->stop = cursor->next + span;
     return true;
 }
 
-/* For settings other than the default, and to name the slot whose canary has changed. */
-AB_SLOW void ab_bags_check_slowly(char *slot, unsigned shift, const ab_slot_state *state) {
-    if (ab_bags.canary_size == 0) {
-        return;
-    }
-    ptrdiff_t reach = ab_bags.neighbours;
+static char *find_damage(char *slot, unsigned shift, const ab_slot_state *state) {
+    ptrdiff_t reach = ab_bags.settings.neighbours;
     for (ptrdiff_t distance = -reach; distance <= reach; distance++) {
         char *checked = slot + distance * ((ptrdiff_t)1 << shift);
-        if ((distance == 0 || state[distance] == AB_SLOT_LIVE) &&
+        if (state[distance] == AB_SLOT_LIVE &&
             AB_LOAD(ab_canary_of(checked, shift)) != ab_bags.canary) {
-            ab_report(AB_HEAP_OVERFLOW, checked);
+            return checked;
         }
+    }
+    return NULL;
+}
+
+/* Checks the canaries under settings other than the default, and names the slot that is damaged. */
+AB_SLOW void ab_bags_check_slowly(char *slot, unsigned shift, const ab_slot_state *state) {
+    if (ab_bags.canary_size == 0 || find_damage(slot, shift, state) == NULL) {
+        return;
+    }
+    /* A neighbour may have been freed, and its page discarded by a sweep, between the reading of
+     * its state and of its canary. A second look without sweeps tells that from real damage. */
+    ab_idle_hold_sweeps();
+    char *damaged = find_damage(slot, shift, state);
+    ab_idle_allow_sweeps();
+    if (damaged != NULL) {
+        ab_report(AB_HEAP_OVERFLOW, damaged);
     }
 }

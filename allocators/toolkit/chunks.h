@@ -24,7 +24,7 @@ typedef struct {
 /* Call from ab_plugin_init, before initialising any lock that is held while chunks are taken. */
 void ab_chunks_init(void);
 
-/* NULL when metadata memory has run out. */
+/* Returns NULL when metadata memory has run out. */
 ab_chunk *ab_chunk_take(ab_spares *spares);
 void ab_chunk_give(ab_spares *spares, ab_chunk *chunk);
 

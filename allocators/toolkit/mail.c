@@ -26,7 +26,7 @@ AB_SLOW void ab_mail_post(ab_mailer *sender, uint32_t owner, void *slot, size_t 
     ab_outbox *outbox = &sender->outboxes[owner % AB_OUTBOXES];
     if (AB_UNLIKELY(outbox->batch == NULL || outbox->owner != owner) &&
         !start_batch(sender, outbox, owner)) {
-        return; /* out of metadata memory: the slot is never reused */
+        return; /* metadata memory has run out, so the slot is never reused */
     }
     outbox->batch->slots[outbox->count++] = slot;
     outbox->bytes += size;

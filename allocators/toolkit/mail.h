@@ -16,7 +16,7 @@ typedef struct {
     size_t bytes;
 } ab_outbox;
 
-/* The start of the per-thread state of a plugin that uses mail. */
+/* A plugin that uses mail starts its per-thread state with this. */
 typedef struct {
     ab_thread thread;
     ab_spares spares;
@@ -27,7 +27,10 @@ typedef struct {
 
 #pragma GCC visibility push(hidden)
 
+/* Adds a slot of `size` bytes to the batch for its owner, and delivers the batch if it is full. */
 void ab_mail_post(ab_mailer *sender, uint32_t owner, void *slot, size_t size);
+
+/* Delivers every batch, full or not. Call it when the sender's thread exits. */
 void ab_mail_flush(ab_mailer *sender);
 
 /* Passes each slot that has arrived to `accept`, in the order that its sender freed them. */

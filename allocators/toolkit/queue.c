@@ -21,7 +21,7 @@ AB_SLOW bool ab_queue_extend_back(ab_queue *queue, ab_spares *spares) {
 
 AB_SLOW bool ab_queue_extend_front(ab_queue *queue, ab_spares *spares) {
     if (queue->front != NULL && ab_queue_position(queue->front) == 0) {
-        return true; /* just past the end of a chunk, all of which is free */
+        return true; /* the front is just past the end of a chunk, so all of that chunk is free */
     }
     ab_chunk *chunk = ab_chunk_take(spares);
     if (chunk == NULL) {

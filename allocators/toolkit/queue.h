@@ -20,7 +20,8 @@ bool ab_queue_extend_front(ab_queue *queue, ab_spares *spares);
 void ab_queue_advance(ab_queue *queue, ab_spares *spares);
 #pragma GCC visibility pop
 
-/* 0 just past the end of a chunk and for NULL, and 1 at a chunk's first entry. */
+/* Returns an entry's position in its chunk, where the first entry is 1. The place just past the end
+ * of a chunk has position 0, and so has NULL. */
 static inline size_t ab_queue_position(void **entry) {
     return (uintptr_t)entry % AB_CHUNK_BYTES / sizeof(void *);
 }

@@ -29,6 +29,7 @@ OPERATIONS = [
     *("malloc", "memalign", "realloc", "free", "usable_size", "peek", "fill", "readable"),
     *("stack_address", "enter_thread", "enter_child", "leave", "churn", "race_to_free"),
     "free_sized",
+    "trim",
 ]
 
 
@@ -182,6 +183,15 @@ class Heap:
 
     def read(self, address, count):
         return bytes(self.peek(address + i) for i in range(count))
+
+    def writable_bytes(self):
+        """The size of the private, writable mappings, which is what ulimit -d limits."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmData:\s+(\d+)", status)[1]) << 10
+
+    def resident_bytes(self):
+        totals = Path(f"/proc/{self.process.pid}/smaps_rollup").read_text()
+        return int(re.search(r"Anonymous:\s+(\d+)", totals)[1]) << 10
 
     def flip(self, address):
         self.fill(address, self.peek(address) ^ 0xFF, 1)

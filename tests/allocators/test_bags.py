@@ -1,5 +1,7 @@
 """The mechanisms that FreeGuard and Guarder share, each with its option on and off."""
 
+import itertools
+
 import pytest
 
 pytestmark = pytest.mark.parametrize("name", ["freeguard", "guarder"])
@@ -67,7 +69,8 @@ def test_only_live_neighbours_are_checked(heap, name):
     ("percent", "low", "high"), [(0, 0, 0), (None, 0.08, 0.12), (40, 0.36, 0.44)]
 )
 def test_share_of_slots_followed_by_a_guard(heap, page, name, method, percent, low, high):
-    h = heap(name, guard_method=method, **({} if percent is None else {"guard_percent": percent}))
+    options = {} if percent is None else {"guard_percent": percent}
+    h = heap(name, guard_method=method, growing_bags=0, **options)
     blocks = h.many(page - 1, 4000)
     assert all(h.readable(block) for block in blocks)
     high += page / (2 << 20) if high else 0  # each bag, of 2 MiB or more, ends at a guard too
@@ -99,9 +102,34 @@ def test_destroy_on_free(heap, name):
 
 def test_threads_allocate_from_different_bags(heap, name):
     h = heap(name)
-    mine = {block >> 22 for block in h.many(40, 100)}
+    mine = {block >> 16 for block in h.many(40, 100)}
     with h.thread():
-        assert not mine & {block >> 22 for block in h.many(40, 100)}
+        assert not mine & {block >> 16 for block in h.many(40, 100)}
+
+
+@pytest.mark.native
+def test_growing_bags_map_little_more_than_is_used(heap, name):
+    def mapped_for_small_blocks(**options):
+        h = heap(name, **options)
+        before = h.writable_bytes()
+        for shift in range(4, 10):
+            h.many((1 << shift) - 1, 40)
+        return h.writable_bytes() - before
+
+    assert mapped_for_small_blocks() < 20 << 20
+    assert mapped_for_small_blocks(growing_bags=0) > 90 << 20
+
+
+@pytest.mark.parametrize("size", [40, 5000, 100_000])
+def test_linear_overflow_meets_a_guard_before_another_bag(heap, page, name, size):
+    h = heap(name, guard_percent=1)
+    mine = h.many(size, 40)
+    others = h.many(2 * size, 40)
+    blocks = sorted([(block, 0) for block in mine] + [(block, 1) for block in others])
+    borders = [(a, b) for (a, kind), (b, other) in itertools.pairwise(blocks) if kind != other]
+    assert borders
+    for before, after in borders:
+        assert not all(h.readable(address) for address in range(after, before, -page))
 
 
 def test_realloc_stays_in_place_while_the_size_fits(heap, name):

@@ -10,7 +10,7 @@ full_sized_bags = pytest.mark.native
 
 def bag_size(h):
     """A thread's bags are consecutive, so its first slots of two sizes are one bag apart."""
-    return round((h.malloc(200) - h.malloc(100)) / -(1 << 20))
+    return abs(h.malloc(200) - h.malloc(100))
 
 
 @full_sized_bags
@@ -19,14 +19,15 @@ def test_bag_size_is_random_unless_set(heap):
         options |= {"list_bits": 0, "guard_percent": 0}
         return {bag_size(heap("freeguard", seed=seed, **options)) for seed in range(1, 25)}
 
-    assert sizes() == {4, 8, 16, 32}
-    assert sizes(bag_mib=8) == {8}
+    assert sizes(preset="paper") == {mib << 20 for mib in (4, 8, 16, 32)}
+    assert sizes(preset="paper", bag_mib=8) == {8 << 20}
+    assert sizes() == {kib << 10 for kib in (64, 128, 256, 512)}
 
 
 @full_sized_bags
 @pytest.mark.parametrize(("options", "pointers"), [({}, 4), ({"list_bits": 0}, 1)])
 def test_fresh_slots_come_evenly_from_the_bump_pointers(heap, options, pointers):
-    blocks = heap("freeguard", bag_mib=4, **options).many(40, 2000)
+    blocks = heap("freeguard", bag_mib=4, growing_bags=0, **options).many(40, 2000)
     shares = Counter(block >> 22 for block in blocks)
     assert len(shares) == pointers
     assert min(shares.values()) > 0.85 * len(blocks) / pointers
@@ -77,7 +78,7 @@ def test_backlog_limit_keeps_a_churning_heap_level(heap):
         return len(seen)
 
     assert slots_in_circulation() == 256
-    assert slots_in_circulation(backlog_kib=0) == 3000
+    assert slots_in_circulation(backlog_kib=0) == slots_in_circulation(preset="paper") == 3000
 
 
 def test_slots_return_to_the_thread_that_owns_them(heap):
@@ -92,7 +93,7 @@ def test_slots_return_to_the_thread_that_owns_them(heap):
 
 def test_a_guard_separates_bags(heap):
     def guarded(**options):
-        h = heap("freeguard", bag_mib=4, **options)
+        h = heap("freeguard", bag_mib=4, growing_bags=0, **options)
         return {not h.readable(block >> 22 << 22) for block in h.many(40, 50)}
 
     assert (guarded(), guarded(guard_percent=0)) == ({True}, {False})

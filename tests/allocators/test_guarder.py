@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -79,10 +80,73 @@ def test_slots_stay_with_the_thread_that_frees_them_until_it_has_too_many(heap):
 
 
 def test_big_slots_give_their_pages_back(heap):
-    def first_byte_after_free(size):
-        h = heap("guarder")
+    def left_after_free(size, **options):
+        h = heap("guarder", **options)
         block = h.fill(h.malloc(size), 0x55, size)
         h.free(block)
-        return h.peek(block)
+        return {h.peek(block), h.peek(block + size - 1)} if h.readable(block) else "unmapped"
 
-    assert (first_byte_after_free(30_000), first_byte_after_free(100_000)) == (0x55, 0)
+    assert left_after_free(30_000) == {0x55}
+    assert left_after_free(65_535) == "unmapped"
+    assert left_after_free(65_535, preset="paper") == {0}
+
+
+@pytest.mark.native
+def test_big_slots_are_mapped_only_while_they_are_live(heap):
+    def mapped_after_churn(**options):
+        h = heap("guarder", **options)
+        h.malloc(40)
+        before = h.writable_bytes()
+        h.churn(300_000, 2000)
+        return h.writable_bytes() - before
+
+    assert mapped_after_churn() < 4 << 20
+    assert mapped_after_churn(unmap_big=0) > 512 << 20
+
+
+@pytest.mark.native
+def test_scattered_big_slots_leave_the_program_its_mappings(heap):
+    limit = int(Path("/proc/sys/vm/max_map_count").read_text())
+    if limit > 100_000:
+        pytest.skip("vm.max_map_count is too high to come near")
+    h = heap("guarder", entropy_bits=2, overprovision=2, guard_percent=30)
+    blocks = sorted(h.many(40_000, limit // 4))
+    mappings = Path(f"/proc/{h.process.pid}/maps").read_text().count("\n")
+    # Where guards need mprotect, they have a budget of their own.
+    assert limit // 8 < mappings < limit * 0.7
+    # The last slots are joined into one mapping, and still have their guards.
+    guarded = [not h.readable(block + 65536) for block in blocks[-2000:]]
+    assert sum(guarded) / len(guarded) == pytest.approx(0.3, abs=0.06)
+    for block in blocks[-2000::2]:
+        h.free(block)
+    assert h.report("free", blocks[-2000]) == "double free"
+
+
+@pytest.mark.native
+def test_the_originals_ring_touches_eight_bytes_at_every_free(heap):
+    def growth(**options):
+        h = heap("guarder", **options)
+        h.churn(40, 10_000)
+        before = h.resident_bytes()
+        h.churn(40, 1_000_000)
+        return h.resident_bytes() - before
+
+    assert growth() < 100_000
+    assert growth(preset="paper") == pytest.approx(8_000_000, abs=2 << 20)
+
+
+@pytest.mark.native
+def test_ring_is_first_in_first_out_across_its_wrap_and_drops_what_overflows(heap):
+    # The ring for slots of 512 KiB has 1,024 entries.
+    h = heap("guarder", free_buffer="ring", entropy_bits=0, overprovision=0)
+    h.churn(300_000, 700)
+    blocks = h.many(300_000, 1100)
+    for block in blocks:
+        h.free(block)
+    again = h.many(300_000, 1100)
+    assert [block for block in again if block in set(blocks)] == blocks[:1024]
+
+
+def test_the_s2malloc_paper_ran_it_with_eight_bits_and_no_over_provisioning(heap):
+    blocks = heap("guarder", preset="s2malloc_paper", guard_percent=0).many(40, 250)
+    assert 490 * 64 < max(blocks) - min(blocks) < 512 * 64

@@ -29,6 +29,7 @@ enum {
     CHURN,
     RACE_TO_FREE,
     FREE_SIZED,
+    TRIM,
 };
 
 /* From the preloaded library: glibc 2.36 has none. */
@@ -118,6 +119,8 @@ static uint64_t perform(uint64_t operation, uint64_t a, uint64_t b, uint64_t c) 
     case FREE_SIZED:
         free_sized((void *)a, b);
         return 0;
+    case TRIM:
+        return (uint64_t)malloc_trim(0);
     default:
         abort();
     }
