@@ -1,4 +1,4 @@
-/* Keyed canaries: the leading bytes of the CMAC of their own address. */
+/* Keyed canaries. Each is the leading bytes of the CMAC of its own address. */
 #ifndef S2_CANARIES_H
 #define S2_CANARIES_H
 
@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-/* Part of the message, so that a leaked canary of one kind says nothing about the other. */
+/* The kind is part of the message, so a leaked canary of one kind says nothing about the other. */
 typedef enum { S2_HEAP_CANARY = 1, S2_FREE_CANARY = 2 } s2_canary_kind;
 
 #define S2_CONSTANT_CANARY 0x7B7B7B7B7B7B7B7BULL
@@ -25,7 +25,7 @@ static inline ab_block s2_canary_at(const s2_canaries *canaries, const char *pla
     return ab_cmac_block(&canaries->key, (ab_block){(uintptr_t)place, kind});
 }
 
-/* The paper's length for each kind, for which the next two functions need no call. */
+/* Returns the paper's length for a kind. Canaries of this length are handled without a call. */
 static inline size_t s2_usual_length(s2_canary_kind kind) {
     return kind == S2_HEAP_CANARY ? 1 : 8;
 }
@@ -45,6 +45,14 @@ static inline void s2_write_canary(const s2_canaries *canaries, char *place, siz
         memcpy(place, &value, s2_usual_length(kind));
     } else if (length != 0) {
         s2_write_any_length(place, s2_canary_at(canaries, place, kind), length);
+    }
+}
+
+static inline void s2_erase_canary(char *place, size_t length) {
+    if (AB_LIKELY(length == 1)) {
+        *place = 0;
+    } else {
+        s2_write_any_length(place, (ab_block){0, 0}, length);
     }
 }
 

@@ -7,7 +7,7 @@
 #define S2_CLASSES 92
 #define S2_LARGEST_SLOT ((size_t)65536)
 
-/* The smallest class whose slots have at least `bytes`, from 1 to S2_LARGEST_SLOT. */
+/* Returns the smallest class whose slots hold `bytes`, which is from 1 to S2_LARGEST_SLOT. */
 static inline unsigned s2_class_for(size_t bytes) {
     size_t last = bytes - 1;
     if (AB_LIKELY(last < 1024)) {

@@ -13,18 +13,25 @@
 #define S2_GRANULE_SHIFT 12
 #define S2_RECIPROCAL_SHIFT 40
 
-/* The paper's bitmap and offset table in one word, so that one atomic step frees a slot:
+/* A record holds the paper's bitmap and offset table in one word, so that one atomic step frees a
+ * slot. It has one of three forms:
  *
- *     live    S2_LIVE  | offset / 16 << 17 | requested size
+ *     live    S2_LIVE  | offset / 16 << 17 | usable size
  *     freed   S2_FREED | offset / 16 << 17 | position of the free-block canary
- *     unused  0 */
+ *     unused  0
+ *
+ * Two special positions say that the free is still under way, and that the slot is all zeros and
+ * has given back what pages it can. */
 typedef _Atomic uint32_t s2_record;
 #define S2_LIVE (1U << 31)
 #define S2_FREED (1U << 30)
 #define S2_VALUE_MASK 0x1FFFFU
+#define S2_UNSEALED (S2_VALUE_MASK - 1)
+#define S2_RELEASED S2_VALUE_MASK
 #define S2_OFFSET_BITS(offset) ((uint32_t)(offset) / 16 << 17)
 
-/* A map entry: sub-bag << 36 | granule within it << 24 | owner << 8 | class + 1, or 0 for none. */
+/* A map entry is sub-bag << 36 | granule within it << 24 | owner << 8 | class + 1. It is 0 for a
+ * granule that holds no slot yet. */
 typedef uint64_t s2_granule;
 _Static_assert(AB_MAX_THREADS <= 1 << 16, "an owner has 16 bits");
 
@@ -33,11 +40,20 @@ typedef struct {
     uint64_t size;
 } s2_geometry;
 
-/* What is left of a thread's newest sub-bag of one class. */
+typedef struct s2_sub_bag {
+    const struct s2_sub_bag *older; /* the owner's previous sub-bag of this class */
+    char *start;
+    size_t slot_size;
+    s2_record *records;
+} s2_sub_bag;
+
+/* A thread's sub-bags of one class, and what is left of the newest. */
 typedef struct {
+    const s2_sub_bag *_Atomic newest;
     char *next, *end;
-    char *guard;   /* a page to step over, or NULL */
-    size_t carved; /* bytes, in all of its sub-bags */
+    char *usable_end; /* slots beyond this are not mapped yet */
+    char *guard;      /* a page to step over, or NULL */
+    size_t carved;    /* the bytes in all of the sub-bags */
 } s2_cursor;
 
 typedef struct {
@@ -61,8 +77,11 @@ extern struct s2_pool {
 
 void s2_pool_init(void);
 
-/* A slot that has never been used, and so is all zeros. NULL if the pool is full. */
+/* Returns a slot that has never been used, and so is all zeros, or NULL if the pool is full. */
 char *s2_take_fresh(s2_cursor *cursor, unsigned class, ab_thread *thread);
+
+/* Adds the slots of a cursor's sub-bags to `usage`. Any thread may call it. */
+void s2_add_usage(const s2_cursor *cursor, ab_usage *usage);
 
 #pragma GCC visibility pop
 
@@ -76,7 +95,7 @@ static inline bool s2_pool_contains(const void *address) {
            s2_granule_of(address) != 0;
 }
 
-/* The slot around an address that the pool contains. */
+/* Returns the slot around an address, which the pool must contain. */
 static inline s2_slot s2_locate(const void *address) {
     s2_granule granule = s2_granule_of(address);
     unsigned class = (uint8_t)granule - 1U;

@@ -1,99 +1,91 @@
-/* S2malloc: each thread draws a slot from r candidates of its class, checks that this slot and
- * the candidates beside it are untouched, and starts the block at a random offset within it. A
- * freed slot gets a free-block canary and returns to the thread that owns its sub-bag. */
-#include "canaries.h"
-#include "pool.h"
+/* S2malloc. Each thread draws a slot from r candidates of its class, checks that this slot and the
+ * candidates beside it are untouched, and starts the block at a random offset within it. A freed
+ * slot gets a free-block canary and returns to the thread that owns its sub-bag. */
+#include "seals.h"
 #include "toolkit/mail.h"
 #include "toolkit/queue.h"
-#include "toolkit/zeros.h"
+
+/* In the order of the canary_after and realloc options. */
+enum { AFTER_REQUEST, AFTER_CAPACITY };
+enum { IN_PLACE, ALWAYS_MOVE };
 
 #define STRETCH_SHIFT 32
 
 typedef struct {
     /* A ring of r slots. Its first 2d entries are repeated after the last, so that every window of
-     * 2d+1 is contiguous and every slot is equally likely to be checked. NULL until it is full. */
+     * 2d+1 is contiguous and every slot is equally likely to be checked. It is NULL until the
+     * ring has been filled. */
     char **candidates;
     ab_queue freed; /* last in, first out */
 } bag;
 
 typedef struct {
     ab_mailer mailer;
+    ab_activity activity;
     bag bags[S2_CLASSES];
     s2_cursor cursors[S2_CLASSES];
     char **unfinished_ring; /* kept from an attempt that ran out of memory */
 } subheap;
 
-static s2_canaries canaries;
 static struct {
     uint32_t candidates; /* r */
     uint32_t nearby;     /* d, cut down to fit a small ring */
     uint64_t stretch;    /* 1 / (1 - e), in fixed point */
     size_t largest_request;
-    size_t zero_below;
 } settings;
+
+static void release_pages(ab_thread *thread, ab_sweep *sweep) {
+    for (unsigned class = 0; class < S2_CLASSES; class++) {
+        const s2_sub_bag *sub_bag = ((subheap *)thread)->cursors[class].newest;
+        for (; sub_bag != NULL; sub_bag = sub_bag->older) {
+            s2_release_sub_bag(sub_bag, sweep);
+        }
+    }
+}
 
 void ab_plugin_init(void) {
     ab_chunks_init();
     ab_threads_enable(sizeof(subheap));
     s2_pool_init();
-    ab_zeros_init();
-    ab_block secret;
-    ab_secret(&secret, sizeof secret);
-    ab_cmac_init(&canaries.key, secret, AB_CHOSEN(aes, "auto"));
-    canaries.keyed = AB_CHOSEN(canary, "keyed");
+    s2_seals_init();
+    ab_idle_init((ab_idle_settings){
+        .activity_offset = offsetof(subheap, activity),
+        .release = release_pages,
+        .automatic = ab_options.release_idle,
+    });
 
     settings.candidates = 1U << ab_options.entropy_bits;
     uint32_t widest = (settings.candidates - 1) / 2;
     settings.nearby = ab_options.nearby < widest ? (uint32_t)ab_options.nearby : widest;
     settings.stretch = ((uint64_t)100 << STRETCH_SHIFT) / (100 - ab_options.reserve_percent);
     settings.largest_request = s2_pool.largest_slot * (100 - ab_options.reserve_percent) / 100;
-    settings.zero_below = ab_options.free_canary_bytes != 0 ? ab_options.zero_below : 0;
 }
 
 void ab_plugin_thread_exit(ab_thread *thread) {
     ab_mail_flush((ab_mailer *)thread);
 }
 
-/* ---- Free-block canaries ---- */
-
-static inline void seal(char *slot, size_t size, uint32_t position) {
-    if (AB_LIKELY(size < settings.zero_below)) {
-        memset(slot, 0, size);
-    } else {
-        s2_write_canary(&canaries, slot + position, ab_options.free_canary_bytes, S2_FREE_CANARY);
-    }
+void ab_plugin_fork_child(void) {
+    ab_idle_fork_child();
 }
 
-/* A slot that was never used keeps the kernel's zeros as its canary. Above the threshold only its
- * first bytes are read, where an overflow from the slot before would land. */
-static inline bool keyed_slot_intact(const char *slot) {
-    static const char zeros[sizeof(ab_block)];
-    uint32_t record = AB_LOAD(s2_locate(slot).record);
-    if (record == 0) {
-        return memcmp(slot, zeros, sizeof zeros) == 0;
-    }
-    return s2_canary_intact(&canaries, slot + (record & S2_VALUE_MASK),
-                            ab_options.free_canary_bytes, S2_FREE_CANARY);
+bool ab_plugin_trim(void) {
+    return ab_idle_trim();
 }
 
-/* For keyed canaries, and to name the slot that is not zero. */
-AB_SLOW __attribute__((flatten)) static void check_one_by_one(char *const *window, size_t size) {
-    for (size_t i = 0; i <= 2 * settings.nearby && ab_options.free_canary_bytes != 0; i++) {
-        if (size < settings.zero_below ? !ab_slots_are_zero(&window[i], 1, size)
-                                       : !keyed_slot_intact(window[i])) {
-            ab_report(AB_WRITE_AFTER_FREE, window[i]);
+void ab_plugin_usage(ab_usage *usage) {
+    for (uint32_t id = 0; id < ab_thread_count(); id++) {
+        for (unsigned class = 0; class < S2_CLASSES; class++) {
+            s2_add_usage(&((subheap *)ab_thread_by_id(id))->cursors[class], usage);
         }
     }
 }
 
-static inline void check_window(char *const *window, size_t size) {
-    if (AB_UNLIKELY(size >= settings.zero_below ||
-                    !ab_slots_are_zero(window, 2 * settings.nearby + 1, size))) {
-        check_one_by_one(window, size);
-    }
-}
-
 /* ---- Candidates ---- */
+
+static inline void check_window(char *const *window, size_t size) {
+    s2_check_seals(window, 2 * settings.nearby + 1, size);
+}
 
 static inline void set_candidate(char **ring, uint32_t index, char *slot) {
     ring[index] = slot;
@@ -162,7 +154,8 @@ static inline char *draw_slot(subheap *heap, unsigned class) {
 
 /* ---- Blocks ---- */
 
-/* The slot size that leaves a request its reserve, and room for its canary and alignment. */
+/* Returns the slot size that leaves a request its reserve, and room for its canary and alignment.
+ */
 static inline size_t slot_size_needed(size_t size, size_t alignment) {
     size += size == 0;
     size_t reserved = (size * settings.stretch + UINT32_MAX) >> STRETCH_SHIFT;
@@ -170,9 +163,31 @@ static inline size_t slot_size_needed(size_t size, size_t alignment) {
     return (reserved > fitted ? reserved : fitted) + (alignment - AB_MIN_ALIGNMENT);
 }
 
+/* Returns the largest request that a slot can take, which is the paper's b - e. */
+static size_t capacity_of(size_t slot_size, size_t alignment) {
+    size_t room = slot_size - (alignment - AB_MIN_ALIGNMENT);
+    size_t unreserved = room * (100 - ab_options.reserve_percent) / 100;
+    size_t fitted = room - ab_options.canary_bytes;
+    return unreserved < fitted ? unreserved : fitted;
+}
+
+static inline void write_heap_canary(char *place) {
+    s2_write_canary(&s2_seals.canaries, place, ab_options.canary_bytes, S2_HEAP_CANARY);
+}
+
+static inline void check_heap_canary(const char *block, uint32_t record) {
+    if (AB_UNLIKELY(!s2_canary_intact(&s2_seals.canaries, block + (record & S2_VALUE_MASK),
+                                      ab_options.canary_bytes, S2_HEAP_CANARY))) {
+        ab_report(AB_HEAP_OVERFLOW, block);
+    }
+}
+
 static inline void *place_block(subheap *heap, char *start, size_t size, size_t alignment,
                                 bool zeroed) {
     s2_slot slot = s2_locate(start);
+    if (AB_UNLIKELY(ab_options.canary_after == AFTER_CAPACITY)) {
+        size = capacity_of(slot.size, alignment);
+    }
     size_t offset = alignment > AB_MIN_ALIGNMENT ? -(uintptr_t)start & (alignment - 1) : 0;
     if (AB_LIKELY(ab_options.random_offset)) {
         /* A block of no bytes must still start inside its slot. */
@@ -182,18 +197,21 @@ static inline void *place_block(subheap *heap, char *start, size_t size, size_t 
     }
     char *block = start + offset;
     AB_STORE(slot.record, S2_LIVE | S2_OFFSET_BITS(offset) | (uint32_t)size);
-    s2_write_canary(&canaries, block + size, ab_options.canary_bytes, S2_HEAP_CANARY);
-    /* A slot below the threshold has just been checked to be zero. */
-    return zeroed && slot.size >= settings.zero_below ? memset(block, 0, size) : block;
+    write_heap_canary(block + size);
+    return zeroed && !s2_is_checked_whole(slot.size) ? memset(block, 0, size) : block;
 }
 
 void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
     subheap *heap = (subheap *)ab_this_thread();
     size_t needed = size <= settings.largest_request ? slot_size_needed(size, alignment) : SIZE_MAX;
     if (AB_LIKELY(needed <= s2_pool.largest_slot && heap != NULL)) {
+        ab_idle_enter(&heap->activity);
         char *slot = draw_slot(heap, s2_class_for(needed));
-        if (AB_LIKELY(slot != NULL)) {
-            return place_block(heap, slot, size, alignment, zeroed);
+        void *block =
+            AB_LIKELY(slot != NULL) ? place_block(heap, slot, size, alignment, zeroed) : NULL;
+        ab_idle_leave(&heap->activity);
+        if (AB_LIKELY(block != NULL)) {
+            return block;
         }
     }
     return ab_large_allocate(size, alignment, AB_LARGE_AT_START);
@@ -209,8 +227,10 @@ static inline bool describes(uint32_t record, uint32_t state, s2_slot slot, cons
 AB_SLOW static void check_random_window(subheap *heap, s2_slot slot) {
     char **ring = heap->bags[slot.class].candidates;
     if (ring != NULL) {
+        ab_idle_enter(&heap->activity);
         check_window(&ring[ab_random_below(&heap->mailer.thread.rng, settings.candidates)],
                      slot.size);
+        ab_idle_leave(&heap->activity);
     }
 }
 
@@ -222,22 +242,16 @@ void ab_plugin_release(void *block) {
     subheap *heap = (subheap *)ab_this_thread();
     s2_slot slot = s2_locate(block);
     uint32_t record = AB_LOAD(slot.record);
-    uint32_t position = 0;
-    if (AB_UNLIKELY(slot.size >= settings.zero_below) && heap != NULL) {
-        uint32_t places = (uint32_t)(slot.size - ab_options.free_canary_bytes + 1);
-        position = ab_random_below(&heap->mailer.thread.rng, places);
-    }
-    uint32_t freed = ((record & ~S2_VALUE_MASK) ^ (S2_LIVE | S2_FREED)) | position;
+    uint32_t freed = (record & ~S2_VALUE_MASK) ^ (S2_LIVE | S2_FREED);
     bool live = describes(record, S2_LIVE, slot, block);
-    if (AB_UNLIKELY(!live || !AB_CLAIM(slot.record, record, freed))) {
+    if (AB_UNLIKELY(!live || !AB_CLAIM(slot.record, record, freed | S2_UNSEALED))) {
         ab_report_bad_free(block, live || describes(record, S2_FREED, slot, block));
         return;
     }
-    if (AB_UNLIKELY(!s2_canary_intact(&canaries, (char *)block + (record & S2_VALUE_MASK),
-                                      ab_options.canary_bytes, S2_HEAP_CANARY))) {
-        ab_report(AB_HEAP_OVERFLOW, block);
-    }
-    seal(slot.start, slot.size, position);
+    check_heap_canary(block, record);
+    uint32_t seal = s2_seal(slot.start, slot.size, heap != NULL ? &heap->mailer.thread.rng : NULL);
+    /* From here on, a sweep may release the slot's pages. */
+    atomic_store_explicit(slot.record, freed | seal, memory_order_release);
     if (AB_UNLIKELY(heap == NULL)) {
         return;
     }
@@ -251,7 +265,7 @@ void ab_plugin_release(void *block) {
     }
 }
 
-/* The canary follows the request directly, so nothing beyond it is usable. */
+/* A block's usable bytes end at its canary. */
 size_t ab_plugin_usable_size(const void *block) {
     if (!s2_pool_contains(block)) {
         return ab_large_usable_size(block);
@@ -261,8 +275,33 @@ size_t ab_plugin_usable_size(const void *block) {
     return describes(record, S2_LIVE, slot, block) ? record & S2_VALUE_MASK : AB_NOT_A_BLOCK;
 }
 
-/* A block in a slot always moves, so that it gets a new slot and offset. */
+/* The block keeps its offset, so it can grow into the slack behind it. It moves if that is too
+ * short, or if a slot of half the size would do. */
+static inline void *resize_in_slot(char *block, size_t size) {
+    s2_slot slot = s2_locate(block);
+    uint32_t record = AB_LOAD(slot.record);
+    size_t old_size = record & S2_VALUE_MASK;
+    if (size + ab_options.canary_bytes > (size_t)(slot.start + slot.size - block) ||
+        (size < old_size && 2 * slot_size_needed(size, AB_MIN_ALIGNMENT) <= slot.size)) {
+        return NULL;
+    }
+    check_heap_canary(block, record);
+    if (ab_options.canary_after == AFTER_CAPACITY) {
+        return size <= old_size ? block : NULL;
+    }
+    if (!describes(record, S2_LIVE, slot, block) ||
+        !AB_CLAIM(slot.record, record, (record & ~S2_VALUE_MASK) | (uint32_t)size)) {
+        return NULL; /* another thread has just freed it, and the core's free will report that */
+    }
+    /* The old canary is erased, or the program could read it as part of its block. */
+    s2_erase_canary(block + old_size, ab_options.canary_bytes);
+    write_heap_canary(block + size);
+    return block;
+}
+
 void *ab_plugin_resize(void *block, size_t size) {
-    bool stays_large = size > settings.largest_request && !s2_pool_contains(block);
-    return stays_large ? ab_large_resize(block, size) : NULL;
+    if (!s2_pool_contains(block)) {
+        return size > settings.largest_request ? ab_large_resize(block, size) : NULL;
+    }
+    return ab_options.realloc == IN_PLACE ? resize_in_slot(block, size) : NULL;
 }

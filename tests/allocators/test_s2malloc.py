@@ -210,10 +210,90 @@ def test_slots_return_to_the_thread_that_owns_them(heap):
     assert blocks <= set(h.many(48, 5000))
 
 
-def test_realloc_always_moves_a_block_in_a_slot(heap):
+@pytest.mark.parametrize(("size", "slot"), [(1, 16), (40, 64), (181, 256), (5000, 7168)])
+def test_papers_heap_canary_follows_the_slots_capacity(heap, size, slot):
+    capacity = slot * 3 // 4
+    h = heap("s2malloc", preset="paper")
+    first, second = h.many(size, 2)
+    assert h.usable_size(first) == capacity
+    h.fill(first, 0x55, capacity)
+    h.flip(second + capacity)
+    assert (h.report("free", first), h.report("free", second)) == (None, "heap overflow")
+
+
+def test_papers_offsets_come_from_the_reserved_quarter(heap):
+    blocks = heap("s2malloc", preset="paper", guard_percent=0).many(181, 400)
+    assert {block % 256 for block in blocks} == {0, 16, 32, 48}
+
+
+def test_realloc_grows_in_place_and_takes_the_canary_along(heap):
+    h = heap("s2malloc", random_offset=0, canary_bytes=8)
+    block = h.malloc(181)  # in a slot of 256 bytes
+    assert h.realloc(block, 248) == block
+    assert (h.usable_size(block), h.read(block + 181, 8)) == (248, bytes(8))
+    assert h.realloc(block, 120) == block
+    h.flip(block + 120)
+    assert h.report("realloc", block, 130) == "heap overflow"
+
+
+@pytest.mark.parametrize(("size", "options"), [(256, {}), (90, {}), (180, {"preset": "paper"})])
+def test_realloc_moves_a_block_that_no_longer_suits_its_slot(heap, size, options):
+    h = heap("s2malloc", random_offset=0, **options)
+    block = h.fill(h.malloc(181), 0x55, 181)
+    moved = h.realloc(block, size)
+    assert moved != block
+    assert h.read(moved, 90) == b"\x55" * 90
+
+
+@pytest.mark.native
+def test_large_free_slot_is_released_and_checked_whole(heap):
+    def write_after_free(**options):
+        h = heap("s2malloc", entropy_bits=2, **options)
+        block = h.fill(h.malloc(40_000), 0x55, 40_000)
+        before = h.resident_bytes()
+        h.free(block)
+        released = before - h.resident_bytes() > 20_000 or h.peek(block + 20_000) == 0
+        h.flip(block + 20_000)
+        return released, mallocs_until_report(h, 40_000, 100) is not None
+
+    assert write_after_free() == (True, True)
+    assert write_after_free(release_from=65537) == (False, False)
+
+
+def test_paper_checks_the_whole_of_a_slot_that_was_never_used(heap):
+    def report(**options):
+        h = heap("s2malloc", **PLAIN, **options)
+        h.flip(h.malloc(6000) + 8192 + 5000)
+        return h.report("malloc", 6000)
+
+    assert (report(), report(preset="paper")) == (None, "write after free")
+
+
+@pytest.mark.parametrize("size", [48, 2000, 6000])
+@pytest.mark.parametrize("written", ["before", "after"])
+def test_trim_does_not_hide_a_write_after_free(heap, size, written):
+    h = heap("s2malloc", entropy_bits=4, random_offset=0)
+    blocks = h.many(size, 600)
+    victim = blocks.pop(300)
+    for block in [*blocks, victim]:
+        h.free(block)
+    if written == "after":
+        h.trim()
+    # A keyed canary may be anywhere in its slot, of 8 KiB, but zeros are checked everywhere.
+    h.fill(victim, 0x55, 8192 if (size, written) == (6000, "before") else 1)
+    h.trim()
+    assert mallocs_until_report(h, size, 1000) is not None
+
+
+@pytest.mark.native
+def test_sub_bag_beyond_the_candidates_is_mapped_in_steps(heap):
     h = heap("s2malloc")
-    block = h.malloc(100)
-    assert abs(h.realloc(block, 99) - block) > 40
+    h.malloc(40)
+    before = h.writable_bytes()
+    h.malloc(49152)
+    assert 16 << 20 < h.writable_bytes() - before + (2 << 20) < 28 << 20
+    blocks = h.many(49152, 600)
+    assert all(h.readable(block) and h.readable(block + 49151) for block in blocks)
 
 
 def test_requests_beyond_the_largest_slot_are_mapped_directly(heap):
