@@ -6,19 +6,27 @@
 #include "bitmap.h"
 #include "stack.h"
 #include "toolkit/classes.h"
+#include "vault.h"
 
-#define EXACT_BINS 64 /* then eight for each power of two */
+#define EXACT_BINS 64 /* larger sizes have eight bins for each power of two */
 #define BINS 384
-#define RARE_CHUNK (4096 / GRANULE) /* from here on, a list need not fill before it is used */
 #define STALE_ALLOWANCE 256
 #define FIT_ATTEMPTS 4
 
 static struct bin {
     stack entries;
-    uint64_t chunks; /* that are really free */
-} bins[BINS];
+    uint64_t chunks; /* how many free chunks it has, not counting stale entries */
+} *bins;
 static uint64_t ready[BINS / 64]; /* the lists that are long enough to recycle from */
 static uint64_t fast_total;
+
+void bins_open(void) {
+    size_t size = ab_round_up(BINS * sizeof *bins, ab_page_size);
+    bins = ab_options.mode == MPROTECT ? vault_enlarge(NULL, 0, size) : ab_metadata(size);
+    if (bins == NULL) {
+        ab_fail("no memory for the free lists; raise the limit on virtual memory (ulimit -v)");
+    }
+}
 
 static unsigned bin_of(uint64_t size) {
     if (size < EXACT_BINS) {
@@ -34,11 +42,12 @@ static bool is_ready(unsigned index) {
 static void adjust(unsigned index, uint64_t size, int change) {
     bins[index].chunks += (uint64_t)change;
     fast_total += size <= FAST_CHUNK ? size * (uint64_t)change : 0;
-    uint64_t enough = bins[index].chunks >= (size < RARE_CHUNK ? ab_options.recycle_minimum : 1);
+    bool rare = size * GRANULE >= ab_options.recycle_any_kib << 10;
+    uint64_t enough = bins[index].chunks >= (rare ? 1 : ab_options.recycle_minimum);
     ready[index / 64] = (ready[index / 64] & ~((uint64_t)1 << index % 64)) | enough << index % 64;
 }
 
-/* 0 for a stale entry. */
+/* Returns the size of the chunk that an entry names, or 0 if the entry is stale. */
 static uint64_t listed_size(unsigned index, uint64_t chunk) {
     uint64_t size = starts_free_chunk(chunk) ? chunk_size(chunk) : 0;
     return bin_of(size) == index ? size : 0;
@@ -117,7 +126,8 @@ static span take_between(unsigned first, unsigned end, uint64_t size, ab_rng *rn
     return (span){0};
 }
 
-/* Splits a fast chunk last: its own size is likely to be asked for, and the rest is a sliver. */
+/* A fast chunk is split only as a last resort, because its own size is likely to be asked for
+ * again, and what is left of it would be too small to use. */
 span bins_take(uint64_t size, ab_rng *rng) {
     unsigned own = bin_of(size), slow = own > FAST_CHUNK ? own : FAST_CHUNK + 1;
     span found = take_between(slow, BINS, size, rng);

@@ -15,7 +15,7 @@
 /* A dozing server looks at the ring again soon, so requests that can wait need not wake it. */
 enum { AWAKE, DOZING, ASLEEP };
 
-/* How the server has spent its life. */
+/* The kinds of work among which the server divides its time. */
 enum { ALLOCATING, FREEING, PREALLOCATING, OTHER_WORK, WAITING, ACTIVITIES };
 
 typedef struct {
@@ -42,7 +42,7 @@ typedef struct {
 
 bool channel_create(channel_files *files);
 
-/* Maps it between two inaccessible pages. NULL on failure. */
+/* Maps a channel between two inaccessible pages. Returns NULL on failure. */
 channel *channel_map(int file);
 void channel_unmap(channel *shared);
 void channel_keep_from_children(channel *shared);
@@ -53,11 +53,11 @@ typedef struct {
     uint64_t polls;
 } poller;
 
-/* Whether `word` changed from `old` within the spin_us option. */
+/* Polls for up to spin_us, and returns whether `word` changed from `old` in that time. */
 bool channel_poll(poller *self, const _Atomic uint32_t *word, uint32_t old, _Atomic int *own_cpu,
                   const _Atomic int *other_cpu);
 
-/* Sleeps while `state` is `value`, for at most that long unless it is 0. */
+/* Sleeps while `state` is `value`, for at most `nanoseconds`. A time of 0 sets no limit. */
 void channel_sleep(_Atomic uint32_t *state, uint32_t value, long nanoseconds);
 void channel_wake(_Atomic uint32_t *state);
 

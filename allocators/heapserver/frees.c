@@ -1,9 +1,9 @@
 /* A freed chunk may be pre-allocated again at once, and a second free of it would then look valid.
  * So a pre-allocated chunk is only "promised" until a thread tells of handing it out.
  *
- * Threads queue their events separately, so the free of a chunk can overtake another thread's news
- * of it. Such a free is in doubt. That news from another thread clears it, and anything else that
- * happens to the chunk proves it bad. */
+ * Threads queue their events separately, so the free of a chunk can reach the server before another
+ * thread's report that it handed the chunk out. Such a free is "in doubt". It becomes valid when
+ * that report arrives, and anything else that happens to the chunk proves it bad. */
 #include "frees.h"
 
 #include "bitmap.h"
@@ -18,9 +18,9 @@
 #define NOBODY UINT32_MAX
 #define SEVERAL (UINT32_MAX - 1)
 
-static stack doubts[DOUBT_BUCKETS]; /* chunk, AUDITED and the thread that freed it */
+static stack doubts[DOUBT_BUCKETS]; /* each holds a chunk, AUDITED and the freeing thread */
 static size_t doubt_count;
-static uint32_t holder = NOBODY; /* who has been given pre-allocated chunks */
+static uint32_t holder = NOBODY; /* the thread that has been given pre-allocated chunks */
 static uint64_t verdict;
 
 uint64_t frees_verdict(void) {
@@ -118,7 +118,7 @@ void frees_offered(const uint64_t *offers, size_t count, uint32_t thread) {
     }
 }
 
-/* The client sends every thread's events between two audits, so no news is still to come. */
+/* The client sends every thread's events between two audits, so no report is still to come. */
 void frees_audit(void) {
     for (stack *bucket = doubts; bucket < doubts + DOUBT_BUCKETS; bucket++) {
         for (size_t i = bucket->count; i-- > 0;) {

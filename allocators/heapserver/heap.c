@@ -2,21 +2,25 @@
 
 #include "bins.h"
 #include "bitmap.h"
+#include "vault.h"
 
 #define MIN_CONSOLIDATION (((uint64_t)64 << 10) / GRANULE)
 #define MAX_KEPT (32 * HUGE_CHUNK)
 #define SPARE_WORDS 4 /* chunk_size looks past the top */
+/* The vault also holds the free lists, and the addresses of outgrown bitmaps. */
+#define VAULT_PER_BITMAP 8
 
 uint64_t (*bitmap)[PLANES];
 
 static ab_region bitmap_region;
+static size_t bitmap_in_vault; /* its size, in mprotect mode */
 static ab_rng rng;
-static uint64_t base;           /* the heap's address, for alignment */
-static uint64_t top = 1, limit; /* chunks end at `top`, and the client's mapping at `limit` */
-static uint64_t highest_top;    /* all is zero above this */
-static uint64_t resident = 1;   /* the highest top since the last trim */
-static uint64_t unmergeable;    /* granules in fast chunks that the last consolidation left */
-static uint64_t kept = HUGE_CHUNK;
+static uint64_t base;              /* the heap's address, for alignment */
+static uint64_t top = 1, limit;    /* chunks end at `top`, and the client's mapping at `limit` */
+static uint64_t highest_top;       /* the heap above this has never been used, and is zero */
+static uint64_t resident = 1;      /* the highest top since the last trim */
+static uint64_t unmergeable;       /* granules in fast chunks that the last consolidation left */
+static uint64_t kept = HUGE_CHUNK; /* less free memory than this keeps its pages */
 
 static size_t bitmap_bytes(uint64_t granules) {
     return (granules / 64 + SPARE_WORDS) * sizeof *bitmap;
@@ -24,8 +28,30 @@ static size_t bitmap_bytes(uint64_t granules) {
 
 void heap_open(const ab_region *heap) {
     base = (uintptr_t)heap->base / GRANULE;
-    ab_region_open(&bitmap_region, bitmap_bytes(heap->capacity / GRANULE) + ab_page_size);
-    bitmap = (uint64_t (*)[PLANES])bitmap_region.base;
+    size_t most = bitmap_bytes(heap->capacity / GRANULE) + ab_page_size;
+    if (ab_options.mode == MPROTECT) {
+        vault_open(VAULT_PER_BITMAP * most);
+    } else {
+        ab_region_open(&bitmap_region, most);
+        bitmap = (uint64_t (*)[PLANES])bitmap_region.base;
+    }
+    bins_open();
+}
+
+static bool grow_bitmap(size_t bytes) {
+    if (ab_options.mode != MPROTECT) {
+        return ab_region_grow(&bitmap_region, bytes);
+    }
+    if (bytes > bitmap_in_vault) {
+        bytes = ab_round_up(2 * bytes, ab_page_size);
+        void *moved = vault_enlarge(bitmap, bitmap_in_vault, bytes);
+        if (moved == NULL) {
+            return false;
+        }
+        bitmap = moved;
+        bitmap_in_vault = bytes;
+    }
+    return true;
 }
 
 void heap_reseed(uint64_t extra) {
@@ -42,7 +68,7 @@ static void set_top(uint64_t at) {
 }
 
 bool heap_grow(uint64_t size) {
-    if (size <= limit || !ab_region_grow(&bitmap_region, bitmap_bytes(size))) {
+    if (size <= limit || !grow_bitmap(bitmap_bytes(size))) {
         return false;
     }
     if (limit == 0) {
@@ -95,26 +121,33 @@ static void merge_if_possible(uint64_t chunk, uint64_t size) {
     }
 }
 
-/* Walks every fast chunk, so it waits until enough new ones pay for that. */
+void heap_consolidate(void) {
+    bins_visit_fast(merge_if_possible);
+    unmergeable = bins_fast_total();
+}
+
+/* Consolidation walks every fast chunk, so it waits until there are enough new ones to pay for
+ * the walk. */
 static bool consolidate_if_due(void) {
     uint64_t total = bins_fast_total();
     unmergeable = total < unmergeable ? total : unmergeable;
     if (total < unmergeable + unmergeable / 2 + top / 32 + MIN_CONSOLIDATION) {
         return false;
     }
-    bins_visit_fast(merge_if_possible);
-    unmergeable = bins_fast_total();
+    heap_consolidate();
     return true;
 }
 
 static uint64_t padded(uint64_t size) {
+    if (size * GRANULE < ab_options.padding_from) {
+        return size;
+    }
     uint64_t most = (size * ab_options.padding_permille + 999) / 1000;
     uint64_t cap = (ab_options.padding_bytes + GRANULE - 1) / GRANULE;
     return size + ab_random_below(&rng, (uint32_t)(most < cap ? most : cap) + 1);
 }
 
 static span recycle(uint64_t size) {
-
     span found = bins_take_exact(size, &rng);
     if (found.size == 0) {
         found = bins_take(size, &rng);
@@ -163,7 +196,7 @@ bool heap_is_allocated(uint64_t chunk) {
 }
 
 bool heap_was_freed(uint64_t chunk) {
-    return chunk < limit && bit(WAS_FREED, chunk);
+    return chunk < highest_top && bit(WAS_FREED, chunk);
 }
 
 void heap_release(uint64_t chunk) {
@@ -198,7 +231,7 @@ bool heap_resize(uint64_t chunk, uint64_t size) {
     return true;
 }
 
-/* A program that gave back this much may well ask for it again, so the bar rises each time. */
+/* A program that freed this much may well ask for it again, so the threshold rises each time. */
 bool heap_worth_discarding(uint64_t size) {
     if (size < kept) {
         return false;
@@ -207,11 +240,45 @@ bool heap_worth_discarding(uint64_t size) {
     return true;
 }
 
-span heap_trim(void) {
-    span idle = {top, resident - top};
-    if (!heap_worth_discarding(idle.size / 2)) {
-        return (span){0};
+uint64_t heap_trim(span idle) {
+    bool forced = idle.size != 0 && idle.start + idle.size > top;
+    if (!forced && !heap_worth_discarding((resident - top) / 2)) {
+        return 0;
     }
     resident = top;
-    return idle;
+    uint64_t end = ab_round_up(top, ab_page_size / GRANULE);
+    if (end >= limit) {
+        return 0;
+    }
+    limit = end;
+    return limit;
+}
+
+span heap_next_idle(uint64_t from) {
+    uint64_t page = ab_page_size / GRANULE, start = from;
+    bool valid = from < top && limit != 0 && bit(DELIMITER, from);
+    for (uint64_t at = from; valid && at < top;) {
+        uint64_t end = at + chunk_size(at);
+        if (bit(VALUE, at)) {
+            start = end;
+        } else if (bit(VALUE, end) && ab_round_up(start, page) + page <= end) {
+            return (span){start, end - start};
+        }
+        at = end;
+    }
+    return (span){0};
+}
+
+span heap_above_top(void) {
+    return (span){top, resident - top};
+}
+
+uint64_t heap_in_use(void) {
+    uint64_t used = 0;
+    for (uint64_t at = 1; at < top;) {
+        uint64_t size = chunk_size(at);
+        used += bit(VALUE, at) && !bit(PROMISED, at) ? size : 0;
+        at += size;
+    }
+    return used;
 }

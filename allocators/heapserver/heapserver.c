@@ -1,17 +1,16 @@
-/* Heap Server: the program holds only its data, and another process decides where that goes.
+/* Heap Server. The program holds only its data, and another process decides where that data goes.
+ * Each arrow below means "calls".
  *
  *   client  this file -> session -> lists, sizes -> link
  *   both    protocol, channel, handover, process
- *   server  server -> service -> frees -> heap -> bins -> bitmap */
+ *   server  server -> service -> frees -> heap -> bins -> bitmap, vault */
 #include "counters.h"
 #include "link.h"
 #include "session.h"
 #include "sizes.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #define QUERIES_BEFORE_CACHING 64
 #define ZERO_BY_KERNEL ((size_t)32 << 20)
@@ -20,7 +19,8 @@ static size_cache sizes;
 static size_t listed_below;    /* requests smaller than this may come from a thread's lists */
 static atomic_bool last_calls; /* no later drain will come, so every free waits for its answer */
 
-/* The core measures a block just before it resizes it. */
+/* The granules of the block that this thread measured last. The core always measures a block just
+ * before it resizes it. */
 static _Thread_local uint64_t measured __attribute__((tls_model("initial-exec")));
 
 void ab_plugin_init(void) {
@@ -37,7 +37,7 @@ static bool locate(const void *block, uint64_t *chunk) {
     size_t offset = (uintptr_t)block - (uintptr_t)heap_region.base;
     *chunk = offset / GRANULE;
     return offset % GRANULE == 0 &&
-           offset < atomic_load_explicit(&heap_region.mapped, memory_order_relaxed);
+           offset < atomic_load_explicit(&heap_extent, memory_order_relaxed);
 }
 
 static void *hand_out(uint64_t chunk, uint64_t size) {
@@ -45,18 +45,16 @@ static void *hand_out(uint64_t chunk, uint64_t size) {
     return address_of(chunk);
 }
 
-/* Such a block is huge, and so starts on a page. */
+/* A block that is large enough for the kernel to zero is huge, and so starts on a page. */
 static void zero(char *block, size_t size) {
-    int before = errno;
     size_t pages = size >= ZERO_BY_KERNEL ? size & ~(ab_page_size - 1) : 0;
     if (pages != 0) {
-        /* An emulator may report success and do nothing. */
+        /* An emulator may report success and do nothing, so one byte serves as a test. */
         *(volatile char *)block = 1;
-        pages =
-            madvise(block, pages, MADV_DONTNEED) == 0 && *(volatile char *)block == 0 ? pages : 0;
+        ab_discard(block, pages);
+        pages = *(volatile char *)block == 0 ? pages : 0;
     }
     memset(block + pages, 0, size - pages);
-    errno = before;
 }
 
 static reply take_preallocated(const session *call, uint64_t list) {
@@ -92,13 +90,15 @@ AB_SLOW static void *request_chunk(size_t size, size_t alignment, bool zeroed) {
 }
 
 void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
-    const client_thread *self = (client_thread *)ab_current_thread;
+    client_thread *self = (client_thread *)ab_current_thread;
     if (AB_LIKELY(size < listed_below && alignment == GRANULE && self != NULL &&
                   self->first != NULL)) {
+        ab_idle_enter(&self->activity);
         uint64_t list = class_of(granules(size)), taken = lists_take(self, list);
+        /* Recycled chunks are seldom still in the cache, but the next one is known early. */
+        __builtin_prefetch(address_of(lists_upcoming(self, list)), 1);
+        ab_idle_leave(&self->activity);
         if (AB_LIKELY(taken != 0)) {
-            /* Recycled chunks are seldom still in the cache, but the next one is known early. */
-            __builtin_prefetch(address_of(lists_upcoming(self, list)), 1);
             void *block = hand_out(offered_chunk(taken), offered_size(taken));
             return zeroed ? memset(block, 0, size) : block;
         }
@@ -168,6 +168,10 @@ size_t ab_plugin_usable_size(const void *block) {
 
 AB_SLOW static void *request_resize(void *block, uint64_t chunk, size_t size) {
     size_t old_size = measured * GRANULE;
+    /* The spare room makes the number of round trips logarithmic in the block's final size. */
+    if (ab_options.room_to_grow && size > old_size && size < ab_growth_room(old_size)) {
+        size = ab_growth_room(size);
+    }
     session call = session_enter();
     reply answer = session_ask(&call, RESIZE, chunk, granules(size));
     tally.single_allocations += answer.status == DONE && answer.chunk != chunk;
@@ -190,6 +194,10 @@ void *ab_plugin_resize(void *block, size_t size) {
     /* Moving to a pre-allocated chunk is cheaper than asking. */
     return size >= listed_below && locate(block, &chunk) ? request_resize(block, chunk, size)
                                                          : NULL;
+}
+
+void *ab_plugin_allocate_growing(__attribute__((unused)) size_t size, size_t room) {
+    return ab_options.room_to_grow ? ab_plugin_allocate(room, GRANULE, false) : NULL;
 }
 
 void ab_plugin_thread_exit(__attribute__((unused)) ab_thread *thread) {

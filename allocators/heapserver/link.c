@@ -10,6 +10,7 @@
 #include "server.h"
 #include "service.h"
 #include "stack.h"
+#include "vault.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -17,9 +18,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#define PATIENCE_NS 50000000 /* between looks at whether the server lives */
+#define PATIENCE_NS 50000000 /* the wait between checks that the server is alive */
 #define WORTH_WAKING (RING_WORDS / 4)
-#define RESERVED_WORDS 3 /* an answered request always fits */
+#define RESERVED_WORDS 3 /* kept free, so that an answered request always fits */
 
 AB_COUNTER(messages);
 AB_COUNTER(round_trips);
@@ -34,7 +35,7 @@ AB_COUNTER(client_polls);
 AB_COUNTER(server_polls);
 
 static channel *shared;
-static uint32_t written, consumed, answers; /* the last two as last seen */
+static uint32_t written, consumed, answers; /* copies of the channel's counts, as last seen */
 static poller polling;
 static uint64_t started_ns;
 static bool *same_process; /* in a page that any kind of fork wipes */
@@ -57,8 +58,11 @@ static void connect_to(channel *mapped) {
 
 void link_open(void) {
     started_ns = clock_ns(CLOCK_MONOTONIC);
-    if (ab_options.mode == BITMAP) {
+    if (!has_server()) {
         heap_reseed(0);
+        if (ab_options.mode == MPROTECT) {
+            vault_lock();
+        }
         return;
     }
     channel *mapped = server_start();
@@ -78,7 +82,6 @@ static void require_server_alive(void) {
 }
 
 static void await_answer(void) {
-
     channel_poll(&polling, &shared->answers, answers, &shared->client_cpu, &shared->server_cpu);
     while (shared->answers == answers) {
         shared->client_state = ASLEEP;
@@ -147,7 +150,7 @@ static void move_to_own_server(void) {
 }
 
 bool link_is_up(void) {
-    if (ab_options.mode == BITMAP) {
+    if (!has_server()) {
         return true;
     }
     if (AB_UNLIKELY(forking.parent != 0) && (!*same_process || getpid() != forking.parent)) {
@@ -182,22 +185,34 @@ static void send_request(header message, const uint64_t *words) {
     transmit(message, words);
 }
 
+/* A size query changes no metadata, so it leaves the vault locked. */
+static reply serve_in_process(header message, const uint64_t *words) {
+    bool unlocks = ab_options.mode == MPROTECT && message.operation != MEASURE;
+    if (unlocks) {
+        vault_unlock();
+    }
+    reply answer = service_answer(message, words, NULL);
+    service_follow_up();
+    if (unlocks) {
+        vault_lock();
+    }
+    return answer;
+}
+
 void link_tell(operation what, uint32_t thread, const uint64_t *words, size_t count) {
     header message = {what, (uint16_t)count, thread};
-    if (ab_options.mode == BITMAP) {
-        service_answer(message, words, NULL);
-    } else {
+    if (has_server()) {
         send_request(message, words);
+    } else {
+        serve_in_process(message, words);
     }
 }
 
 reply link_ask(operation what, uint32_t thread, uint64_t first, uint64_t second) {
     header message = {what, 2, thread};
     uint64_t words[] = {first, second};
-    if (ab_options.mode == BITMAP) {
-        reply answer = service_answer(message, words, NULL);
-        service_follow_up();
-        return answer;
+    if (!has_server()) {
+        return serve_in_process(message, words);
     }
     send_request(message, words);
     return shared->reply;
@@ -208,7 +223,7 @@ const uint64_t *link_offers(void) {
 }
 
 uint64_t link_verdict(void) {
-    if (ab_options.mode == BITMAP) {
+    if (!has_server()) {
         return frees_verdict();
     }
     return link_is_up() && shared->verdict != 0 ? atomic_exchange(&shared->verdict, 0) : 0;
@@ -229,9 +244,10 @@ static channel *duplicate_server(void) {
     return mapped;
 }
 
-/* A failure here is the child's, and only once it needs a server: most children just call exec. */
+/* If this fails, only the child suffers, and only once it needs a server. Most children just call
+ * exec. */
 void link_fork_prepare(void) {
-    if (ab_options.mode != BITMAP && link_is_up()) {
+    if (has_server() && link_is_up()) {
         forking.childs = duplicate_server();
         forking.parent = getpid();
     }
@@ -256,7 +272,7 @@ void link_fork_child(void) {
 
 void link_update_counters(void) {
     lifetime_ns.value = clock_ns(CLOCK_MONOTONIC) - started_ns;
-    if (ab_options.mode != BITMAP) {
+    if (has_server()) {
         server_allocate_ns.value = shared->spent_ns[ALLOCATING];
         server_free_ns.value = shared->spent_ns[FREEING];
         server_preallocate_ns.value = shared->spent_ns[PREALLOCATING];

@@ -10,13 +10,13 @@ void link_open(void);
 void link_tell(operation what, uint32_t thread, const uint64_t *words, size_t count);
 reply link_ask(operation what, uint32_t thread, uint64_t first, uint64_t second);
 
-/* The chunks that came with the last answer. */
+/* Returns the chunks that came with the last answer. */
 const uint64_t *link_offers(void);
 
 /* Takes the server's verdict, if it has reached one. */
 uint64_t link_verdict(void);
 
-/* False in a child that was left without a server. Any request then ends the process. */
+/* Returns false in a child that was left without a server. Any request then ends the process. */
 bool link_is_up(void);
 
 void link_fork_prepare(void);

@@ -12,6 +12,7 @@ bool lists_create(client_thread *self) {
         twins made = twins_allocate(sizeof(lists));
         self->first = made.first;
         self->second = made.second;
+        ab_idle_count_growth(&self->core, 2 * sizeof(lists));
         id_bound = self->core.id < id_bound ? id_bound : self->core.id + 1;
     }
     return self->first != NULL;
@@ -51,19 +52,21 @@ void lists_send_all(void) {
     }
 }
 
-/* Starting small keeps thousands of threads, or a size used once, from holding full batches. */
+/* Batches start small, so that thousands of threads, or a size that is used once, do not each hold
+ * a full one. */
 uint64_t lists_next_batch(client_thread *self, uint64_t list) {
     uint64_t count = self->batches[list] != 0 ? 2U * self->batches[list]
                      : list < EXACT_CLASSES   ? FIRST_BATCH
                                               : 1;
     uint64_t most = (ab_options.prealloc_kib << 10) / GRANULE / class_size(list);
     most = most < ab_options.prealloc_count ? most : ab_options.prealloc_count;
-    count = count < most ? count : most;
+    count = count < most && ab_options.prealloc_ramp ? count : most;
     self->batches[list] = (uint16_t)count;
     return count;
 }
 
-/* Reversed, so that they are handed out in the order in which the server chose them. */
+/* The offers are stored in reverse, so that they are handed out in the order in which the server
+ * chose them. */
 void lists_refill(client_thread *self, uint64_t list, const uint64_t *offers, size_t count) {
     count = count < MAX_BATCH ? count : MAX_BATCH;
     for (size_t i = 0; i < count; i++) {
@@ -72,10 +75,19 @@ void lists_refill(client_thread *self, uint64_t list, const uint64_t *offers, si
     self->first->left[list] = self->second->left[list] = count;
 }
 
+/* The lists start on a page, and the offers run to their end. */
+static void discard_offers(lists *copy) {
+    size_t kept = ab_round_up(offsetof(lists, offers), ab_page_size);
+    ab_discard((char *)copy + kept, ab_round_up(sizeof *copy, ab_page_size) - kept);
+}
+
 void lists_return(client_thread *self) {
     static uint64_t words[MAX_BATCH];
     lists *first = self->first, *second = self->second;
-    for (size_t list = 0; first != NULL && list < CLASSES; list++) {
+    if (first == NULL) {
+        return;
+    }
+    for (size_t list = 0; list < CLASSES; list++) {
         uint64_t left = agreed(first->left[list], second->left[list], &first->left[list]);
         left = left < MAX_BATCH ? left : MAX_BATCH;
         for (size_t i = 0; i < left; i++) {
@@ -87,4 +99,6 @@ void lists_return(client_thread *self) {
         }
         first->left[list] = second->left[list] = self->batches[list] = 0;
     }
+    discard_offers(first);
+    discard_offers(second);
 }

@@ -4,6 +4,7 @@
 #define HEAPSERVER_LISTS_H
 
 #include "protocol.h"
+#include "toolkit/idle.h"
 #include "twins.h"
 
 #define OUTBOX_WORDS MAX_WORDS
@@ -18,9 +19,10 @@ typedef struct {
 
 typedef struct {
     ab_thread core;
+    ab_activity activity;
     lists *first, *second;     /* NULL until the thread has use for them */
-    uint32_t frees_left;       /* that may be queued before the next request */
-    uint16_t batches[CLASSES]; /* the size of the last one; they grow with use */
+    uint32_t frees_left;       /* how many more frees may be queued before a request */
+    uint16_t batches[CLASSES]; /* the size of each class's last pre-allocation */
 } client_thread;
 
 static inline uint64_t agreed(uint64_t first, uint64_t second, const void *where) {
@@ -30,7 +32,7 @@ static inline uint64_t agreed(uint64_t first, uint64_t second, const void *where
     return first;
 }
 
-/* False if the outbox is full. */
+/* Adds an event to the outbox. Returns false if the outbox is full. */
 static inline bool lists_queue(const client_thread *self, uint64_t word) {
     lists *first = self->first, *second = self->second;
     uint64_t queued = agreed(atomic_load_explicit(&first->queued, memory_order_relaxed),
@@ -44,10 +46,10 @@ static inline bool lists_queue(const client_thread *self, uint64_t word) {
     return true;
 }
 
-/* An offer, or 0 if the list is empty or the outbox full. */
+/* Returns an offer, or 0 if the list is empty or the outbox is full. The caller must hold the lock,
+ * or be between ab_idle_enter and ab_idle_leave. */
 static inline uint64_t lists_take(const client_thread *self, uint64_t list) {
     lists *first = self->first, *second = self->second;
-
     uint64_t last = agreed(first->left[list], second->left[list], &first->left[list]) - 1;
     if (last >= MAX_BATCH) {
         return 0;
@@ -61,15 +63,15 @@ static inline uint64_t lists_take(const client_thread *self, uint64_t list) {
     return taken;
 }
 
-/* The chunk that the list will give next, unchecked: only a hint. */
+/* Returns the chunk that the list will give next. It is not checked, so it is only a hint. */
 static inline uint64_t lists_upcoming(const client_thread *self, uint64_t list) {
     uint64_t left = self->first->left[list];
     return offered_chunk(self->first->offers[list][(left - (left != 0)) % MAX_BATCH]);
 }
 
-/* The rest need the lock. */
+/* The remaining functions need the lock. */
 
-/* Whether the thread has lists, or could be given them. */
+/* Gives the thread its lists if it has none yet. Returns false if there is no memory for them. */
 bool lists_create(client_thread *self);
 
 void lists_send(client_thread *self);
@@ -78,7 +80,8 @@ void lists_send_all(void);
 uint64_t lists_next_batch(client_thread *self, uint64_t list);
 void lists_refill(client_thread *self, uint64_t list, const uint64_t *offers, size_t count);
 
-/* Gives all the thread's pre-allocated chunks back to the server. */
+/* Gives all the thread's pre-allocated chunks back to the server, and the pages that listed them
+ * back to the kernel. */
 void lists_return(client_thread *self);
 
 #endif

@@ -19,7 +19,7 @@
 #define THREAD_FLAGS                                                                               \
     (CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM)
 
-/* glibc's clone, by the name that sanitizers do not take for a fork. */
+/* This is glibc's clone, under a name that sanitizers do not mistake for a fork. */
 extern int __clone(int (*body)(void *), void *stack, int flags, void *argument, ...);
 
 static _Noreturn void leave(int code) {
@@ -61,7 +61,7 @@ static bool publish_pid(int file, long pid) {
     return syscall(SYS_pwrite64, file, &value, sizeof value, offsetof(channel, server_pid)) > 0;
 }
 
-/* An orphan would come straight back to such a process, as an ordinary child. */
+/* If this process adopts orphans, an orphaned server would come straight back as its child. */
 static bool adopts_orphans(void) {
     int reaper = 0;
     return getpid() == 1 || (prctl(PR_GET_CHILD_SUBREAPER, &reaper) == 0 && reaper);
@@ -107,7 +107,8 @@ spawned process_spawn(int file) {
     return side;
 }
 
-/* A bare thread, without thread-local storage of its own: pthread_create would call malloc. */
+/* This runs in a bare thread that has no thread-local storage, because pthread_create would call
+ * malloc. */
 __attribute__((no_sanitize("thread"))) static int await_end_of_client(void *file) {
     while (syscall(SYS_flock, (long)file, LOCK_EX) != 0 && errno == EINTR) {
     }
@@ -138,7 +139,7 @@ channel *process_attach(int file) {
     return shared;
 }
 
-/* There is no pulse while the server starts, nor under an emulator. */
+/* The pulse is not set while the server starts, nor under an emulator, so the pid is tried then. */
 bool process_has_died(const channel *shared) {
     uint32_t pulse = shared->pulse;
     if (pulse != 0) {

@@ -9,10 +9,10 @@ typedef enum { SPAWN_FAILED, IN_CALLER, IN_SERVER } spawned;
 /* Copies the calling process, with no descriptor but `file`, the server's opening of a channel. */
 spawned process_spawn(int file);
 
-/* In a new server: maps the channel, and ties this process's life to the client's. */
+/* A new server calls this to map the channel, and to tie its own life to the client's. */
 channel *process_attach(int file);
 
-/* In the client. */
+/* The client calls this to learn whether its server has died. */
 bool process_has_died(const channel *shared);
 
 #endif

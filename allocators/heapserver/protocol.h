@@ -8,8 +8,9 @@
 #include "toolkit/classes.h"
 
 #define GRANULE AB_MIN_ALIGNMENT
+#define CHUNK_BITS 36 /* the heap holds at most 2^36 granules */
 #define MAX_BATCH 512
-#define MAX_WORDS 512 /* after a header */
+#define MAX_WORDS 512 /* the most words that may follow a header */
 
 /* Pre-allocation has a class for each size up to 512 bytes, then eight for each doubling to 8 KiB.
  */
@@ -34,8 +35,13 @@ static inline uint64_t class_size(uint64_t list) {
 #define HUGE_ALIGNMENT (((uint64_t)1 << 16) / GRANULE)
 
 /* In the order of the option. */
-enum { BITMAP, BLOCKING, NONBLOCKING, BULK, PREALLOC, PROTECTED };
+enum { BITMAP, MPROTECT, BLOCKING, NONBLOCKING, BULK, PREALLOC, PROTECTED };
 
+static inline bool has_server(void) {
+    return ab_options.mode >= BLOCKING;
+}
+
+/* The comment beside each operation lists the words that follow its header. */
 typedef enum {
     EVENTS, /* events... */
     RESEED, /* a random word */
@@ -47,6 +53,8 @@ typedef enum {
     PREALLOCATE, /* class, count */
     GROW,        /* how much of the heap the client has mapped */
     AUDIT,       /* judges the frees that have been in doubt since before the last audit */
+    TRIM,        /* a chunk, 0 at first: answers with idle memory, and the chunk to go on from */
+    COUNT,       /* answers with the granules in use as `size`, and the top as `chunk` */
     PING,
     DUPLICATE, /* a socket's name, a token */
 } operation;
@@ -68,7 +76,7 @@ static inline uint64_t event(event_kind kind, uint64_t chunk) {
     return chunk << 2 | kind;
 }
 
-/* A pre-allocated chunk and its padded size. */
+/* An offer is one word that holds a pre-allocated chunk and its padded size. */
 static inline uint64_t offer(uint64_t chunk, uint64_t size) {
     return chunk << 16 | size;
 }
@@ -98,9 +106,10 @@ typedef struct {
     uint64_t chunk, size;
     uint64_t used_before; /* how much of the chunk, from its start, may not be zero */
     span idle;            /* free memory whose pages the client should give back */
+    uint64_t limit;       /* unless this is 0, the client should unmap the heap beyond it */
 } reply;
 
-/* The first misuse that the server saw, as chunk << 2 | misuse, or 0. */
+/* A verdict is the first misuse that the server saw, encoded as chunk << 2 | misuse, or else 0. */
 typedef enum { DOUBLE_FREE = 1, INVALID_FREE, FORGED_OFFER } misuse;
 
 #endif

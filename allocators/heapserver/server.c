@@ -48,12 +48,11 @@ static int activity_of(header message) {
 }
 
 static void await_request(void) {
-
     if (shared->written != consumed) {
         return;
     }
     channel_poll(&polling, &shared->written, consumed, &shared->server_cpu, &shared->client_cpu);
-    /* Only bulk requests come often enough, and can wait long enough, to be worth a doze. */
+    /* Dozing pays only with bulk requests, which come often and need no prompt answer. */
     uint32_t state = ab_options.mode >= BULK ? DOZING : ASLEEP;
     for (; shared->written == consumed; state = ASLEEP) {
         shared->server_state = state;
@@ -85,8 +84,8 @@ static void send_reply(reply answer) {
     }
 }
 
-/* Returns in both servers. The copy exists before the client hears of it, so it survives a parent
- * that exits straight after its fork. */
+/* This function returns in both servers. The copy exists before the client hears of it, so it
+ * survives a parent that exits straight after its fork. */
 static void duplicate(uint64_t name, uint64_t token) {
     channel_files files;
     spawned side = SPAWN_FAILED;

@@ -64,7 +64,7 @@ static reply release(uint64_t chunk, uint32_t thread) {
     return (reply){DONE, .idle = {chunk, idle ? size : 0}};
 }
 
-/* Stops early, with the reason, where the heap ends. */
+/* If the heap ends before the stock is full, the result says how far the heap must grow. */
 static reply fill_stock(uint64_t list, size_t count) {
     struct stock *stock = &stocks[list];
     uint64_t size = class_size(list);
@@ -97,14 +97,23 @@ static reply preallocate(uint64_t list, uint64_t count, uint32_t thread, uint64_
     return (reply){DONE, .offers = (uint32_t)count};
 }
 
-/* After a fork, or parent and child would hand out the same chunks in the same order. */
-static void start_afresh(uint64_t seed, uint32_t thread) {
-    heap_reseed(seed);
+static void return_stocks(uint32_t thread) {
     for (struct stock *stock = stocks; stock < stocks + CLASSES; stock++) {
         while (stock->count != 0) {
             frees_apply(event(RETURNED, offered_chunk(stock->offers[--stock->count])), thread);
         }
     }
+}
+
+/* The last answer of a walk has a chunk of 0, and gives back the memory above the top. */
+static reply trim(uint64_t from, uint32_t thread) {
+    if (from == 0) {
+        return_stocks(thread);
+        heap_consolidate();
+    }
+    span idle = heap_next_idle(from);
+    return (reply){DONE, .chunk = idle.start + idle.size,
+                   .idle = idle.size != 0 ? idle : heap_above_top()};
 }
 
 static reply dispatch(header message, const uint64_t *words, uint64_t *offers) {
@@ -115,7 +124,9 @@ static reply dispatch(header message, const uint64_t *words, uint64_t *offers) {
         }
         break;
     case RESEED:
-        start_afresh(words[0], message.thread);
+        /* Otherwise parent and child would hand out the same chunks in the same order. */
+        heap_reseed(words[0]);
+        return_stocks(message.thread);
         break;
     case ALLOCATE:
         return allocate(words[0], words[1]);
@@ -129,6 +140,10 @@ static reply dispatch(header message, const uint64_t *words, uint64_t *offers) {
         return preallocate(words[0], words[1], message.thread, offers);
     case GROW:
         return (reply){.status = words[0] <= MAX_GRANULES && heap_grow(words[0]) ? DONE : REFUSED};
+    case TRIM:
+        return trim(words[0], message.thread);
+    case COUNT:
+        return (reply){DONE, .chunk = heap_above_top().start, .size = heap_in_use()};
     case AUDIT:
         frees_audit();
         break;
@@ -141,8 +156,9 @@ static reply dispatch(header message, const uint64_t *words, uint64_t *offers) {
 __attribute__((flatten, noinline)) reply service_answer(header message, const uint64_t *words,
                                                         uint64_t *offers) {
     reply answer = dispatch(message, words, offers);
-    if (is_answered(message) && answer.idle.size == 0) {
-        answer.idle = heap_trim();
+    /* The client pays no attention to the answers to PING and DUPLICATE. */
+    if (is_answered(message) && message.operation < PING) {
+        answer.limit = heap_trim(answer.idle);
     }
     return answer;
 }

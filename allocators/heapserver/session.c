@@ -3,16 +3,30 @@
 #include "counters.h"
 #include "heap.h"
 #include "link.h"
+#include "toolkit/holes.h"
 
 #include <errno.h>
 
-#define HEAP_CAPACITY ((size_t)1 << 40)
+#define HEAP_CAPACITY (GRANULE << CHUNK_BITS)
 #define NO_THREAD AB_MAX_THREADS
 
 ab_region heap_region;
+_Atomic size_t heap_extent;
 
 static ab_lock lock;
 static _Thread_local volatile bool in_session __attribute__((tls_model("initial-exec")));
+
+/* Other threads can then use the chunks, and the server can merge and trim them. */
+static void return_lists(ab_thread *thread, __attribute__((unused)) ab_sweep *sweep) {
+    in_session = true;
+    ab_lock_acquire(&lock);
+    if (link_is_up()) {
+        lists_send((client_thread *)thread);
+        lists_return((client_thread *)thread);
+    }
+    ab_lock_release(&lock);
+    in_session = false;
+}
 
 void session_init(void) {
     ab_region_open(&heap_region, HEAP_CAPACITY);
@@ -22,6 +36,11 @@ void session_init(void) {
         ab_threads_enable(sizeof(client_thread));
     }
     ab_lock_init(&lock);
+    ab_idle_init((ab_idle_settings){
+        .activity_offset = offsetof(client_thread, activity),
+        .release = return_lists,
+        .automatic = ab_options.release_idle && ab_options.mode >= PREALLOC,
+    });
     link_open();
 }
 
@@ -58,14 +77,32 @@ void session_leave(const session *self) {
     errno = self->errno_before;
 }
 
-/* Under the lock, because the server may give this memory to the very next request. */
-static reply ask_once(const session *self, operation what, uint64_t first, uint64_t second) {
-    reply answer = link_ask(what, self->id, first, second);
-    size_t start = ab_round_up(answer.idle.start * GRANULE, ab_page_size);
-    size_t end = (answer.idle.start + answer.idle.size) * GRANULE & ~(ab_page_size - 1);
-    if (start < end && end <= heap_region.mapped) {
+static void discard_between(size_t start, size_t end) {
+    start = ab_round_up(start, ab_page_size);
+    end = (end < heap_region.mapped ? end : heap_region.mapped) & ~(ab_page_size - 1);
+    if (start < end) {
         ab_discard(heap_region.base + start, end - start);
     }
+}
+
+static void unmap_beyond(size_t end) {
+    if (end >= heap_region.mapped) {
+        return;
+    }
+    if (ab_try_unmap(heap_region.base + end, heap_region.mapped - end)) {
+        heap_region.mapped = end;
+    } else {
+        discard_between(end, heap_region.mapped);
+    }
+}
+
+/* Memory goes back under the lock, because the server may give it to the very next request. */
+static reply ask_once(const session *self, operation what, uint64_t first, uint64_t second) {
+    reply answer = link_ask(what, self->id, first, second);
+    if (answer.limit != 0) {
+        unmap_beyond(answer.limit * GRANULE);
+    }
+    discard_between(answer.idle.start * GRANULE, (answer.idle.start + answer.idle.size) * GRANULE);
     return answer;
 }
 
@@ -83,8 +120,16 @@ static bool grow(const session *self, uint64_t granules) {
         }
         ab_unmap(trial, more);
     }
-    return ab_region_grow(&heap_region, size) &&
-           ask_once(self, GROW, heap_region.mapped / GRANULE, 0).status == DONE;
+    if (!ab_region_grow(&heap_region, size)) {
+        return false;
+    }
+    if (heap_region.mapped > heap_extent) {
+        if (self->thread != NULL) {
+            ab_idle_count_growth(&self->thread->core, heap_region.mapped - heap_extent);
+        }
+        heap_extent = heap_region.mapped;
+    }
+    return ask_once(self, GROW, heap_region.mapped / GRANULE, 0).status == DONE;
 }
 
 reply session_ask(const session *self, operation what, uint64_t first, uint64_t second) {
@@ -100,8 +145,35 @@ reply session_ask(const session *self, operation what, uint64_t first, uint64_t 
     }
 }
 
-/* A child without a server may still exit in peace. So may a signal handler that has interrupted a
- * request, which would otherwise wait here for its own thread's lock. */
+bool ab_plugin_trim(void) {
+    ab_idle_trim();
+    bool released = false;
+    session self = enter_as(NULL);
+    if (link_is_up()) {
+        lists_send_all();
+        reply answer = {0};
+        do {
+            answer = session_ask(&self, TRIM, answer.chunk, 0);
+            released |= answer.idle.size * GRANULE >= ab_page_size;
+        } while (answer.chunk != 0);
+    }
+    session_leave(&self);
+    return released;
+}
+
+void ab_plugin_usage(ab_usage *usage) {
+    session self = enter_as(NULL);
+    if (link_is_up()) {
+        lists_send_all();
+        reply answer = session_ask(&self, COUNT, 0, 0);
+        usage->used_bytes += answer.size * GRANULE;
+        usage->free_bytes += (answer.chunk - 1 - answer.size) * GRANULE;
+    }
+    session_leave(&self);
+}
+
+/* A child without a server must still be able to exit. So must a signal handler that has
+ * interrupted a request, which would otherwise wait here for its own thread's lock. */
 void session_drain(void) {
     if (in_session) {
         return;
@@ -137,6 +209,7 @@ void ab_plugin_fork_parent(void) {
 
 void ab_plugin_fork_child(void) {
     int before = errno;
+    ab_idle_fork_child();
     link_fork_child();
     if (link_is_up() && ab_current_thread != NULL) {
         lists_send((client_thread *)ab_current_thread);

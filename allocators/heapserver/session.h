@@ -1,10 +1,13 @@
-/* The client's slow path. A thread enters, makes requests, and leaves; one at a time. */
+/* The client's slow path. One thread at a time enters a session, makes its requests, and leaves. */
 #ifndef HEAPSERVER_SESSION_H
 #define HEAPSERVER_SESSION_H
 
 #include "lists.h"
 
 extern ab_region heap_region __attribute__((visibility("hidden")));
+/* The most bytes of the region that have ever been mapped. Every chunk there has been lies below.
+ */
+extern _Atomic size_t heap_extent __attribute__((visibility("hidden")));
 
 typedef struct {
     client_thread *thread; /* NULL in the modes without lists, or if it could get no state */

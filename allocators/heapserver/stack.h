@@ -1,4 +1,4 @@
-/* A growing array of words, in a mapping of its own. */
+/* A growing array of words, kept away from the heap. */
 #ifndef HEAPSERVER_STACK_H
 #define HEAPSERVER_STACK_H
 

@@ -1,66 +1,27 @@
-"""Heap Server's heap: bitmaps, layout, modes, bad frees and the client's lists."""
+"""Heap Server's heap: its bitmaps, its layout, and how it gives memory back."""
 
 import itertools
-import json
 import random
-import re
-import signal
-import struct
-import subprocess
 from collections import Counter
 from pathlib import Path
 
 import pytest
-
-CONTRACT = Path(__file__).parents[2] / "workloads/contract"
-MODES = ["bitmap", "blocking", "nonblocking", "bulk", "prealloc", "protected"]
-MIB = 1 << 20
-PLAIN = {"padding_bytes": 0, "recycle_window": 1, "recycle_minimum": 1, "prealloc_below": 0}
-EAGER = {"bulk_after": 0, "prealloc_after": 0}
-
-
-def report_at_exit(h):
-    """The kind and address that are reported once the program has returned from main."""
-    stderr = re.sub(r"qemu: .*\n", "", h.finish())
-    if not stderr:
-        assert h.process.returncode == 0
-        return None
-    assert h.process.returncode == -signal.SIGABRT
-    kind, address = re.fullmatch(r"allocbench: heapserver: (.*) at (0x\w+)\n", stderr).groups()
-    return kind, int(address, 16)
-
-
-def report_of(h, operation, *arguments):
-    """The report that this call leads to, at once or by the time of exit."""
-    stop = h.death(operation, *arguments)
-    return (stop.kind, stop.address) if stop else report_at_exit(h)
-
-
-@pytest.fixture
-def counted(heap, tmp_path):
-    """counted(work, option=value...) gives the counters of a process that did work(heap)."""
-
-    def run(work, **options):
-        file = tmp_path / "counters"
-        h = heap("heapserver", env={"ALLOCBENCH_COUNTERS": file}, **options)
-        work(h)
-        assert h.finish() == ""
-        return json.loads(file.read_text().splitlines()[-1])["counters"]
-
-    return run
-
-
-def writable_ranges(h):
-    rows = (line.split() for line in Path(f"/proc/{h.process.pid}/maps").read_text().splitlines())
-    return [[int(end, 16) for end in row[0].split("-")] for row in rows if row[1] == "rw-p"]
-
+from tests.allocators.heapserver import (
+    EAGER,
+    MIB,
+    MODES,
+    PLAIN,
+    report_at_exit,
+    report_of,
+    writable_ranges,
+)
 
 # ---- Bitmaps and coalescing ----
 
 
 @pytest.mark.native
 @pytest.mark.parametrize("mode", MODES)
-def test_bitmap_is_mapped_in_the_program_only_in_bitmap_mode(heap, mode):
+def test_bitmap_is_writable_in_the_program_only_in_bitmap_mode(heap, mode):
     h = heap("heapserver", mode=mode)
 
     def mapped_beside(block):
@@ -142,6 +103,18 @@ def test_freed_pages_go_back_to_the_kernel(heap, size, count, page):
     assert before - resident() > 40 * MIB
 
 
+@pytest.mark.native
+@pytest.mark.parametrize("mode", ["bitmap", "mprotect", "protected"])
+def test_top_of_the_heap_is_unmapped_and_comes_back(heap, mode):
+    h = heap("heapserver", mode=mode)
+    before = h.writable_bytes()
+    h.free(block := h.malloc(200 * MIB))
+    assert h.writable_bytes() - before < 16 * MIB
+    assert not h.readable(block + MIB)
+    h.free(h.fill(h.malloc(100 * MIB) + 99 * MIB, 1, MIB) - 99 * MIB)
+    assert report_of(h, "free", block) == ("double free", block)
+
+
 # ---- Layout obfuscation ----
 
 
@@ -155,6 +128,8 @@ def test_freed_pages_go_back_to_the_kernel(heap, size, count, page):
         (256, {"padding_permille": 500, "padding_bytes": 100}, 112),
         (256, {"padding_bytes": 0}, 0),
         (256, EAGER, 32),
+        (48, {"preset": "paper"}, 0),
+        (64, {"preset": "paper"}, 16),
     ],
 )
 @pytest.mark.native
@@ -179,6 +154,21 @@ def test_a_list_is_recycled_only_once_it_is_long_enough(heap, minimum):
     assert len(freed) == minimum
 
 
+@pytest.mark.parametrize(
+    ("size", "options", "waits"),
+    [(8192, {}, 1), (8192, {"preset": "paper"}, 4), (200_000, {"preset": "paper"}, 1)],
+)
+def test_only_large_chunks_are_recycled_from_a_short_list(heap, size, options, waits):
+    h = heap("heapserver", padding_bytes=0, prealloc_below=0, **options)
+    freed = []
+    for block in h.many(size, 20)[::2]:  # the others keep them from merging
+        h.free(block)
+        freed.append(block)
+        if h.malloc(size) in freed:
+            break
+    assert len(freed) == waits
+
+
 @pytest.mark.native
 @pytest.mark.parametrize("window", [1, 16])
 def test_recycling_draws_from_the_last_freed_chunks(heap, window):
@@ -193,258 +183,3 @@ def test_recycling_draws_from_the_last_freed_chunks(heap, window):
         assert sorted(again) == sorted(blocks)
         ages.add(blocks[::-1].index(again[0]))
     assert ages == set(range(window))
-
-
-# ---- Modes ----
-
-
-@pytest.mark.native
-def test_each_mode_saves_its_share_of_the_traffic(counted):
-    pairs = 6000
-    counters = {mode: counted(lambda h: h.churn(40, pairs), mode=mode) for mode in MODES}
-    assert {(each["allocations"], each["frees"]) for each in counters.values()} == {(pairs, pairs)}
-
-    def per_pair(name):
-        return [counters[mode][name] / pairs for mode in MODES]
-
-    single = 1024 / pairs
-    assert per_pair("round_trips") == pytest.approx([0, 2, 1, 1, single, single], abs=0.02)
-    assert per_pair("messages")[:3] == pytest.approx([0, 2, 2], abs=0.02)
-    assert per_pair("bulk_frees") == pytest.approx([0, 0, 0, *[1 - single] * 3], abs=0.02)
-    assert per_pair("preallocated") == pytest.approx([0, 0, 0, 0, *[1 - single] * 2], abs=0.02)
-    assert counters["bulk"]["messages"] == pytest.approx(pairs + 1024 + (pairs - 1024) / 64, abs=30)
-    assert [counters[mode]["guards_by_marker"] + counters[mode]["guards_by_mprotect"] > 0
-            for mode in MODES] == [False] * 5 + [True]  # fmt: skip
-
-
-@pytest.mark.native
-@pytest.mark.parametrize(
-    ("size", "options", "batch"),
-    [
-        (40, {}, 512),
-        (40, {"prealloc_count": 50}, 50),
-        (496, {}, 66),
-        (496, {"prealloc_kib": 256}, 512),
-        (4096, {}, 8),
-        (512, {"prealloc_below": 512}, 1),
-    ],
-)
-def test_size_of_a_preallocation(counted, size, options, batch):
-    counters = counted(lambda h: h.churn(size, 5120), **EAGER, **options)
-    assert counters["round_trips"] == pytest.approx(5120 / batch, abs=25)
-
-
-@pytest.mark.native
-@pytest.mark.parametrize(("bits", "queries"), [(16, 64), (0, 500)])
-def test_size_cache_spares_round_trips(counted, bits, queries):
-    def work(h):
-        for size in range(500):
-            assert size <= h.usable_size(h.malloc(size)) < size + 80
-
-    assert counted(work, size_cache_bits=bits)["size_queries"] == queries
-
-
-def test_size_cache_forgets_a_freed_block(heap):
-    h = heap("heapserver", **EAGER)
-    for block in h.many(40, 100):
-        h.usable_size(block)
-    h.free(block)
-    assert h.report("realloc", block, 40) == "invalid realloc"
-
-
-@pytest.mark.native
-def test_the_servers_time_is_broken_down_by_request(counted):
-    def shares(size, **options):
-        counters = counted(lambda h: h.churn(size, 3000), **EAGER, **options)
-        kinds = ("allocate", "free", "preallocate", "waiting", "cpu")
-        return {kind for kind in kinds if counters[f"server_{kind}_ns"]}
-
-    assert shares(40) == {"preallocate", "free", "waiting", "cpu"}
-    assert shares(40, mode="blocking") == {"allocate", "free", "waiting", "cpu"}
-    assert shares(40, mode="bitmap") == set()
-
-
-@pytest.mark.parametrize("mode", MODES[:-1])
-@pytest.mark.parametrize(
-    "case",
-    [
-        "fork_copies_heap",
-        pytest.param("shadow_model_threads", marks=pytest.mark.full),
-        pytest.param("fork_handlers_registered_early", marks=pytest.mark.full),
-    ],
-)
-def test_the_other_modes_are_correct_too(library, program, mode, case, tmp_path):
-    first, *others = sorted(CONTRACT.glob("*.c"))
-    env = {"LD_PRELOAD": str(library("heapserver")), "HEAPSERVER_MODE": mode}
-    if "early" in case:
-        (tmp_path / "early.so").symlink_to(
-            program(CONTRACT / "modules/early.c", "-shared", "-fPIC")
-        )
-        env |= {"CONTRACT_MODULES": str(tmp_path), "CONTRACT_CHILD_SECONDS": "200"}
-    command = [program(first, *others, "-rdynamic"), case]
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
-    assert (done.returncode, done.stderr) == (0, ""), done.stdout
-
-
-# ---- Bad frees ----
-
-
-@pytest.mark.native
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("size", [24, 20_000, 3 * MIB])
-def test_bad_frees_are_told_apart_in_every_mode(heap, mode, size):
-    def report(offset):
-        h = heap("heapserver", mode=mode, **EAGER)
-        before, block, _ = h.many(size, 3)
-        h.free(before)
-        if offset == 0:
-            h.free(block)  # the larger sizes merge with `before`, and lose their delimiter
-        kind, address = report_of(h, "free", block + offset)
-        return kind, address - block
-
-    assert [report(0), report(16)] == [("double free", 0), ("invalid free", 16)]
-
-
-def test_bad_free_still_queued_is_reported_at_exit(heap):
-    h = heap("heapserver", **EAGER)
-    _, block = h.many(40, 2)
-    h.free(block)
-    assert h.report("free", block) is None
-    assert report_at_exit(h) == ("double free", block)
-
-
-def test_queued_bad_free_is_reported_by_the_next_answer(heap):
-    h = heap("heapserver", **EAGER)
-    _, block = h.many(40, 2)
-    h.free(block + 16)
-    stop = h.death("malloc", 10_000)
-    assert (stop.kind, stop.address) == ("invalid free", block + 16)
-
-
-@pytest.mark.native
-@pytest.mark.parametrize("where", ["thread", "destructor"])
-def test_exit_drains_running_threads_and_late_destructors(library, program, where):
-    late = program("heapserver_late.c", "-shared", "-fPIC")
-    env = {"LD_PRELOAD": f"{library('heapserver')} {late}", "LATE_DOUBLE_FREE": where}
-    done = subprocess.run(["/bin/true"], env=env, capture_output=True, text=True, timeout=60)
-    assert done.returncode == -signal.SIGABRT
-    assert done.stderr == f"allocbench: heapserver: double free at {done.stdout}"
-
-
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("where", ["server", "list", "list, then handed out"])
-def test_second_free_of_a_chunk_that_is_preallocated_again(heap, threads, where):
-    def start():
-        options = PLAIN | EAGER | {"prealloc_below": 512, "prealloc_count": 4}
-        h = heap("heapserver", **options)
-        if threads == 2:
-            with h.thread():
-                h.malloc(200)
-        block, other, *_ = h.many(40, 4)
-        h.free(block)
-        h.free(other)
-        h.malloc(40)  # takes the server's stock, which it replaces with the freed chunks first
-        return h, block
-
-    h, block = start()
-    assert h.many(40, 5)[-1] == block  # three from the list, and two from the next batch
-    h, block = start()
-    h.many(40, 0 if where == "server" else 4)
-    h.free(block)
-    if where == "list, then handed out":
-        assert h.malloc(40) == block
-    assert report_at_exit(h) == ("double free", block)
-
-
-@pytest.mark.parametrize(("frees", "kind"), [(1, None), (2, "double free")])
-def test_free_may_overtake_another_threads_news_of_the_chunk(heap, frees, kind):
-    h = heap("heapserver", **EAGER)
-    with h.thread():  # leaves a stack for the next thread, whose start then sends nothing
-        h.malloc(40)
-    *_, measured, block = h.many(40, 3)
-    h.enter_thread()
-    for _ in range(frees):
-        h.free(block)
-    stop = h.death("usable_size", measured)
-    assert (stop and stop.kind) == kind
-    if not stop:
-        assert report_at_exit(h) is None
-
-
-# ---- The client's lists ----
-
-
-def places_holding(h, wanted, page):
-    """The addresses of the 64-bit words of the program's own memory for which wanted(word)."""
-    found = []
-    with Path(f"/proc/{h.process.pid}/mem").open("rb", buffering=0) as memory:
-        for start, end in writable_ranges(h):
-            for address in range(start, end, page):
-                try:
-                    memory.seek(address)
-                    data = memory.read(page)
-                except OSError:  # a guard
-                    continue
-                if any(data):
-                    words = enumerate(struct.unpack(f"{page // 8}Q", data))
-                    found += [address + 8 * i for i, word in words if wanted(word)]
-    return found
-
-
-def with_lists(heap, mode, what, page):
-    """A heap, and the copies of the next pre-allocated chunk or of a queued free."""
-
-    def start():
-        h = heap("heapserver", mode=mode, padding_bytes=0, **EAGER)
-        base = h.malloc(77_776) - 16
-        h.free(h.malloc(200))
-        return h, base, h.malloc(40)
-
-    h, base, block = start()
-    if what == "offer":
-        word = (h.malloc(40) - base) // 16 << 16 | 3
-        h, base, block = start()
-    else:
-        h.free(block)
-        word = (block - base) // 16 << 2
-    stack = h.stack_address()
-    places = places_holding(h, word.__eq__, page)
-    return h, [place for place in places if abs(place - stack) > 1 << 40]
-
-
-@pytest.mark.native
-@pytest.mark.parametrize("what", ["offer", "free"])
-@pytest.mark.parametrize("copy", [0, 1])
-def test_change_to_either_copy_of_a_list_is_reported(heap, page, what, copy):
-    h, places = with_lists(heap, "protected", what, page)
-    assert len(places) == 2
-    h.flip(places[copy] + 2)
-    assert h.report("malloc", 40 if what == "offer" else 10_000) == "corrupt list"
-
-
-@pytest.mark.native
-def test_server_notices_a_forged_chunk_when_there_is_one_copy(heap, page):
-    h, (place,) = with_lists(heap, "prealloc", "offer", page)
-    h.flip(place + 2)
-    forged = h.malloc(40)
-    assert report_at_exit(h) == ("corrupt list", forged)
-
-
-@pytest.mark.native
-def test_both_copies_lie_between_guard_pages(heap, page):
-    h, places = with_lists(heap, "protected", "offer", page)
-    assert places[1] - places[0] > 1 << 30
-
-    def distance_to_guard(place, step):
-        return next(n for n in itertools.count() if not h.readable(place + n * step))
-
-    # The lists take 261 KiB, and the region that holds them goes on for more than 1 MiB.
-    for place in places:
-        below, above = distance_to_guard(place, -page), distance_to_guard(place, page)
-        assert (below + above - 1) * page <= 320 << 10
-        guards = (place - below * page, place + above * page)
-        mappings = Path(f"/proc/{h.process.pid}/maps").read_text()
-        ranges = [
-            [int(end, 16) for end in row] for row in re.findall(r"(?m)^(\w+)-(\w+)", mappings)
-        ]
-        assert all(any(start <= guard < end for start, end in ranges) for guard in guards)
