@@ -1,20 +1,15 @@
 #include "backend.h"
+#include "budget.h"
+#include "revoke.h"
 #include "stats.h"
 #include "system.h"
 #include "toolkit/prefault.h"
 
-#include <sys/mman.h>
+/* The share of the budget that may go on giving private objects a mapping each by choice. */
+#define SIXTHS_TO_SPARE 2
 
-#define DEFAULT_MAX_MAP_COUNT 65530
-
-static uint64_t most_mappings, object_mappings;
-
-static uint64_t max_map_count(void) {
-    char text[24];
-    read_text(AT_FDCWD, "/proc/sys/vm/max_map_count", text, sizeof text);
-    uint64_t count = parse_decimal(text);
-    return count != 0 ? count : DEFAULT_MAX_MAP_COUNT;
-}
+/* Set once a new mapping has turned out to be locked, as all are after mlockall(MCL_FUTURE). */
+static bool new_mappings_are_locked;
 
 void backend_init(void) {
     shared_init();
@@ -23,23 +18,26 @@ void backend_init(void) {
         ab_fail("backend=views needs guard markers on shared memory (Linux 6.15, no emulator, and "
                 "guard_method=auto); use backend=auto");
     }
-    most_mappings = ab_options.max_mappings ? ab_options.max_mappings : max_map_count() / 16 * 15;
+    budget_init();
 }
 
-bool backend_can_map_object(void) {
-    return 3 * object_mappings < 2 * most_mappings;
+/* The unused and dead rows of a private view count against a limit on data or on locked memory. */
+static bool should_map_only_live_rows(const size_class *class) {
+    return class->slots == 0 && (new_mappings_are_locked || ab_addresses_are_charged()) &&
+           budget_objects_below(SIXTHS_TO_SPARE);
 }
 
-bool backend_choose(view_kind *kind) {
+bool backend_choose(const size_class *class, view_kind *kind) {
     static bool noted;
+    bool at_limit = !budget_objects_below(SIXTHS_FOR_OBJECTS);
     if (!ab_options.revoke) {
         *kind = UNREVOKED;
-    } else if (stats.uses_views) {
-        *kind = BY_MARKER;
-    } else if (backend_can_map_object()) {
-        *kind = BY_MAPPING;
-    } else if (AB_CHOSEN(at_limit, "fail")) {
+    } else if (at_limit && AB_CHOSEN(at_limit, "fail")) {
         return false;
+    } else if (stats.uses_views) {
+        *kind = should_map_only_live_rows(class) ? BY_MAPPING : BY_MARKER;
+    } else if (!at_limit) {
+        *kind = BY_MAPPING;
     } else {
         note_once(&noted, "the budget of mappings for single objects has run out, so new ones are "
                           "not revoked on free; raise vm.max_map_count or max_mappings");
@@ -48,175 +46,128 @@ bool backend_choose(view_kind *kind) {
     return true;
 }
 
-bool backend_has_room(void) {
-    static bool noted;
-    if (stats.mappings + 2 > most_mappings) {
-        note_once(&noted, "the budget of mappings has run out, so allocations may fail; raise "
-                          "vm.max_map_count or max_mappings");
-        return false;
-    }
-    return true;
-}
-
-bool backend_is_crowded(void) {
-    return 4 * stats.mappings > 3 * most_mappings;
-}
-
-static char *row_address(const view *view, uint32_t row) {
-    return space_address(row_page(view, row));
-}
-
-static size_t bytes_in(const view *view, uint32_t rows) {
-    return rows * view->row_pages << space.page_shift;
-}
-
-static bool map_rows(const view *view, uint32_t row, uint32_t count) {
+static map_result map_rows(const view *view, uint32_t row, uint32_t count) {
     char *start = row_address(view, row);
-    size_t size = bytes_in(view, count);
-    if (view->chunk != NULL) {
-        return shared_alias(&view->chunk->memory, bytes_in(view, row), size, start);
-    }
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
-    if (mmap(start, size, PROT_READ | PROT_WRITE, flags, -1, 0) != start) {
-        return false;
-    }
-    if (count > 1) {
-        madvise(start, size, MADV_NOHUGEPAGE); /* most rows are soon dead */
-    }
-    return true;
+    size_t size = row_bytes(view, count);
+    return view->chunk != NULL
+               ? shared_alias(&view->chunk->memory, row_bytes(view, row), size, start)
+               : map_private(start, size, PROT_READ | PROT_WRITE);
 }
 
-/* Fills in the page table with one call. Entries of shared memory are writable from the start. */
+/* Fills in the page table with one call. Reading is enough, because the kernel makes the entries
+ * of shared memory writable from the start, and it is several times cheaper than writing. */
 static void populate(const view *view, uint32_t row, uint32_t count) {
     if (view->chunk != NULL) {
-        ab_prefault_for_reading(row_address(view, row), bytes_in(view, count));
+        ab_prefault_for_reading(row_address(view, row), row_bytes(view, count));
     }
 }
 
-/* For when the usual way is refused, as on locked memory or under a seccomp filter. */
-static void revoke_by_protection(void *start, size_t size) {
-    static bool noted;
-    ab_discard(start, size);
-    if (mprotect(start, size, PROT_NONE) != 0) {
-        note_once(&noted,
-                  "the kernel refused to revoke an alias, so a use after free may be missed");
-    }
-}
-
-static void unmap(void *start, size_t size) {
-    if (munmap(start, size) != 0) {
-        revoke_by_protection(start, size);
-    }
-}
-
-static void mark_rows(view *view, uint32_t row, uint32_t count) {
-    if (!ab_mark(row_address(view, row), bytes_in(view, count))) {
-        revoke_by_protection(row_address(view, row), bytes_in(view, count));
-        view->spoiled = true;
-    }
-}
-
-bool backend_map_view(const view *view) {
-    if (view->kind == BY_MAPPING) {
-        return true;
-    }
-    if (!map_rows(view, 0, view->rows)) {
-        return false;
+static void prepare_rows(const view *view) {
+    char *start = row_address(view, 0);
+    size_t size = row_bytes(view, view->rows);
+    bool locked = !discard_first_page(start);
+    new_mappings_are_locked |= locked;
+    if (view->chunk == NULL) {
+        madvise(start, size, MADV_NOHUGEPAGE); /* Most rows will soon be dead. */
+    } else if (locked) {
+        shared_unlock_alias(start, size);
     }
     populate(view, 0, view->rows);
-    stats_raise(&stats.mappings, &stats.mappings_peak, 1);
-    return true;
 }
 
-void backend_unmap_view(const view *view) {
-    if (view->kind != BY_MAPPING) {
-        unmap(row_address(view, 0), bytes_in(view, view->rows));
-        stats.mappings--;
+map_result backend_map_view(const view *view) {
+    if (view->kind == BY_MAPPING) {
+        return is_occupied(row_address(view, 0), row_bytes(view, view->rows)) ? OCCUPIED : MAPPED;
     }
-}
-
-static bool is_available(size_t page) {
-    return !space_is_taken(page);
-}
-
-/* Moves `row` to the next run of rows in the given state, and gives its length, or 0. */
-static uint32_t next_run(const view *view, uint32_t *row, bool (*state)(size_t page)) {
-    while (*row < view->rows && !state(row_page(view, *row))) {
-        ++*row;
-    }
-    uint32_t end = *row;
-    while (end < view->rows && state(row_page(view, end))) {
-        end++;
-    }
-    return end - *row;
-}
-
-bool backend_reopen_view(const view *view) {
-    if (view->kind == BY_MARKER) {
-        for (uint32_t row = 0, count; (count = next_run(view, &row, is_available)); row += count) {
-            if (view->spoiled || !ab_unmark(row_address(view, row), bytes_in(view, count))) {
-                return false;
-            }
-            populate(view, row, count);
+    map_result result = map_rows(view, 0, view->rows);
+    if (result == MAPPED) {
+        budget_count(1);
+        if (view->class != NULL) {
+            prepare_rows(view);
         }
     }
-    return true;
+    return result;
 }
 
-bool backend_open_row(const view *view, uint32_t row) {
-    if (view->kind == BY_MAPPING) {
-        if (!map_rows(view, row, 1)) {
+void backend_unmap_view(view *view) {
+    if (view->kind != BY_MAPPING) {
+        unmap_alias(row_address(view, 0), row_bytes(view, view->rows));
+        budget_count(-1);
+        revoke_forget(view);
+    }
+}
+
+map_result backend_move_view(const view *from, const view *to) {
+    return remap_to(row_address(from, 0), row_bytes(from, from->rows), row_address(to, 0),
+                    row_bytes(to, to->rows));
+}
+
+bool backend_reopen_view(view *view) {
+    if (view->kind != BY_MARKER) {
+        return true;
+    }
+    for (uint32_t row = 0, count; (count = next_run(view, &row, space_is_available));
+         row += count) {
+        if (!revoke_undo(view, row, count)) {
             return false;
         }
-        object_mappings++;
-        stats_raise(&stats.mappings, &stats.mappings_peak, 1);
+        populate(view, row, count);
     }
-    stats.unprotected_objects += view->kind == UNREVOKED;
     return true;
 }
 
-void backend_revoke_row(view *view, uint32_t row) {
-    if (view->kind == BY_MARKER) {
-        mark_rows(view, row, 1);
-    } else if (view->kind == BY_MAPPING) {
-        unmap(row_address(view, row), bytes_in(view, 1));
-        object_mappings--;
-        stats.mappings--;
-    } else if (view->chunk == NULL) {
-        ab_discard(row_address(view, row), bytes_in(view, 1));
+map_result backend_open_row(const view *view, uint32_t row) {
+    if (AB_UNLIKELY(view->kind == BY_MAPPING)) {
+        map_result result = map_rows(view, row, 1);
+        budget_count_for_objects(result == MAPPED);
+        return result;
     }
+    stats.unprotected_objects += view->kind == UNREVOKED;
+    return MAPPED;
+}
+
+static void advise_rows(const view *view, uint32_t row, uint32_t count, int advice) {
+    madvise(row_address(view, row), row_bytes(view, count), advice);
 }
 
 void backend_set_inherited(const view *view, bool inherited) {
-    if (view->chunk != NULL) {
-        int advice = inherited ? MADV_DOFORK : MADV_DONTFORK;
-        madvise(row_address(view, 0), bytes_in(view, view->rows), advice);
+    int advice = inherited ? MADV_DOFORK : MADV_DONTFORK;
+    if (view->chunk != NULL && view->kind != BY_MAPPING) {
+        advise_rows(view, 0, view->rows, advice);
+    } else if (view->chunk != NULL) {
+        /* The holes between live rows are not ours, and the program may have mapped them. */
+        for (uint32_t row = 0, count; (count = next_run(view, &row, space_is_in_use));
+             row += count) {
+            advise_rows(view, row, count, advice);
+        }
     }
 }
 
-static bool is_in_use(size_t page) {
-    return space_is_taken(page) && !space_is_invalidated(page);
+static bool replace_rows(const view *view, uint32_t row, uint32_t count) {
+    char *start = row_address(view, row);
+    size_t size = row_bytes(view, count);
+    return view->chunk != NULL
+               ? shared_replace_alias(&view->chunk->memory, row_bytes(view, row), size, start)
+               : ab_map_again(start, size);
 }
 
 bool backend_rebuild_view(view *view) {
-    if (view->chunk == NULL) {
-        return true; /* the kernel has copied private pages, and their markers */
-    }
+    uint32_t row = 0, count;
     if (view->kind == BY_MAPPING) {
-        for (uint32_t row = 0, count; (count = next_run(view, &row, is_in_use)); row += count) {
-            if (!map_rows(view, row, count)) {
+        for (; (count = next_run(view, &row, space_is_in_use)); row += count) {
+            if (!replace_rows(view, row, count)) {
                 return false;
             }
         }
         return true;
     }
-    if (!map_rows(view, 0, view->rows)) {
+    if (!replace_rows(view, 0, view->rows)) {
         return false;
     }
+    revoke_forget(view);
     if (view->kind == BY_MARKER) {
-        for (uint32_t row = 0, count; (count = next_run(view, &row, space_is_invalidated));
-             row += count) {
-            mark_rows(view, row, count);
+        for (; (count = next_run(view, &row, space_is_invalidated)); row += count) {
+            revoke_rows(view, row, count);
         }
     }
     return true;

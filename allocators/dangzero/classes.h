@@ -1,5 +1,5 @@
-/* Size classes. A row is the few pages that a class divides into slots, and what an alias covers.
- */
+/* Size classes. A row is a run of up to four pages that a class divides into slots. The alias of
+ * an object covers the whole of its row. */
 #ifndef DANGZERO_CLASSES_H
 #define DANGZERO_CLASSES_H
 
@@ -7,15 +7,15 @@
 
 #include <sys/queue.h>
 
-#define MOST_ROWS 512       /* in a chunk or a view */
-#define MOST_ROW_PAGES 64   /* larger objects have no class */
-#define MOST_SHARED_PAGES 2 /* larger objects have physical pages to themselves */
+#define MOST_ROWS 512       /* A chunk or a view has at most this many rows. */
+#define MOST_ROW_PAGES 64   /* Larger objects have no class. */
+#define MOST_SHARED_PAGES 2 /* Larger objects have physical pages to themselves. */
 #define MOST_CLASSES 72
 
 typedef struct size_class {
     size_t size;
     uint32_t row_pages;
-    uint32_t slots; /* in a row; 0 for a class with private pages */
+    uint32_t slots; /* per row, or 0 if the class has private pages */
 
     LIST_HEAD(, chunk) roomy_chunks;
     struct chunk *spare_records;
@@ -24,6 +24,7 @@ typedef struct size_class {
     struct view *current;
     LIST_HEAD(, view) reusable_views;
     size_t views_opened;
+    size_t recycled_rows; /* in the reusable views that are marked as recycled */
 } size_class;
 
 static inline void class_init(size_class *class, unsigned index) {
@@ -42,8 +43,9 @@ static inline void class_init(size_class *class, unsigned index) {
     class->slots = (uint32_t)(row / size);
 }
 
-/* Every allocation moves on a row, so even a class with one live object touches its whole chunk.
- * Chunks and views therefore start small, and grow with use, since each view costs a mapping. */
+/* Every allocation moves on to the next row, so even a class with one live object touches its whole
+ * chunk. Chunks and views therefore start small. They grow once the class proves busy, because each
+ * view costs a mapping. */
 #define STARTER_PAGES 32
 #define STARTER_VIEWS 16
 

@@ -1,8 +1,12 @@
-/* A DangZero-like allocator: every object has a virtual alias of its own, over physical pages that
- * it shares with others. Freeing it revokes the alias, so a later use faults. The physical slot is
- * reused at once, and the alias only when the reclaimer has found no pointer to it. */
+/* A DangZero-like allocator. Every object has a virtual alias of its own, over physical pages that
+ * it shares with other objects. Freeing the object revokes its alias, so a later use faults. The
+ * physical slot is reused soon, but the alias only when the reclaimer has found no pointer to it.
+ */
+#include "budget.h"
 #include "reclaim.h"
+#include "release.h"
 #include "stats.h"
+#include "toolkit/zeros.h"
 #include "views.h"
 #include "world.h"
 
@@ -14,8 +18,8 @@
 
 static ab_lock lock;
 static size_class classes[MOST_CLASSES];
-/* Programs ask for whole pages in order to change their protection or discard them, which means
- * something else on shared memory, and would not survive a fork. So these get private pages. */
+/* Programs ask for aligned pages in order to protect or discard them. Discarding does not zero
+ * shared memory, and a protection would be lost in a fork, so these objects get private pages. */
 static size_class page_aligned[MOST_SHARED_PAGES];
 static size_t largest_in_class;
 static uint64_t since_sample;
@@ -29,6 +33,7 @@ void ab_plugin_init(void) {
     for (uint32_t pages = 1; pages <= MOST_SHARED_PAGES; pages++) {
         page_aligned[pages - 1] = (size_class){.size = pages * ab_page_size, .row_pages = pages};
     }
+    ab_zeros_init();
     space_init();
     backend_init();
     world_init();
@@ -36,6 +41,16 @@ void ab_plugin_init(void) {
         world_note_foreign_threads();
     }
     ab_catch_faults();
+}
+
+/* A report ends the process, and the program's handler for that may allocate. */
+static void unlock_and_report(void) {
+    const void *damage = release_damage;
+    release_damage = NULL;
+    ab_lock_release(&lock);
+    if (AB_UNLIKELY(damage != NULL)) {
+        ab_report(AB_WRITE_AFTER_FREE, damage);
+    }
 }
 
 /* Rows start on a page, so a slot is aligned to whatever divides its size. */
@@ -53,7 +68,7 @@ static size_class *class_for(size_t size, size_t alignment) {
     return class;
 }
 
-/* Rounded up by at most a sixteenth, so that growth by realloc takes linear time. */
+/* Rounds up by at most a sixteenth, so that a block that grows in small steps seldom moves. */
 static size_t pages_alone(size_t size) {
     size_t pages = ab_round_up(size, ab_page_size) >> space.page_shift;
     return ab_round_up(pages, pages < 16 ? 1 : (size_t)1 << (ab_log2(pages) - 4));
@@ -68,45 +83,64 @@ static void *place(size_t size, size_t alignment, bool *fresh) {
     return views_allocate_alone(pages_alone(size), alignment);
 }
 
+/* Revoking the waiting objects and reclaiming dead aliases may free addresses and mappings. */
 AB_SLOW static void *place_after_reclaiming(size_t size, size_t alignment, bool *fresh) {
     size_t most = space.capacity << space.page_shift;
-    if (ab_options.watermark == 0 || space.newly_invalidated == 0 || size > most ||
-        alignment > most) {
+    if (space.newly_invalidated == 0 || size > most || alignment > most) {
         return NULL;
     }
-    reclaim();
+    if (ab_options.watermark != 0) {
+        reclaim();
+    } else {
+        release_batch();
+    }
     return place(size, alignment, fresh);
+}
+
+static void count_allocation(void) {
+    stats.allocations++;
+    if (AB_UNLIKELY(++since_sample == ab_options.sample_every)) {
+        since_sample = 0;
+        stats_publish();
+    }
 }
 
 void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
     int kept = errno;
     bool fresh = false;
-    size += size == 0;
+    size_t padded = size + (size == 0) + ab_options.padding;
     ab_lock_acquire(&lock);
-    void *block = place(size, alignment, &fresh);
+    void *block = place(padded, alignment, &fresh);
     if (AB_UNLIKELY(block == NULL)) {
-        block = place_after_reclaiming(size, alignment, &fresh);
+        block = place_after_reclaiming(padded, alignment, &fresh);
     }
     if (AB_LIKELY(block != NULL)) {
         stats.live_objects++;
-        stats.allocations++;
-        if (AB_UNLIKELY(++since_sample == ab_options.sample_every)) {
-            since_sample = 0;
-            stats_publish();
-        }
+        count_allocation();
     }
-    ab_lock_release(&lock);
+    unlock_and_report();
+    if (AB_UNLIKELY(ab_options.prefault) && fresh && block != NULL) {
+        ab_prefault(block, ab_round_up(padded, ab_page_size));
+    }
     errno = kept;
     /* A free slot was zeroed, but a neighbour's overflow may have reached it since. */
     return block != NULL && zeroed && !fresh ? memset(block, 0, size) : block;
 }
 
-/* A few survivors can each hold on to a view. Reclaiming lets those views be used again. */
+/* Room to grow costs no memory in private pages, because they are untouched until it is used. */
+void *ab_plugin_allocate_growing(size_t size, size_t room) {
+    bool has_private_class = size > MOST_SHARED_PAGES * ab_page_size && room <= largest_in_class;
+    return has_private_class && !ab_options.prefault
+               ? ab_plugin_allocate(room, AB_MIN_ALIGNMENT, false)
+               : NULL;
+}
+
+/* A few survivors can each keep a whole view mapped. Reclaiming lets those views be used again. */
 static bool is_time_to_reclaim(void) {
     size_t pages = space.newly_invalidated;
     return ab_options.watermark != 0 &&
            (pages >= ab_options.watermark ||
-            (backend_is_crowded() && pages >= stats.live_objects + FEWEST_PAGES_WHEN_CROWDED));
+            (pages >= stats.live_objects + FEWEST_PAGES_WHEN_CROWDED && budget_is_crowded()));
 }
 
 void ab_plugin_release(void *block) {
@@ -120,12 +154,12 @@ void ab_plugin_release(void *block) {
         ab_report_bad_free(block, freed);
         return;
     }
-    views_release(view, row, block);
     stats.live_objects--;
+    release_object(view, row, &lock);
     if (AB_UNLIKELY(is_time_to_reclaim())) {
         reclaim();
     }
-    ab_lock_release(&lock);
+    unlock_and_report();
     errno = kept;
 }
 
@@ -133,16 +167,58 @@ size_t ab_plugin_usable_size(const void *block) {
     uint32_t row;
     ab_lock_acquire(&lock);
     const view *view = views_find(block, &row);
-    size_t size = view != NULL ? view->object_size : AB_NOT_A_BLOCK;
+    size_t size = view != NULL ? view->object_size - ab_options.padding : AB_NOT_A_BLOCK;
     ab_lock_release(&lock);
     return size;
 }
 
-/* An object that stays keeps its alias, so the old pointer does not dangle. */
+/* Moves an object that has a view to itself by remapping its pages. The old alias is revoked. */
+AB_SLOW static void *resize_alone(void *block, size_t padded) {
+    int kept = errno;
+    uint32_t row;
+    ab_lock_acquire(&lock);
+    view *view = views_find(block, &row);
+    void *moved =
+        view != NULL && view->class == NULL ? views_resize_alone(view, pages_alone(padded)) : NULL;
+    if (moved != NULL) {
+        count_allocation();
+        if (is_time_to_reclaim()) {
+            reclaim();
+        }
+    }
+    unlock_and_report();
+    if (ab_options.prefault && moved != NULL) {
+        ab_prefault(moved, ab_round_up(padded, ab_page_size));
+    }
+    errno = kept;
+    return moved;
+}
+
+/* An object that still fits keeps its alias, so the old pointer does not dangle. */
 void *ab_plugin_resize(void *block, size_t size) {
     size_t usable = ab_plugin_usable_size(block);
-    bool fits = size <= usable && (size > usable / 2 || usable == AB_MIN_ALIGNMENT);
-    return fits ? block : NULL;
+    if (size <= usable && (size > usable / 2 || usable <= AB_MIN_ALIGNMENT)) {
+        return block;
+    }
+    size_t padded = size + ab_options.padding;
+    return padded > largest_in_class ? resize_alone(block, padded) : NULL;
+}
+
+bool ab_plugin_trim(void) {
+    ab_lock_acquire(&lock);
+    size_t before = heap_resident_bytes();
+    release_batch();
+    views_offer_again();
+    heap_trim();
+    bool released = heap_resident_bytes() < before;
+    unlock_and_report();
+    return released;
+}
+
+void ab_plugin_usage(ab_usage *usage) {
+    ab_lock_acquire(&lock);
+    views_usage(usage);
+    ab_lock_release(&lock);
 }
 
 const char *ab_plugin_classify_fault(const void *address) {
@@ -150,10 +226,13 @@ const char *ab_plugin_classify_fault(const void *address) {
 }
 
 void ab_plugin_exit(void) {
-    if (ab_options.reclaim_at_exit) {
+    if (ab_options.reclaim_at_exit || ab_options.batch != 0) {
         ab_lock_acquire(&lock);
-        reclaim();
-        ab_lock_release(&lock);
+        release_batch();
+        if (ab_options.reclaim_at_exit) {
+            reclaim();
+        }
+        unlock_and_report();
     }
     stats_copy_to_counters();
 }

@@ -1,55 +1,67 @@
-/* Separate heaps after fork.
+/* Gives the parent and the child of a fork separate heaps.
  *
- * The kernel does not copy shared memory, so the child does, and points its aliases at the copy.
- * As in the paper, the parent waits meanwhile. Nothing in the child may touch the heap before then,
- * and two things would: other fork handlers, and glibc, which resets the locks of FILEs and the
- * data of other threads. So our handlers are registered first, and the child of a threaded program
- * starts with no aliases at all, and makes its copy at the first fault. */
+ * The kernel does not copy shared memory, so the child copies it and points its aliases at the
+ * copy. As in the paper, the parent waits meanwhile. Nothing in the child may touch the heap before
+ * that, but two things would. One is other libraries' fork handlers, so the core registers ours
+ * first. The other is glibc, which resets the locks of FILEs and the data of other threads. The
+ * child of a threaded program therefore starts with no aliases at all, and makes its copy at the
+ * first fault. */
+#include "release.h"
 #include "stats.h"
 #include "system.h"
+#include "toolkit/atomics.h"
 #include "views.h"
 #include "world.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/mman.h>
-
-/* glibc 2.32 and later. */
-extern char __libc_single_threaded __attribute__((weak));
 
 static pid_t parent;
 static volatile bool separated;
-static bool withheld; /* whether the child gets no aliases */
+static bool sharing;  /* There is shared memory, which the child must copy. */
+static bool withheld; /* The child starts with no aliases. */
 static struct sigaction program_action;
 static sigset_t program_mask;
 static stack_t program_stack;
 
-/* The parent waits for the end of this pipe, which also comes if the fork or the child fails. With
- * no descriptors to spare, it watches a shared word for a while instead. */
+/* The parent waits for a byte on this pipe. If the fork or the child fails, it sees the end of the
+ * pipe instead. With no descriptors to spare, it watches a shared word for a limited time. */
 static int copying[2];
 static _Atomic int *progress;
 enum { NOT_STARTED, COPYING, COPIED };
 #define START_PATIENCE_NS 2000000000
 #define COPY_PATIENCE_NS 60000000000
 
-static void separate(void) {
-    if (separated) {
-        return;
+static void let_parent_go(void) {
+    if (copying[1] >= 0) {
+        syscall(SYS_write, copying[1], "", 1);
     }
-    separated = true;
     close_file(copying[0]);
-    if (progress != NULL) {
-        *progress = COPYING;
-    }
-    bool copied = heap_copy();
     close_file(copying[1]);
     if (progress != NULL) {
         *progress = COPIED;
         munmap((void *)progress, ab_page_size);
     }
-    if (!copied || !views_rebuild()) {
+}
+
+static void separate(void) {
+    if (separated) {
+        return;
+    }
+    separated = true;
+    if (progress != NULL) {
+        *progress = COPYING;
+    }
+    bool copied = heap_copy();
+    if (copied) {
+        let_parent_go();
+    }
+    bool done = (copied && views_rebuild()) || (shared_is_refused() && views_unshare());
+    if (!copied) {
+        let_parent_go();
+    }
+    if (!done) {
         ab_fail("no memory or mappings for the child's copy of the heap");
     }
 }
@@ -78,7 +90,7 @@ static void on_fault(int number, siginfo_t *info, void *context) {
         errno = kept;
     } else if (program_action.sa_handler == SIG_DFL || program_action.sa_handler == SIG_IGN) {
         sigaction(number, &program_action, NULL);
-        if (info->si_code <= 0) { /* a real fault happens again by itself */
+        if (info->si_code <= 0) { /* A real fault happens again by itself. */
             raise(number);
         }
     } else if (program_action.sa_flags & SA_SIGINFO) {
@@ -103,7 +115,7 @@ static void restore_signals(void) {
     if (withheld) {
         struct sigaction meanwhile;
         sigaction(SIGSEGV, &program_action, &meanwhile);
-        if (meanwhile.sa_sigaction != on_fault) { /* another thread has installed one */
+        if (meanwhile.sa_sigaction != on_fault) { /* Another thread has installed a handler. */
             sigaction(SIGSEGV, &meanwhile, NULL);
         }
         sigaltstack(&program_stack, NULL);
@@ -121,6 +133,12 @@ static void refuse_shared_stack(void) {
 
 void ab_plugin_fork_prepare(void) {
     int kept = errno;
+    release_batch(); /* The child must not inherit a dead alias of the parent's memory. */
+    sharing = !heap_is_empty();
+    if (!sharing) {
+        errno = kept;
+        return;
+    }
     refuse_shared_stack();
     parent = getpid();
     separated = false;
@@ -131,11 +149,11 @@ void ab_plugin_fork_prepare(void) {
             mmap(NULL, ab_page_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
         progress = word != MAP_FAILED ? word : NULL;
     }
-    sigset_t all_but_faults; /* the program's handlers may write to the heap too */
+    sigset_t all_but_faults; /* The program's signal handlers may write to the heap too. */
     sigfillset(&all_but_faults);
     sigdelset(&all_but_faults, SIGSEGV);
     pthread_sigmask(SIG_SETMASK, &all_but_faults, &program_mask);
-    withheld = &__libc_single_threaded == NULL || !__libc_single_threaded;
+    withheld = !AB_SINGLE_THREADED;
     if (withheld) {
         withhold_aliases();
     }
@@ -144,36 +162,27 @@ void ab_plugin_fork_prepare(void) {
 
 void ab_plugin_fork_parent(void) {
     int kept = errno;
-    if (withheld) {
-        views_set_inherited(true);
+    if (sharing) {
+        if (withheld) {
+            views_set_inherited(true);
+        }
+        wait_for_copy();
+        restore_signals();
     }
-    wait_for_copy();
-    restore_signals();
     errno = kept;
 }
 
 void ab_plugin_fork_child(void) {
     int kept = errno;
-    separate();
     stats_fork_child();
+    if (sharing) {
+        separate();
+        restore_signals();
+    } else {
+        shared_leave_parent();
+    }
     if (shared_needs_file()) {
         world_note_foreign_threads();
     }
-    restore_signals();
     errno = kept;
 }
-
-#ifndef AB_PREFIXED
-typedef void fork_handler(void);
-typedef int registrar(fork_handler *, fork_handler *, fork_handler *, void *);
-
-/* What pthread_atfork calls. Starting the allocator here makes the core's handlers the first. */
-AB_EXPORT int __register_atfork(fork_handler *prepare, fork_handler *in_parent,
-                                fork_handler *in_child, void *library) {
-    if (space.base == NULL) {
-        free(malloc(1));
-    }
-    registrar *next = (registrar *)dlsym(RTLD_NEXT, "__register_atfork");
-    return next != NULL ? next(prepare, in_parent, in_child, library) : ENOMEM;
-}
-#endif

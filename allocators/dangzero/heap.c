@@ -1,4 +1,5 @@
 #include "heap.h"
+#include "budget.h"
 #include "stats.h"
 
 #include <string.h>
@@ -10,11 +11,13 @@ static size_t words_per_row(const size_class *class) {
     return (class->slots + 63) / 64;
 }
 
-static size_t row_bytes(const chunk *chunk) {
+static size_t row_size(const chunk *chunk) {
     return chunk->class->row_pages * ab_page_size;
 }
 
-static bool is_roomy(const chunk *chunk) {
+/* A class's small first chunk is retired once the class has proved busy, because each view of it
+ * would cost a mapping and serve only a few objects. */
+bool chunk_is_roomy(const chunk *chunk) {
     bool outgrown = chunk->rows * chunk->class->row_pages <= STARTER_PAGES &&
                     chunk->class->views_opened >= STARTER_VIEWS;
     return !outgrown && 2 * chunk->rows_with_room >= chunk->rows;
@@ -43,7 +46,7 @@ static chunk *create(size_class *class) {
     chunk->class = class;
     chunk->populated = false;
     chunk->rows = chunk->rows_with_room = class_next_rows(class);
-    if (!shared_create(&chunk->memory, chunk->rows * row_bytes(chunk))) {
+    if (!shared_create(&chunk->memory, chunk->rows * row_size(chunk))) {
         return NULL;
     }
     class->spare_records = chunk->next_spare;
@@ -51,13 +54,13 @@ static chunk *create(size_class *class) {
     LIST_INSERT_HEAD(&chunks, chunk, among_all);
     list(chunk);
     stats.heap_bytes += chunk->memory.size;
-    stats_raise(&stats.mappings, &stats.mappings_peak, 1);
+    budget_count(1);
     return chunk;
 }
 
 chunk *chunk_hold(size_class *class) {
     chunk *chunk;
-    while ((chunk = LIST_FIRST(&class->roomy_chunks)) != NULL && !is_roomy(chunk)) {
+    while ((chunk = LIST_FIRST(&class->roomy_chunks)) != NULL && !chunk_is_roomy(chunk)) {
         unlist(chunk);
     }
     if (chunk != NULL || (chunk = create(class)) != NULL) {
@@ -76,7 +79,7 @@ void chunk_let_go(chunk *chunk) {
     LIST_REMOVE(chunk, among_all);
     shared_destroy(&chunk->memory);
     stats.heap_bytes -= chunk->memory.size;
-    stats.mappings--;
+    budget_count(-1);
     chunk->class->chunk_count--;
     chunk->next_spare = chunk->class->spare_records;
     chunk->class->spare_records = chunk;
@@ -104,7 +107,7 @@ uint16_t chunk_take_slot(chunk *chunk, uint32_t row) {
 void chunk_return_slot(chunk *chunk, uint32_t row, uint16_t slot) {
     chunk->slot_bits[row * words_per_row(chunk->class) + slot / 64] &= ~((uint64_t)1 << slot % 64);
     chunk->rows_with_room += chunk->used[row]-- == chunk->class->slots;
-    if (!chunk->listed && is_roomy(chunk)) {
+    if (!chunk->listed && chunk_is_roomy(chunk)) {
         list(chunk);
     }
 }
@@ -117,14 +120,53 @@ bool heap_has_chunk_at(uintptr_t canonical) {
     return chunk != NULL;
 }
 
+bool heap_is_empty(void) {
+    return LIST_EMPTY(&chunks);
+}
+
+/* A part of a chunk, in bytes. */
+typedef struct {
+    size_t offset, size;
+} stretch;
+
+/* Moves `run` on to the next rows that all hold objects, or that all hold none. */
+static bool next_stretch(const chunk *chunk, stretch *run, bool occupied) {
+    size_t size = row_size(chunk), row = (run->offset + run->size) / size;
+    while (row < chunk->rows && (chunk->used[row] != 0) != occupied) {
+        row++;
+    }
+    size_t end = row;
+    while (end < chunk->rows && (chunk->used[end] != 0) == occupied) {
+        end++;
+    }
+    *run = (stretch){row * size, (end - row) * size};
+    return end != row;
+}
+
 void heap_visit(void (*visit)(const uintptr_t *words, size_t count)) {
     for (chunk *chunk = LIST_FIRST(&chunks); chunk != NULL; chunk = LIST_NEXT(chunk, among_all)) {
-        size_t size = row_bytes(chunk);
-        for (uint32_t row = 0; row < chunk->rows; row++) {
-            if (chunk->used[row] != 0) {
-                visit((uintptr_t *)(chunk->memory.canonical + row * size),
-                      size / sizeof(uintptr_t));
-            }
+        for (stretch run = {0}; next_stretch(chunk, &run, true);) {
+            visit((uintptr_t *)(chunk->memory.canonical + run.offset),
+                  run.size / sizeof(uintptr_t));
+        }
+    }
+}
+
+size_t heap_resident_bytes(void) {
+    size_t bytes = 0;
+    for (chunk *chunk = LIST_FIRST(&chunks); chunk != NULL; chunk = LIST_NEXT(chunk, among_all)) {
+        bytes += chunk->memory.size;
+        for (stretch run = {0}; !chunk->populated && next_stretch(chunk, &run, false);) {
+            bytes -= run.size;
+        }
+    }
+    return bytes;
+}
+
+void heap_trim(void) {
+    for (chunk *chunk = LIST_FIRST(&chunks); chunk != NULL; chunk = LIST_NEXT(chunk, among_all)) {
+        for (stretch run = {0}; next_stretch(chunk, &run, false);) {
+            chunk->populated &= !shared_discard(&chunk->memory, run.offset, run.size);
         }
     }
 }
@@ -136,15 +178,15 @@ bool heap_copy(void) {
         if (!shared_create(&copy, chunk->memory.size)) {
             return false;
         }
-        size_t size = row_bytes(chunk);
-        for (uint32_t row = 0; row < chunk->rows; row++) {
-            if (chunk->used[row] != 0) {
-                memcpy(copy.canonical + row * size, chunk->memory.canonical + row * size, size);
+        chunk->populated = false;
+        for (stretch run = {0}; next_stretch(chunk, &run, true);) {
+            if (run.size > ab_page_size) {
+                ab_prefault(copy.canonical + run.offset, run.size);
             }
+            memcpy(copy.canonical + run.offset, chunk->memory.canonical + run.offset, run.size);
         }
         munmap(chunk->memory.canonical, chunk->memory.size);
         chunk->memory = copy;
-        chunk->populated = false;
     }
     return true;
 }

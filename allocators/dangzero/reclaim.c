@@ -1,4 +1,5 @@
 #include "reclaim.h"
+#include "release.h"
 #include "scan.h"
 #include "stats.h"
 #include "system.h"
@@ -8,7 +9,8 @@
 #include <signal.h>
 
 static bool mark(void) {
-    sigset_t all, before; /* a handler on this thread could move a pointer past the scan */
+    /* A signal handler on this thread could move a pointer to memory that has been scanned. */
+    sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     uint64_t start = now_ns();
@@ -21,11 +23,13 @@ static bool mark(void) {
 
 AB_SLOW void reclaim(void) {
     static bool noted;
-    __builtin_unwind_init(); /* puts the callers' registers on the stack, where the scan looks */
+    /* This saves the callers' registers on the stack, where the scan will find them. */
+    __builtin_unwind_init();
+    release_batch();
     stats_publish();
     if (mark()) {
         space_sweep();
-        views_offer_reclaimed();
+        views_offer_again();
         stats.reclaims++;
     } else {
         stats.reclaims_abandoned++;

@@ -2,7 +2,7 @@
 #ifndef DANGZERO_RECLAIM_H
 #define DANGZERO_RECLAIM_H
 
-/* Needs the heap's lock, so that no stopped thread is in the middle of changing the heap. */
+/* The caller holds the heap's lock, so no thread is stopped in the middle of changing the heap. */
 void reclaim(void);
 
 #endif

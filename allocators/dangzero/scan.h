@@ -4,7 +4,7 @@
 
 #include "allocbench.h"
 
-/* The world must be stopped. False if some memory may have been missed. */
+/* The other threads must be stopped. It returns false if some memory may have been missed. */
 bool scan_memory(void);
 
 #endif

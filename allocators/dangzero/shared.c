@@ -1,5 +1,5 @@
-/* mremap with an old size of 0 makes a second mapping of shared memory, and needs no descriptor
- * that the program could close. qemu-user refuses it, so there the memory lies in a memfd. */
+/* mremap with an old size of 0 maps shared memory a second time, and it needs no descriptor that
+ * the program could close. qemu-user refuses that call, so there the memory lies in a memfd. */
 #include "shared.h"
 #include "system.h"
 #include "toolkit/prefault.h"
@@ -9,11 +9,13 @@
 #include <sys/stat.h>
 
 #define READ_WRITE (PROT_READ | PROT_WRITE)
-#define OUT_OF_THE_WAY 500 /* of the descriptors that programs choose by number */
+/* Programs choose low descriptors by number, so ours is moved above them. */
+#define OUT_OF_THE_WAY 500
 
 static int file = -1;
 static ino_t file_identity;
 static size_t file_size;
+static bool refused;
 
 static void open_file(void) {
     file = memfd_create("dangzero", MFD_CLOEXEC);
@@ -39,6 +41,16 @@ static int checked_file(void) {
     return file;
 }
 
+/* A shortage of memory may pass, but any other failure comes from a sandbox, and so lasts. */
+static bool check_refusal(bool succeeded) {
+    refused |= !succeeded && errno != ENOMEM && errno != EAGAIN && errno != ENFILE;
+    return succeeded;
+}
+
+bool shared_is_refused(void) {
+    return refused;
+}
+
 bool shared_create(shared_memory *memory, size_t size) {
     void *start = MAP_FAILED;
     if (file < 0) {
@@ -48,24 +60,49 @@ bool shared_create(shared_memory *memory, size_t size) {
     }
     *memory = (shared_memory){start, size, file_size};
     file_size += size;
-    return start != MAP_FAILED;
+    return check_refusal(start != MAP_FAILED);
+}
+
+bool shared_discard(const shared_memory *memory, size_t offset, size_t size) {
+    if (file < 0) {
+        return madvise(memory->canonical + offset, size, MADV_REMOVE) == 0;
+    }
+    return syscall(SYS_fallocate, checked_file(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                   memory->position + offset, size) == 0;
 }
 
 void shared_destroy(const shared_memory *memory) {
     if (file >= 0) {
-        syscall(SYS_fallocate, checked_file(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                memory->position, memory->size);
+        shared_discard(memory, 0, memory->size);
     }
     munmap(memory->canonical, memory->size);
 }
 
-bool shared_alias(const shared_memory *memory, size_t offset, size_t size, void *alias) {
-    if (file < 0) {
-        int flags = MREMAP_MAYMOVE | MREMAP_FIXED;
-        return mremap(memory->canonical + offset, 0, size, flags, alias) == alias;
+map_result shared_alias(const shared_memory *memory, size_t offset, size_t size, void *alias) {
+    map_result result = file < 0 ? remap_to(memory->canonical + offset, 0, alias, size)
+                                 : map_file(alias, size, checked_file(), memory->position + offset);
+    check_refusal(result != REFUSED);
+    return result;
+}
+
+bool shared_replace_alias(const shared_memory *memory, size_t offset, size_t size, void *alias) {
+    void *got =
+        file < 0 ? mremap(memory->canonical + offset, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, alias)
+                 : mmap(alias, size, READ_WRITE, MAP_SHARED | MAP_FIXED, checked_file(),
+                        (off_t)(memory->position + offset));
+    return check_refusal(got == alias);
+}
+
+bool shared_is_locked(const shared_memory *memory) {
+    if (!discard_first_page(memory->canonical)) {
+        return true;
     }
-    off_t position = (off_t)(memory->position + offset);
-    return mmap(alias, size, READ_WRITE, MAP_SHARED | MAP_FIXED, checked_file(), position) == alias;
+    ab_prefault_for_reading(memory->canonical, ab_page_size);
+    return false;
+}
+
+void shared_unlock_alias(void *alias, size_t size) {
+    syscall(SYS_munlock, alias, size);
 }
 
 void shared_leave_parent(void) {
@@ -85,15 +122,17 @@ static shared_memory create_probe(void) {
 
 void shared_init(void) {
     shared_memory probe = create_probe();
-    bool works = shared_alias(&probe, 0, ab_page_size, probe.canonical + ab_page_size);
+    bool works = shared_replace_alias(&probe, 0, ab_page_size, probe.canonical + ab_page_size);
     shared_destroy(&probe);
+    refused = false;
     if (!works) {
         open_file();
     }
 }
 
 bool shared_takes_markers(void) {
-    /* The core's own probe must see private memory: some kernels mark nothing else. */
+    /* The core tests markers at its first call, and that call must be on private memory, because
+     * some kernels mark nothing else. */
     void *private = ab_map(ab_page_size);
     if (private == NULL) {
         return false;

@@ -4,16 +4,28 @@
 #include <string.h>
 
 #define MOST_ALIAS_BYTES ((size_t)1 << 43)
+#define SMALL_ADDRESS_SPACE ((uintptr_t)1 << 42)
 
 struct space space;
 
 static ab_region groups, marks;
-static size_t cursor = 1; /* the group where the next search starts */
+
+/* In a small address space, such as an emulator's, a region cannot hold a million pages of 64 KiB.
+ * The range from an eighth to three quarters of its base is far larger, and it lies below the
+ * program. It is safe to use because views step around whatever else is mapped there. */
+static void widen_if_small(ab_region *aliases) {
+    uintptr_t base = (uintptr_t)aliases->base;
+    if (base < SMALL_ADDRESS_SPACE) {
+        aliases->base = (char *)ab_round_up(base / 8, AB_REGION_ALIGNMENT);
+        aliases->capacity = base / 8 * 5;
+    }
+}
 
 void space_init(void) {
     space.page_shift = (unsigned)__builtin_ctzl(ab_page_size);
-    ab_region aliases = {0}; /* only its addresses are used */
+    ab_region aliases = {0}; /* The region never grows: views are mapped inside it one by one. */
     ab_region_open(&aliases, MOST_ALIAS_BYTES);
+    widen_if_small(&aliases);
     size_t count = (aliases.capacity >> space.page_shift) / GROUP_PAGES;
     ab_region_open(&groups, count * sizeof(page_group) + ab_page_size);
     ab_region_open(&marks, count * sizeof(uint64_t) + ab_page_size);
@@ -32,9 +44,9 @@ static size_t aligned_group(size_t group, size_t alignment) {
     return space_page(address) / GROUP_PAGES;
 }
 
-static size_t find_from(size_t start, size_t count, size_t alignment) {
-    size_t used = space.extent / GROUP_PAGES;
-    start = aligned_group(start, alignment);
+size_t space_find(size_t from, size_t pages, size_t alignment) {
+    size_t used = space.extent / GROUP_PAGES, count = groups_for(pages);
+    size_t start = aligned_group(from != 0 ? groups_for(from) : 1, alignment);
     for (size_t group = start; group < start + count && group < used;) {
         if (space.groups[group].view != NULL || space.groups[group].taken != 0) {
             group = start = aligned_group(group + 1, alignment);
@@ -45,26 +57,21 @@ static size_t find_from(size_t start, size_t count, size_t alignment) {
     return start + count <= space.capacity / GROUP_PAGES ? start * GROUP_PAGES : 0;
 }
 
-size_t space_find(size_t pages, size_t alignment) {
-    size_t first = find_from(cursor, groups_for(pages), alignment);
-    return first != 0 ? first : find_from(1, groups_for(pages), alignment);
+bool space_prepare(size_t end) {
+    return ab_region_grow(&groups, groups_for(end) * sizeof(page_group)) &&
+           ab_region_grow(&marks, groups_for(end) * sizeof(uint64_t));
 }
 
-bool space_assign(size_t first, size_t pages, struct view *view) {
+void space_assign(size_t first, size_t pages, struct view *view) {
     size_t end = groups_for(first + pages), used = space.extent / GROUP_PAGES;
     if (end > used) {
-        if (!ab_region_grow(&groups, end * sizeof(page_group)) ||
-            !ab_region_grow(&marks, end * sizeof(uint64_t))) {
-            return false;
-        }
         stats.metadata_bytes += (end - used) * sizeof(page_group);
         space.extent = end * GROUP_PAGES;
     }
     for (size_t group = first / GROUP_PAGES; group < end; group++) {
         space.groups[group].view = view;
     }
-    cursor = end;
-    return true;
+    space.cursor = end * GROUP_PAGES;
 }
 
 void space_unassign(size_t first, size_t pages) {
@@ -73,7 +80,7 @@ void space_unassign(size_t first, size_t pages) {
     }
 }
 
-/* The bits for the pages from `page` up to `end` that lie in the group of `page`. */
+/* Returns the bits of the pages from `page` up to `end`, as far as the group of `page` goes. */
 static uint64_t bits_between(size_t page, size_t end) {
     uint64_t bits = end - page < GROUP_PAGES ? ((uint64_t)1 << (end - page)) - 1 : UINT64_MAX;
     return bits << page % GROUP_PAGES;
@@ -99,7 +106,8 @@ void space_invalidate(size_t first, size_t pages) {
     space.newly_invalidated += pages;
 }
 
-/* Other threads' words are read while they are stopped, which a race detector cannot know. */
+/* This reads other threads' words while those threads are stopped. A race detector cannot know
+ * that they are, so it is switched off here. */
 __attribute__((no_sanitize("thread"))) void space_mark(const uintptr_t *words, size_t count) {
     const uintptr_t base = (uintptr_t)space.base, size = space.extent << space.page_shift;
     for (size_t i = 0; i < count; i++) {
@@ -156,10 +164,10 @@ void space_sweep(void) {
             sweep_object(first, page);
         }
     }
-    cursor = 1;
+    space.cursor = 0;
 }
 
-/* A mark that survived this would only keep an alias for longer. */
+/* If the kernel ignores the discard, the old marks only keep some aliases for longer. */
 void space_clear_marks(void) {
     size_t size = space.extent / GROUP_PAGES * sizeof(uint64_t);
     if (size > ab_page_size) {

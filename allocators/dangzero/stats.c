@@ -6,7 +6,8 @@ struct stats stats;
 STATS_LEVELS(DECLARE)
 STATS_TOTALS(DECLARE)
 
-/* Also runs at exit without the lock, which a signal handler that calls exit may hold already. */
+/* At exit this runs without the lock, because exit may have been called from a signal handler that
+ * interrupted the holder of the lock. */
 void stats_copy_to_counters(void) {
 #define COPY(name) (name).value = __atomic_load_n(&stats.name, __ATOMIC_RELAXED);
     STATS_LEVELS(COPY)
@@ -14,7 +15,7 @@ void stats_copy_to_counters(void) {
 }
 
 AB_SLOW void stats_publish(void) {
-    int cancellable; /* a thread must not be cancelled while it holds the lock */
+    int cancellable; /* A thread must not be cancelled while it holds the lock. */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
     stats_copy_to_counters();
     ab_publish_counters();

@@ -4,13 +4,15 @@
 
 #include "allocbench.h"
 
-/* Levels describe the heap, so the child of a fork inherits them. */
+/* Levels describe the heap, so the child of a fork inherits them. Totals start again from zero. */
 #define STATS_LEVELS(each)                                                                         \
     each(uses_views) each(live_objects) each(alias_pages) each(alias_pages_peak) each(mappings)    \
         each(mappings_peak) each(heap_bytes) each(metadata_bytes)
 #define STATS_TOTALS(each)                                                                         \
-    each(allocations) each(unprotected_objects) each(reclaims) each(reclaims_abandoned)            \
-        each(reclaimed_pages) each(retained_pages) each(scanned_bytes) each(pause_ns)
+    each(allocations) each(unprotected_objects) each(unshared_objects)                             \
+        each(revocations_by_mprotect) each(batches) each(recycled_views) each(reclaims)            \
+            each(reclaims_abandoned) each(reclaimed_pages) each(retained_pages)                    \
+                each(scanned_bytes) each(pause_ns)
 
 #define STATS_FIELD(name) uint64_t name;
 extern struct stats {

@@ -1,4 +1,5 @@
-/* Small helpers over the kernel. They are not cancellation points, and may change errno. */
+/* Small wrappers around system calls. Unlike libc's, they are not cancellation points, so they are
+ * safe to call with the heap's lock held. They may change errno. */
 #ifndef DANGZERO_SYSTEM_H
 #define DANGZERO_SYSTEM_H
 
@@ -19,7 +20,7 @@ static inline void close_file(int file) {
     }
 }
 
-/* The start of a file as a string, which is empty if it cannot be read. */
+/* Reads the start of a file as a string, which is empty if the file cannot be read. */
 static inline void read_text(int folder, const char *path, char *text, size_t capacity) {
     int file = open_in(folder, path);
     long length = file >= 0 ? syscall(SYS_read, file, text, capacity - 1) : 0;
@@ -27,7 +28,7 @@ static inline void read_text(int folder, const char *path, char *text, size_t ca
     close_file(file);
 }
 
-/* libc's locale may not be ready for strtoul. */
+/* strtoul would not do, because libc may not have set up its locale yet. */
 static inline uint64_t parse_decimal(const char *text) {
     uint64_t value = 0;
     for (; *text >= '0' && *text <= '9'; text++) {

@@ -1,6 +1,7 @@
-/* Many threads block every signal that they can. So the one used here is the signal by which glibc
- * makes all threads change their user id, which it lets no program block, wait for or handle.
- * glibc's own uses are told apart by their si_code and passed on. */
+/* Many threads block every signal that they can. The reclaimer therefore borrows the signal by
+ * which glibc makes all threads change their user id, because glibc lets no program block it, wait
+ * for it or handle it. glibc's own signals have a different si_code, and are passed on to its
+ * handler. */
 #include "world.h"
 #include "system.h"
 
@@ -16,11 +17,11 @@
 #define FIRST_PAUSE_NS 100000
 #define LONGEST_PAUSE_NS 50000000
 #define MOST_FOREIGN 8
-#define KERNEL_IO_WORKER 0x10 /* in a task's flags */
+#define KERNEL_IO_WORKER 0x10 /* This bit of a task's flags marks a worker of io_uring. */
 
 typedef void handler(int, siginfo_t *, void *);
 
-/* As the kernel has it, since sigaction refuses this signal. */
+/* This is the kernel's own struct sigaction. glibc's sigaction refuses to touch our signal. */
 typedef struct {
     handler *run;
     unsigned long flags;
@@ -30,11 +31,11 @@ typedef struct {
 
 typedef struct {
     pid_t id;
-    _Atomic uint32_t stopped_in; /* an epoch */
+    _Atomic uint32_t stopped_in; /* the last epoch in which the thread stopped */
 } thread;
 
 static handler *_Atomic libc_handler;
-static _Atomic uint32_t epoch; /* odd while the world is to stand still */
+static _Atomic uint32_t epoch; /* It is odd while the other threads must stay stopped. */
 static thread *threads;
 static size_t thread_count;
 static pid_t foreign[MOST_FOREIGN];
@@ -48,7 +49,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     int kept = errno;
     uintptr_t message = (uintptr_t)info->si_value.sival_ptr;
     uint32_t asked_in = (uint32_t)(message / AB_MAX_THREADS);
-    if (asked_in == epoch) { /* or else the reclaimer has given up waiting */
+    if (asked_in == epoch) { /* Otherwise the reclaimer has already given up waiting. */
         _Atomic uint32_t *answer = &threads[message % AB_MAX_THREADS].stopped_in;
         *answer = asked_in;
         syscall(SYS_futex, answer, FUTEX_WAKE_PRIVATE, 1, NULL);
@@ -59,7 +60,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     errno = kept;
 }
 
-/* glibc has installed its handler by the time that it has started a thread. */
+/* Puts our handler in front of glibc's, which is installed before glibc starts a second thread. */
 static bool take_signal(void) {
     kernel_action action;
     if (syscall(SYS_rt_sigaction, STOP_SIGNAL, NULL, &action, sizeof action.mask) != 0 ||
@@ -71,16 +72,16 @@ static bool take_signal(void) {
     }
     libc_handler = action.run;
     action.run = on_signal;
-    action.mask = UINT64_MAX; /* none of the program's handlers may run in a stopped thread */
+    action.mask = UINT64_MAX; /* No handler of the program's may run in a stopped thread. */
     return syscall(SYS_rt_sigaction, STOP_SIGNAL, &action, NULL, sizeof action.mask) == 0;
 }
 
-/* Calls `visit` for every thread but this one. False if that does, or they cannot be listed. */
+/* Calls `visit` for every other thread. It fails if `visit` does, or if /proc cannot be read. */
 static bool each_other_thread(bool (*visit)(pid_t id)) {
     static _Alignas(struct dirent64) char entries[4096];
     pid_t self = (pid_t)syscall(SYS_gettid);
     int folder = open_in(AT_FDCWD, "/proc/self/task");
-    bool good = true, saw_self = false; /* another namespace's /proc has other ids */
+    bool good = true, saw_self = false; /* The /proc of another namespace lists other ids. */
     long size = 0;
     while (good && (size = syscall(SYS_getdents64, folder, entries, sizeof entries)) > 0) {
         for (long at = 0; good && at < size;) {
@@ -152,7 +153,7 @@ static bool never_answers(pid_t id) {
     int folder = open_in(AT_FDCWD, "/proc/self/task");
     read_text(folder, digit, text, sizeof text);
     close_file(folder);
-    const char *field = strrchr(text, ')'); /* then the state, five numbers and the flags */
+    const char *field = strrchr(text, ')'); /* The state, five numbers and the flags follow. */
     if (field != NULL && field[1] == ' ' && field[2] == 'Z') {
         return true;
     }

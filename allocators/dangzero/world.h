@@ -5,10 +5,11 @@
 #include "allocbench.h"
 
 void world_init(void);
-/* Call while the program has one thread: any others are an emulator's, and are left running. */
+/* Call this while the program has only one thread. Any other threads then belong to an emulator,
+ * and will never be stopped. */
 void world_note_foreign_threads(void);
 
-/* False if some thread could not be stopped. Call world_resume either way. */
+/* Returns false if some thread could not be stopped. Call world_resume in either case. */
 bool world_stop(void);
 void world_resume(void);
 

@@ -1,6 +1,8 @@
-/* `dangling PLACE SIZE` frees a block while one pointer to it stays in PLACE, and says whether its
- * pages are handed out again. It then drops the pointer and says so once more, which shows that
- * nothing else kept them. The program itself knows the address only in disguise. */
+/* `dangling PLACE SIZE [other_user]` frees a block while one pointer to it stays in PLACE, and says
+ * whether the block's pages are handed out again. It then drops the pointer and says so once more,
+ * which shows that nothing else kept the pages. Apart from that pointer, the program knows the
+ * address only in disguise. */
+#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -27,6 +29,10 @@ static atomic_bool holding, dropping;
 
 static bool in(const char *name) {
     return strcmp(place, name) == 0;
+}
+
+static bool has(const char *word) {
+    return strstr(place, word) != NULL;
 }
 
 static void *map(size_t length, int sharing) {
@@ -106,7 +112,7 @@ static void keep_in_thread(void) {
     free_victim();
     wipe_stack();
     printf("%s ", fate());
-    if (!in("deaf_thread") && setuid(getuid()) != 0) { /* needs glibc's signal to every thread */
+    if (!in("deaf_thread") && setuid(getuid()) != 0) { /* This needs glibc's own signal. */
         abort();
     }
     dropping = true;
@@ -123,14 +129,35 @@ static void *block_among_others(void) {
     return blocks[199];
 }
 
+/* Maps a page where a freed block used to be, with a live one beyond it. */
+static void *map_among_aliases(void) {
+    static void *volatile beyond;
+    void *gone = malloc(256 * page);
+    volatile uintptr_t address = (uintptr_t)gone;
+    beyond = malloc(256 * page);
+    free(gone);
+    void *got = // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): only the address is used
+        mmap((void *)address, page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if ((uintptr_t)got != address || beyond == NULL) {
+        abort();
+    }
+    return got;
+}
+
 static volatile uintptr_t *slot_off_the_stack(void) {
     if (in("heap") || in("large_block")) {
         size_t words = in("heap") ? 6 : page;
         uintptr_t *block = calloc(words, sizeof *block);
         return &block[words / 2];
     }
-    if (in("mapping") || in("read_only") || in("shared_mapping")) {
-        return map(page, in("shared_mapping") ? MAP_SHARED : MAP_PRIVATE);
+    if (in("shared_among_aliases")) {
+        return map_among_aliases();
+    }
+    if (in("no_access_block")) {
+        return memset(aligned_alloc(page, page), 0, page);
+    }
+    if (has("mapping") || has("read_only") || has("no_access")) {
+        return map(page, has("shared") ? MAP_SHARED : MAP_PRIVATE);
     }
     return in("thread_local") ? &thread_local : &global;
 }
@@ -139,10 +166,11 @@ static void keep_in_memory(void) {
     volatile uintptr_t on_stack = 0;
     void *doomed = in("freed_block") ? block_among_others() : NULL;
     volatile uintptr_t *slot = doomed ? doomed : in("stack") ? &on_stack : slot_off_the_stack();
-    allocate_victim(); /* last, so that no live block hems its pages in */
+    allocate_victim(); /* It comes last, so that no live block hems its pages in. */
     store(slot, in("last_byte") ? size - 1 : 0);
-    if (in("read_only")) {
-        mprotect((void *)slot, page, PROT_READ);
+    bool is_protected = has("read_only") || has("no_access");
+    if (is_protected) {
+        mprotect((void *)slot, page, has("read_only") ? PROT_READ : PROT_NONE);
     } else if (doomed != NULL) {
         free(doomed);
         slot = &global;
@@ -152,7 +180,10 @@ static void keep_in_memory(void) {
     free_victim();
     wipe_stack();
     printf("%s ", fate());
-    if (in("read_only")) {
+    if (has("no_access") && access((const char *)slot, F_OK) != 0 && errno != EFAULT) {
+        abort(); /* The reclaimer has left the page readable. */
+    }
+    if (is_protected) {
         mprotect((void *)slot, page, PROT_READ | PROT_WRITE);
     }
     *slot = 0;
@@ -176,16 +207,22 @@ static void *run_after(void *thread) {
 }
 
 int main(int count, char **arguments) {
-    if (count != 3) {
+    if (count < 3) {
         return 2;
     }
     place = arguments[1];
     size = strtoul(arguments[2], NULL, 10);
     page = (size_t)getpagesize();
     setvbuf(stdout, NULL, _IONBF, 0);
+    const size_t too_large_to_read = 1UL << 34;
+    if (in("no_access_beside_reservation") &&
+        mmap(NULL, too_large_to_read, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) ==
+            MAP_FAILED) {
+        return 3;
+    }
     if (in("no_descriptors")) {
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0});
-    } else if (in("global_as_other_user") && setuid(65534) != 0) {
+    } else if (count > 3 && setuid(65534) != 0) {
         return 3;
     } else if (in("global_without_main_thread")) {
         pthread_t thread;

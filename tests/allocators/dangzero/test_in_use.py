@@ -101,6 +101,7 @@ def footprint(pid):
         pytest.param("mappings", 600, marks=pytest.mark.full),
     ],
 )
+@pytest.mark.system
 def test_nginx_memory_is_level_across_reclaims(library, require, tmp_path, backend, rounds):
     nginx = require(servers.locate("nginx", {}))
     counters = tmp_path / "counters"
