@@ -1,4 +1,4 @@
-/* Relaxed access to slot states, which threads share without a lock. */
+/* Relaxed atomic access to the states of slots, which threads share without a lock. */
 #ifndef AB_TOOLKIT_ATOMICS_H
 #define AB_TOOLKIT_ATOMICS_H
 
@@ -14,8 +14,9 @@
 #define AB_SINGLE_THREADED false
 #endif
 
-/* Changes a state that was just read as `seen`. False if another thread changed it first, which is
- * how two simultaneous frees of one block are caught. A lone thread needs no locked instruction. */
+/* Changes a state that was just read as `seen`. It returns false if another thread changed it
+ * first, which is how two simultaneous frees of one block are caught. A process with one thread
+ * skips the locked instruction. */
 #define AB_CLAIM(place, seen, value)                                                               \
     (AB_SINGLE_THREADED                                                                            \
          ? (AB_STORE(place, value), true)                                                          \

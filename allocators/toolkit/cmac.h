@@ -9,7 +9,7 @@
 
 #define AB_AES_ROUNDS 10
 
-/* Sixteen bytes in memory order, on a little-endian machine. */
+/* One block of the cipher: sixteen bytes in memory order. This assumes a little-endian machine. */
 typedef uint64_t ab_block __attribute__((vector_size(16)));
 
 typedef struct {
@@ -54,7 +54,7 @@ static inline ab_block ab_aes(const ab_cmac_key *key, ab_block block) {
     return block;
 }
 
-/* ab_cmac of a message of exactly sixteen bytes. */
+/* Gives the same result as ab_cmac for a message of exactly sixteen bytes, and is faster. */
 static inline ab_block ab_cmac_block(const ab_cmac_key *key, ab_block message) {
     return ab_aes(key, message ^ key->whole_subkey);
 }

@@ -36,6 +36,9 @@ static bool membarrier(int command) {
 void ab_idle_init(ab_idle_settings given) {
     ab_lock_init(&lock);
     settings = given;
+    if (settings.steps_per_checkpoint == 0) {
+        settings.steps_per_checkpoint = STEPS_PER_CHECKPOINT;
+    }
     last_sweep_ms = now_ms();
     /* Registering takes the kernel some milliseconds once the process has a second thread. */
     membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
@@ -140,7 +143,7 @@ AB_SLOW void ab_idle_pass_checkpoint(ab_activity *self) {
     }
     self->lost = false;
     AB_STORE(&self->steps, AB_LOAD(&self->steps) + 1);
-    AB_STORE(&self->checkpoint, AB_LOAD(&self->steps) + STEPS_PER_CHECKPOINT);
+    AB_STORE(&self->checkpoint, AB_LOAD(&self->steps) + settings.steps_per_checkpoint);
     ab_lock_release(&lock);
     errno = before;
 }

@@ -30,6 +30,8 @@ typedef struct {
     size_t activity_offset; /* of the ab_activity within the per-thread state */
     void (*release)(ab_thread *thread, ab_sweep *sweep);
     bool automatic; /* if false, only ab_idle_trim sweeps */
+    /* How often a thread looks at the clock, for a plugin that enters rarely. 0 is the default. */
+    uint64_t steps_per_checkpoint;
 } ab_idle_settings;
 
 #pragma GCC visibility push(hidden)
