@@ -2,15 +2,109 @@
 
 #include "contents.h"
 
-static size_t budget, ring_size;
+#define BLOCKED UINT8_MAX /* as `low`, this is above any count */
+/* Only slow paths count as steps, so this is a few thousand calls to malloc and free. */
+#define STEPS_PER_CHECKPOINT 256
 
-static unsigned home_arena(const rp_thread *self) {
-    return self->thread.id % RP_ARENAS;
-}
+static size_t budget, ring_size;
 
 static size_t cache_size(const rp_class *class) {
     return class->keep != 0 ? class->keep : class->batch;
 }
+
+static size_t later_of(size_t one, size_t other) {
+    return one > other ? one : other;
+}
+
+static inline void check_unwritten(rp_ticket ticket) {
+    unsigned class = rp_ticket_class(ticket);
+    if (class != RP_EMPTY_CLASS) {
+        rp_check_unwritten(rp_heap.base + rp_ticket_offset(ticket), rp_classes[class].stride);
+    }
+}
+
+/* A slot may lie in its arena for good, so it is checked now, while it is still in the CPU cache.
+ */
+AB_SLOW static void spill(const rp_ticket *tickets, size_t count) {
+    for (size_t i = 0; rp_checks_freed && i < count; i++) {
+        check_unwritten(tickets[i]);
+    }
+    rp_slots_return(tickets, count);
+}
+
+/* ---- Releasing the memory of an idle thread ----
+ * The owner is kept out of its slow paths meanwhile, but it may be running the fast ones. */
+
+/* rp_cache_take stores its count and then reads `low`. This does the opposite, with a barrier on
+ * every processor in between. So either the count that is read here leaves out the slot that the
+ * owner is taking, or the owner sees that it is blocked. Only the owner ever writes the count. */
+static void take_caches(rp_thread *owner) {
+    if (owner->released) {
+        return;
+    }
+    for (rp_cache *cache = owner->caches; cache < owner->caches + RP_CLASSES; cache++) {
+        AB_STORE(&cache->low, BLOCKED);
+    }
+    owner->released = true;
+    if (&owner->thread != ab_current_thread && !ab_idle_barrier()) {
+        return;
+    }
+    for (rp_cache *cache = owner->caches; cache < owner->caches + RP_CLASSES; cache++) {
+        int32_t count = AB_LOAD(&cache->count);
+        cache->taken = (uint8_t)(count > 0 ? count : 0);
+        spill(cache->tickets, cache->taken);
+    }
+}
+
+/* The slots keep their places in the ring, so being idle never hastens their reuse. */
+static void park_quarantine(rp_quarantine *quarantine) {
+    size_t end = atomic_load_explicit(&quarantine->end, memory_order_acquire);
+    for (size_t next = later_of(quarantine->parked, quarantine->oldest); next < end; next++) {
+        rp_slot_park(quarantine->ring[next & quarantine->mask]);
+    }
+    quarantine->parked = quarantine->counted = end;
+    quarantine->to_fill = (ptrdiff_t)budget;
+}
+
+static void release_thread(ab_thread *thread, ab_sweep *sweep) {
+    (void)sweep; /* no live block is walked past, and ab_plugin_trim counts for itself */
+    park_quarantine(&((rp_thread *)thread)->quarantine);
+    take_caches((rp_thread *)thread);
+    rp_slabs_trim_after(thread);
+}
+
+AB_SLOW static void forget_taken_slots(rp_thread *self) {
+    for (unsigned class = 0; class < RP_CLASSES; class++) {
+        rp_cache *cache = &self->caches[class];
+        int32_t left = AB_LOAD(&cache->count) - cache->taken;
+        for (int32_t i = 0; i < left; i++) {
+            cache->tickets[i] = cache->tickets[i + cache->taken];
+        }
+        cache->taken = 0;
+        AB_STORE(&cache->count, left);
+        AB_STORE(&cache->low, rp_classes[class].low);
+    }
+    self->released = false;
+}
+
+static inline void enter(rp_thread *self) {
+    ab_idle_enter(&self->activity);
+    if (AB_UNLIKELY(self->released)) {
+        forget_taken_slots(self);
+    }
+}
+
+static inline void leave(rp_thread *self) {
+    ab_idle_leave(&self->activity);
+}
+
+void rp_caches_trim(rp_thread *self) {
+    enter(self);
+    release_thread(&self->thread, NULL);
+    leave(self);
+}
+
+/* ---- Caches ---- */
 
 void rp_caches_init(void) {
     budget = ab_options.quarantine_kib << 10;
@@ -23,80 +117,97 @@ void rp_caches_init(void) {
         tickets += cache_size(&rp_classes[class]);
     }
     ab_threads_enable(sizeof(rp_thread) + tickets * sizeof(rp_ticket));
+    ab_idle_init((ab_idle_settings){.activity_offset = offsetof(rp_thread, activity),
+                                    .release = release_thread,
+                                    .automatic = ab_options.release_idle,
+                                    .steps_per_checkpoint = STEPS_PER_CHECKPOINT});
 }
 
-/* One step of Fisher and Yates's shuffle: a stack in random order stays so. */
-static inline void push(rp_cache *cache, rp_ticket ticket, rp_entropy *entropy) {
-    uint32_t top = cache->count++, place = top - rp_choose(entropy, top + 1);
-    cache->tickets[top] = cache->tickets[place];
-    cache->tickets[place] = ticket;
+/* This is one step of Fisher and Yates's shuffle, so a stack in random order stays so. */
+static inline void push(rp_ticket *tickets, uint32_t top, rp_ticket ticket, rp_entropy *entropy) {
+    uint32_t place = top - rp_choose(entropy, top + 1);
+    tickets[top] = tickets[place];
+    tickets[place] = ticket;
 }
 
-static void shuffle_in(rp_cache *cache, size_t count, rp_entropy *entropy) {
-    while (count-- > 0) {
-        push(cache, cache->tickets[cache->count], entropy);
+/* Pushes the tickets that lie from position `top` of a stack up to position `end`. */
+static void shuffle_in(rp_ticket *tickets, uint32_t top, uint32_t end, rp_entropy *entropy) {
+    for (; top < end; top++) {
+        push(tickets, top, tickets[top], entropy);
+    }
+}
+
+static void lay_out(rp_thread *self) {
+    self->quarantine.ring = self->storage;
+    self->quarantine.mask = ring_size - 1;
+    self->quarantine.to_fill = (ptrdiff_t)budget;
+    rp_ticket *next = self->storage + ring_size;
+    for (unsigned class = 0; class < RP_CLASSES; class++) {
+        rp_cache *cache = &self->caches[class];
+        cache->tickets = next;
+        cache->keep = rp_classes[class].keep;
+        AB_STORE(&cache->low, rp_classes[class].low);
+        next += cache_size(&rp_classes[class]);
     }
 }
 
 void rp_caches_start(rp_thread *self) {
+    enter(self);
+    if (self->quarantine.ring == NULL) {
+        lay_out(self);
+    }
     rp_entropy_seed(&self->entropy);
-    self->quarantine.ring = self->storage;
-    self->quarantine.mask = ring_size - 1;
-    rp_ticket *next = self->storage + ring_size;
-    for (unsigned index = 0; index < RP_CLASSES; index++) {
-        const rp_class *class = &rp_classes[index];
-        size_t count = self->caches[index].count;
-        self->caches[index] = (rp_cache){next, 0, class->low, class->keep};
-        shuffle_in(&self->caches[index], count, &self->entropy);
-        next += cache_size(class);
+    for (rp_cache *cache = self->caches; cache < self->caches + RP_CLASSES; cache++) {
+        shuffle_in(cache->tickets, 0, (uint32_t)AB_LOAD(&cache->count), &self->entropy);
     }
+    leave(self);
 }
 
-AB_SLOW bool rp_cache_refill(rp_thread *self, unsigned class) {
+AB_SLOW rp_ticket rp_cache_refill_and_take(rp_thread *self, unsigned class) {
+    enter(self);
     rp_cache *cache = &self->caches[class];
-    rp_ticket *space = cache->tickets + cache->count;
-    size_t count = rp_slots_take(home_arena(self), class, space, &self->entropy);
-    /* An arena's slots are cold, and the hardware cannot guess a random order. */
-    for (size_t i = 0; i < count; i++) {
-        __builtin_prefetch(rp_heap.base + rp_ticket_offset(space[i]), 1);
+    uint32_t count = (uint32_t)AB_LOAD(&cache->count);
+    if (count <= rp_classes[class].low) {
+        rp_ticket *space = cache->tickets + count;
+        uint32_t added = (uint32_t)rp_slots_take(&self->thread, class, space, &self->entropy);
+        /* An arena's slots are cold, and the processor cannot guess a random order. */
+        for (size_t i = 0; i < added; i++) {
+            __builtin_prefetch(rp_heap.base + rp_ticket_offset(space[i]), 1);
+        }
+        shuffle_in(cache->tickets, count, count + added, &self->entropy);
+        count += added;
     }
-    shuffle_in(cache, count, &self->entropy);
-    return cache->count != 0;
-}
-
-static inline void check_unwritten(rp_ticket ticket) {
-    char *block = rp_heap.base + rp_ticket_offset(ticket);
-    unsigned class = rp_ticket_class(ticket);
-    if (class != RP_EMPTY_CLASS && !rp_slot_is_zero(block, rp_classes[class].stride)) {
-        ab_report(AB_WRITE_AFTER_FREE, block);
+    rp_ticket ticket = RP_NO_TICKET;
+    if (count != 0) {
+        ticket = cache->tickets[count - 1];
+        AB_STORE(&cache->count, (int32_t)count - 1);
     }
-}
-
-/* A slot may lie in its arena for good, so it is checked now, while it is still in cache. */
-AB_SLOW static void spill(const rp_ticket *tickets, size_t count) {
-    for (size_t i = 0; rp_checks_freed && i < count; i++) {
-        check_unwritten(tickets[i]);
-    }
-    rp_slots_return(tickets, count);
+    leave(self);
+    return ticket;
 }
 
 void rp_caches_flush(rp_thread *self) {
+    enter(self);
     for (rp_cache *cache = self->caches; cache < self->caches + RP_CLASSES; cache++) {
-        spill(cache->tickets, cache->count);
-        cache->count = 0;
+        spill(cache->tickets, (size_t)AB_LOAD(&cache->count));
+        AB_STORE(&cache->count, 0);
     }
+    leave(self);
 }
 
-/* Slots on their way back to arenas. */
+/* ---- The quarantine ---- */
+
+/* Slots on their way back to their arenas. */
 typedef struct {
     rp_ticket tickets[RP_MAX_BATCH];
     size_t count;
 } parcel;
 
-/* Reusing another arena's slots would leave two threads sharing cache lines for good. */
-static inline void recycle(rp_thread *self, rp_ticket ticket, parcel *leaving) {
+/* A slot of another arena is sent home. Reusing it here would leave two threads sharing cache lines
+ * for good. */
+static inline void recycle(rp_thread *self, unsigned home, rp_ticket ticket, parcel *leaving) {
     rp_cache *cache = &self->caches[rp_ticket_class(ticket)];
-    if (rp_span_at(rp_ticket_offset(ticket))->arena != home_arena(self) || cache->keep == 0) {
+    if (rp_span_at(rp_ticket_offset(ticket))->arena != home || cache->keep == 0) {
         leaving->tickets[leaving->count++] = ticket;
         if (leaving->count == RP_MAX_BATCH) {
             spill(leaving->tickets, leaving->count);
@@ -104,49 +215,84 @@ static inline void recycle(rp_thread *self, rp_ticket ticket, parcel *leaving) {
         }
         return;
     }
-    if (AB_UNLIKELY(cache->count == cache->keep)) {
-        cache->count /= 2;
-        spill(cache->tickets + cache->count, cache->count);
+    uint32_t count = (uint32_t)AB_LOAD(&cache->count);
+    if (AB_UNLIKELY(count == cache->keep)) {
+        count /= 2;
+        spill(cache->tickets + count, count);
     }
-    push(cache, ticket, &self->entropy);
+    AB_STORE(&cache->count, (int32_t)count + 1);
+    push(cache->tickets, count, ticket, &self->entropy);
 }
 
-/* A long stay must not mean a late alarm, so a slot that stays is checked once on its way. */
+/* A long stay in quarantine must not delay the report of a write, so each slot that stays is also
+ * checked once on its way through. */
 static void patrol(rp_quarantine *quarantine) {
-    size_t next =
-        quarantine->patrolled > quarantine->oldest ? quarantine->patrolled : quarantine->oldest;
-    for (; next + ab_options.patrol_after <= quarantine->end; next++) {
+    size_t next = later_of(quarantine->patrolled, quarantine->oldest);
+    size_t newer = ab_options.patrol_after - 1;
+    size_t end = later_of(AB_LOAD(&quarantine->end), newer) - newer;
+    for (; next < quarantine->parked && next < end; next++) {
+        rp_slot_check_parked(quarantine->ring[next & quarantine->mask]);
+    }
+    for (; next < end; next++) {
         check_unwritten(quarantine->ring[next & quarantine->mask]);
     }
     quarantine->patrolled = next;
 }
 
-/* Large slots leave one at a time and find no others to mix with, so the order must vary here. */
+/* Large slots leave one at a time and find no others to mix with in their cache, so their order
+ * must vary here. The oldest slot changes places with one from the oldest quarter. A parked slot
+ * only changes places with another. */
 static void stir(rp_quarantine *quarantine, rp_entropy *entropy) {
-    size_t quarter = (quarantine->end - quarantine->oldest + 3) / 4;
-    size_t position = quarantine->oldest + rp_choose(entropy, (uint32_t)quarter);
-    rp_ticket *first = &quarantine->ring[quarantine->oldest & quarantine->mask];
+    size_t oldest = quarantine->oldest, choices = (AB_LOAD(&quarantine->end) - oldest + 3) / 4;
+    if (quarantine->parked > oldest && quarantine->parked - oldest < choices) {
+        choices = quarantine->parked - oldest;
+    }
+    size_t position = oldest + rp_choose(entropy, (uint32_t)choices);
+    rp_ticket *first = &quarantine->ring[oldest & quarantine->mask];
     rp_ticket *other = &quarantine->ring[position & quarantine->mask], held = *first;
     *first = *other;
     *other = held;
 }
 
+/* A quarantine that is filling up keeps more and more memory from reuse. Counting that as growth
+ * brings on a sweep even when threads only free their blocks and then go to sleep. */
+AB_SLOW static void count_filling(rp_thread *self) {
+    rp_quarantine *quarantine = &self->quarantine;
+    size_t bytes = 0;
+    for (; quarantine->counted < AB_LOAD(&quarantine->end); quarantine->counted++) {
+        rp_ticket ticket = quarantine->ring[quarantine->counted & quarantine->mask];
+        bytes += rp_classes[rp_ticket_class(ticket)].stride;
+        quarantine->to_fill -= rp_classes[rp_ticket_class(ticket)].charge;
+    }
+    ab_idle_count_growth(&self->thread, bytes);
+}
+
 /* Lets the oldest slots go, to make room for the next 1/128 to 1/32 of the budget. Only frees move
  * the quarantine on, so no number of allocations brings a freed slot back. */
 AB_SLOW __attribute__((flatten)) void rp_quarantine_tend(rp_thread *self) {
+    enter(self);
     rp_quarantine *quarantine = &self->quarantine;
+    if (AB_UNLIKELY(quarantine->to_fill > 0)) {
+        count_filling(self);
+    }
     ptrdiff_t credit = (ptrdiff_t)(budget / 2048 * (64 - rp_choose(&self->entropy, 49)));
     ptrdiff_t promised = quarantine->promised - quarantine->credit + credit;
     size_t oldest = quarantine->oldest;
     if (promised > (ptrdiff_t)budget) {
         stir(quarantine, &self->entropy);
     }
+    while (AB_UNLIKELY(oldest < quarantine->parked) && promised > (ptrdiff_t)budget) {
+        rp_ticket ticket = quarantine->ring[oldest++ & quarantine->mask];
+        promised -= rp_classes[rp_ticket_class(ticket)].charge;
+        rp_slot_unpark(ticket);
+    }
+    unsigned home = rp_home_arena(&self->thread);
     parcel leaving;
     leaving.count = 0;
     while (promised > (ptrdiff_t)budget) {
         rp_ticket ticket = quarantine->ring[oldest++ & quarantine->mask];
         promised -= rp_classes[rp_ticket_class(ticket)].charge;
-        recycle(self, ticket, &leaving);
+        recycle(self, home, ticket, &leaving);
     }
     if (leaving.count != 0) {
         spill(leaving.tickets, leaving.count);
@@ -157,4 +303,5 @@ AB_SLOW __attribute__((flatten)) void rp_quarantine_tend(rp_thread *self) {
     if (rp_checks_freed && ab_options.patrol_after != 0) {
         patrol(quarantine);
     }
+    leave(self);
 }

@@ -1,56 +1,87 @@
-/* What each thread owns, and so uses without a lock: a shuffled stack of free slots for each class,
- * and one quarantine for all classes, which every slot that it frees goes through first. */
+/* What each thread owns: a cache of free slots for each size class, and one quarantine for all
+ * classes. Every slot that the thread frees goes through the quarantine before it is reused.
+ *
+ * Taking a slot from a cache and adding one to the quarantine need no lock. Everything else happens
+ * between ab_idle_enter and ab_idle_leave, so that another thread can release the memory of one
+ * that is idle. caches.c explains why that is safe while the owner is on a fast path. */
 #ifndef RP_CACHES_H
 #define RP_CACHES_H
 
 #include "slabs.h"
+#include "toolkit/idle.h"
 
+/* A stack of slots in random order. */
 typedef struct {
-    rp_ticket *tickets; /* in random order; the last is the next to be used */
-    uint32_t count;
-    uint16_t low, keep;
+    rp_ticket *tickets;
+    _Atomic int32_t count;
+    _Atomic uint8_t low; /* the fast path leaves this many slots in the cache */
+    uint8_t keep;
+    uint8_t taken; /* the slots at the bottom that another thread has returned to their arena */
 } rp_cache;
 
-/* A ring, with positions that only ever rise: oldest <= patrolled <= end. */
+/* A ring of slots. Its positions only ever rise, and none is past `end`. */
 typedef struct {
     rp_ticket *ring;
-    size_t mask, end;
-    ptrdiff_t credit; /* charges that it can take before it must be tended */
-    size_t oldest, patrolled;
+    size_t mask;
+    _Atomic size_t end;
+    ptrdiff_t credit; /* the charges that it can take before it must be tended */
+    size_t oldest;
+    size_t patrolled;   /* the slots before this position have had their early check */
+    size_t parked;      /* the slots before this position are parked */
+    size_t counted;     /* the slots before this position have been counted as growth */
+    ptrdiff_t to_fill;  /* the charges that it lacks to be full of slots that are not parked */
     ptrdiff_t promised; /* the charges that it holds, plus the credit */
 } rp_quarantine;
 
 typedef struct {
     ab_thread thread;
-    rp_quarantine quarantine;
     uint64_t until_sample;
+    rp_quarantine quarantine;
     rp_cache caches[RP_CLASSES];
     rp_entropy entropy;
+    ab_activity activity;
+    bool released; /* another thread has emptied the caches, and their counts are stale */
     rp_ticket storage[];
 } rp_thread;
 
 #pragma GCC visibility push(hidden)
 
+/* Call after every lock of the heap has been initialised. */
 void rp_caches_init(void);
-/* For a new owner, and in the child of a fork: nothing about what comes next stays known. */
+/* Reseeds and reshuffles, for a new owner and in the child of a fork. Whatever was known of the
+ * coming choices is then of no use. */
 void rp_caches_start(rp_thread *self);
+/* Returns every cached slot to its arena. */
 void rp_caches_flush(rp_thread *self);
-/* False if the cache is empty and memory has run out. */
-bool rp_cache_refill(rp_thread *self, unsigned class);
+/* Does that, and also parks every slot in the quarantine. */
+void rp_caches_trim(rp_thread *self);
+/* Refills a cache and takes a slot from it. Returns RP_NO_TICKET if memory has run out. */
+rp_ticket rp_cache_refill_and_take(rp_thread *self, unsigned class);
 void rp_quarantine_tend(rp_thread *self);
 
 #pragma GCC visibility pop
 
-static inline rp_ticket rp_cache_pop(rp_cache *cache) {
-    uint32_t top = --cache->count;
-    /* The next slot will be read in full. The word before an empty stack is a valid one. */
-    __builtin_prefetch(rp_heap.base + rp_ticket_offset(cache->tickets[(ptrdiff_t)top - 1]), 1);
-    return cache->tickets[top];
+/* Takes the top slot, unless the cache is low. The count must be stored before `low` is read. */
+static inline bool rp_cache_take(rp_cache *cache, rp_ticket *ticket) {
+    int32_t top = AB_LOAD(&cache->count) - 1;
+    AB_STORE(&cache->count, top);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (AB_UNLIKELY(top < AB_LOAD(&cache->low))) {
+        AB_STORE(&cache->count, top + 1);
+        return false;
+    }
+    /* The next slot will be read in full. The word before an empty stack is safe to read. */
+    const rp_ticket *place = cache->tickets + top;
+    __builtin_prefetch(rp_heap.base + rp_ticket_offset(place[-1]), 1);
+    *ticket = *place;
+    return true;
 }
 
 static inline void rp_quarantine_add(rp_thread *self, rp_ticket ticket) {
     rp_quarantine *quarantine = &self->quarantine;
-    quarantine->ring[quarantine->end++ & quarantine->mask] = ticket;
+    size_t end = AB_LOAD(&quarantine->end);
+    quarantine->ring[end & quarantine->mask] = ticket;
+    atomic_store_explicit(&quarantine->end, end + 1, memory_order_release);
     quarantine->credit -= rp_classes[rp_ticket_class(ticket)].charge;
     if (AB_UNLIKELY(quarantine->credit <= 0)) {
         rp_quarantine_tend(self);

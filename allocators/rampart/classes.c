@@ -1,7 +1,8 @@
 #include "classes.h"
 
 #define BATCH_BYTES ((size_t)16 << 10)
-/* Above this, one idle slot for each class and thread would add up to megabytes. */
+/* Larger slots are not cached, since one for each class would add up to megabytes in each thread.
+ */
 #define MAX_CACHED_STRIDE ((size_t)32 << 10)
 
 rp_class rp_classes[RP_CLASSES];
@@ -14,10 +15,12 @@ static size_t clamp(size_t value, size_t least, size_t most) {
 
 static rp_class describe(size_t stride, size_t unit_size) {
     size_t batch = clamp(BATCH_BYTES / stride, 1, RP_MAX_BATCH);
+    size_t slots = clamp((unit_size - ab_page_size) / stride, 1, UINT16_MAX);
     return (rp_class){
         .stride = (uint32_t)stride,
         .charge = (uint32_t)clamp(stride, RP_MIN_CHARGE, (ab_options.quarantine_kib << 10) / 32),
-        .slots = (uint16_t)clamp((unit_size - ab_page_size) / stride, 1, UINT16_MAX),
+        .slab_bytes = (uint32_t)ab_round_up(slots * stride, ab_page_size),
+        .slots = (uint16_t)slots,
         .units = (uint8_t)((stride + ab_page_size + unit_size - 1) / unit_size),
         .batch = (uint8_t)batch,
         .keep = (uint8_t)(stride <= MAX_CACHED_STRIDE ? 2 * batch : 0),
@@ -27,6 +30,7 @@ static rp_class describe(size_t stride, size_t unit_size) {
 
 void rp_classes_init(size_t unit_size) {
     rp_classes[RP_EMPTY_CLASS] = describe(AB_MIN_ALIGNMENT, unit_size);
+    rp_classes[RP_EMPTY_CLASS].slab_bytes = 0;
     size_t word = 1;
     for (unsigned index = 1; index < RP_FENCED_CLASSES; index++) {
         size_t stride = index < RP_TABLED_CLASSES ? ab_class_size(index)
@@ -39,6 +43,7 @@ void rp_classes_init(size_t unit_size) {
     for (size_t pages = 1; pages <= RP_PAGE_CLASSES; pages++) {
         rp_class *class = &rp_classes[RP_FENCED_CLASSES + pages - 1];
         *class = describe(pages * RP_CLASS_PAGE, unit_size);
+        class->slab_bytes = (uint32_t)ab_round_up(class->stride, ab_page_size);
         class->stride += RP_FENCE;
         class->slots = 1;
     }

@@ -1,4 +1,4 @@
-/* Size classes. A slot is `stride` bytes: room for a block, then an 8-byte fence. */
+/* Size classes. A slot takes `stride` bytes, which are the room for a block and an 8-byte fence. */
 #ifndef RP_CLASSES_H
 #define RP_CLASSES_H
 
@@ -6,8 +6,8 @@
 
 #define RP_FENCE ((size_t)8)
 #define RP_FENCED_CLASSES 68
-/* Then one for each multiple of 4 KiB to 64 KiB. Such a block fills its slab's pages exactly, so
- * its fence falls in the guard and is never written or read. */
+/* After the classes with fences comes one for each multiple of 4 KiB up to 64 KiB. Such a block
+ * fills its slab's pages exactly, so its fence falls in the guard and is never written or read. */
 #define RP_PAGE_CLASSES 16
 #define RP_CLASS_PAGE ((size_t)4096)
 #define RP_CLASSES (RP_FENCED_CLASSES + RP_PAGE_CLASSES)
@@ -22,13 +22,14 @@
 
 typedef struct {
     uint32_t stride;
-    uint32_t charge; /* against the quarantine's budget */
-    uint16_t slots;  /* in a slab */
-    uint8_t units;   /* of address space that a slab takes */
-    uint8_t batch;   /* slots that move between a thread and an arena at once */
-    uint8_t keep;    /* most slots in a thread's cache */
-    uint8_t low;     /* the cache is refilled at this level, so that there is always a choice */
-} __attribute__((aligned(16))) rp_class;
+    uint32_t charge;     /* what a slot counts for in the quarantine's budget */
+    uint32_t slab_bytes; /* of the pages that a slab opens */
+    uint16_t slots;      /* in a slab */
+    uint8_t units;       /* of address space that a slab takes */
+    uint8_t batch;       /* slots that move between a thread and an arena at once */
+    uint8_t keep;        /* most slots in a thread's cache */
+    uint8_t low;         /* the cache is refilled at this level, so that there is always a choice */
+} __attribute__((aligned(32))) rp_class;
 
 #pragma GCC visibility push(hidden)
 
@@ -39,7 +40,8 @@ void rp_classes_init(size_t unit_size);
 
 #pragma GCC visibility pop
 
-/* Strides rise by 16 to 128, in four steps per doubling to 4,096, and in eight from there. */
+/* Strides rise in steps of 16 up to 128. Each doubling then has four steps up to 4,096, and eight
+ * beyond that. */
 static inline unsigned rp_class_of(size_t size) {
     if (AB_LIKELY(size <= RP_MAX_TABLED_SIZE)) {
         return rp_class_table[(size + 7) / 8];

@@ -1,9 +1,10 @@
-/* The bytes of a slot: canaries around a live block, and zeros in a free one.
+/* The bytes of a slot. A live block has canaries around it, and a free slot is all zeros.
  *
  *     fence | block ... | canary | zeros ... | fence | next block ...
  *
- * Fences are written when a slab opens and never again, so no allocation can repair a damaged one.
- * The canary is cut short where the fence starts within 8 bytes of the block's end. */
+ * A fence is a canary between two slots. It is written when its slab opens and never again, so no
+ * allocation can repair a damaged one. The canary after a block is cut short where the fence starts
+ * within 8 bytes of the block's end. */
 #ifndef RP_CONTENTS_H
 #define RP_CONTENTS_H
 
@@ -27,14 +28,15 @@ void rp_wipe(char *start, size_t size);
 
 #pragma GCC visibility pop
 
-/* Differs from block to block, so copying one block's surroundings over another's is caught. An odd
- * multiplier keeps the secret's every bit, and the product's best-mixed byte comes first. Each byte
- * has its top bit set, so text and terminators never match. */
+/* The canary differs from block to block, so copying one block's surroundings over another's is
+ * caught. The address plus one is odd, so the product keeps every bit of the secret, and the swap
+ * puts its best-mixed byte first. Each byte has its top bit set, so that neither ASCII text nor a
+ * terminator can match it. */
 static inline uint64_t rp_canary(uint64_t secret, const char *block) {
     return __builtin_bswap64(((uintptr_t)block + 1) * secret) | 0x8080808080808080ULL;
 }
 
-/* The word that holds the canary, and which of its bytes do: the others are the block's. */
+/* The word that holds a canary. The mask selects its bytes, and the others belong to the block. */
 typedef struct {
     rp_word *word;
     uint64_t mask;
@@ -53,7 +55,7 @@ static inline bool rp_canaries_intact(uint64_t secret, char *block, size_t size,
     rp_canary_place place = rp_place_canary(block, size, stride);
     uint64_t damage = (*place.word ^ canary) & place.mask;
     damage |= *(rp_word *)(block + stride - RP_FENCE) ^ rp_canary(secret, block + stride);
-    if (AB_LIKELY(!first_in_slab)) { /* which has a guard page before it */
+    if (AB_LIKELY(!first_in_slab)) { /* the first slot has a guard page before it */
         damage |= *(rp_word *)(block - RP_FENCE) ^ canary;
     }
     return damage == 0;
@@ -63,7 +65,8 @@ static inline bool rp_is_tiny(size_t stride) {
     return stride - RP_MIN_STRIDE <= RP_TINY_STRIDE - RP_MIN_STRIDE;
 }
 
-/* A tiny slot's room is one to four vectors and a word. These four, which may repeat, cover it. */
+/* A tiny slot holds one to four vectors and then a word. These four addresses, some of which may be
+ * the same, cover the vectors. */
 #define RP_VECTORS(block, stride)                                                                  \
     {(rp_vector *)(block), (rp_vector *)((block) + ((stride) - RP_MIN_STRIDE) / 32 * 16),          \
      (rp_vector *)((block) + ((stride) / 64 * 32)),                                                \
@@ -76,6 +79,12 @@ static inline bool rp_slot_is_zero(char *block, size_t stride) {
     const rp_vector *at[] = RP_VECTORS(block, stride);
     rp_vector seen = *at[0] | *at[1] | *at[2] | *at[3];
     return (seen[0] | seen[1] | *(rp_word *)(block + stride - 2 * RP_FENCE)) == 0;
+}
+
+static inline void rp_check_unwritten(char *block, size_t stride) {
+    if (!rp_slot_is_zero(block, stride)) {
+        ab_report(AB_WRITE_AFTER_FREE, block);
+    }
 }
 
 static inline void rp_wipe_tiny(char *block, size_t stride) {

@@ -1,5 +1,5 @@
-/* Random choices from AES-128 in counter mode: one key for the process, one stream for each user.
- */
+/* Random choices from AES-128 in counter mode. The process has one key, and each thread has a
+ * stream of its own. */
 #ifndef RP_ENTROPY_H
 #define RP_ENTROPY_H
 
@@ -24,7 +24,8 @@ uint64_t rp_random_word(rp_entropy *entropy);
 
 #pragma GCC visibility pop
 
-/* A choice among `count` things, uniform to within count / 2^16. Without `shuffle`, the first. */
+/* Chooses one of `count` things, uniformly to within count / 2^16. With the shuffle option off, it
+ * always chooses the first. */
 static inline uint32_t rp_choose(rp_entropy *entropy, uint32_t count) {
     if (AB_UNLIKELY(entropy->left == 0)) {
         rp_entropy_refill(entropy);

@@ -68,6 +68,57 @@ size_t rp_extent_end(rp_extent *extent, void *block, rp_claim claim) {
     return size;
 }
 
+/* The eight bytes of a margin that start at any address. */
+static uint64_t word_for(uint64_t canary, const char *place) {
+    unsigned shift = 8 * ((uintptr_t)place % 8);
+    return canary >> shift | canary << (-shift & 63);
+}
+
+/* Checks the word before the block, and every byte after it that the block is about to cover. The
+ * rest of the margins is left as it is, so damage there is still found when the block ends. */
+static void check_edges(const char *block, const char *end, const char *new_end, uint64_t canary) {
+    if (block != rp_page_start(block) && *(const rp_word *)(block - 8) != canary) {
+        ab_report(RP_HEAP_UNDERFLOW, block);
+    }
+    uint64_t expected = word_for(canary, end), damage = 0;
+    do {
+        damage |= *(const rp_word *)end ^ expected;
+        end += 8;
+    } while (end < new_end);
+    if (damage != 0) {
+        ab_report(AB_HEAP_OVERFLOW, block);
+    }
+}
+
+bool rp_extent_resize_in_page(rp_extent *extent, size_t size) {
+    char *block = AB_LOAD(&extent->block);
+    size_t old_size = AB_LOAD(&extent->size);
+    uintptr_t end = (uintptr_t)block + old_size, new_end = (uintptr_t)block + size;
+    /* The last byte and the word after it must lie in one page, both before and after. */
+    uintptr_t spread = ((end - 1) ^ (end + 7)) | ((new_end - 1) ^ (new_end + 7)) | (end ^ new_end);
+    if (spread >= ab_page_size || old_size == AB_NOT_A_BLOCK ||
+        !AB_CLAIM(&extent->size, old_size, size)) {
+        return false;
+    }
+    uint64_t canary = 0;
+    if (ab_options.canary) {
+        canary = rp_canary(extent->secret, block);
+        check_edges(block, block + old_size, block + size, canary);
+    }
+    if (size > old_size) {
+        memset(block + old_size, 0, size - old_size);
+    } else {
+        fill(block + size, (char *)ab_round_up(end, 8), canary);
+    }
+    return true;
+}
+
+size_t rp_extent_page_bytes(const rp_extent *extent) {
+    size_t size = extent->size;
+    const char *block = extent->block;
+    return size != AB_NOT_A_BLOCK ? rp_bytes_to_hold(block, size) : 0;
+}
+
 size_t rp_extent_suspend(rp_extent *extent, char *block, size_t new_size) {
     size_t size = rp_extent_end(extent, block, (rp_claim){0});
     if (size != AB_NOT_A_BLOCK) {

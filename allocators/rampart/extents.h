@@ -1,4 +1,5 @@
-/* A block with pages of its own. Whatever the block leaves of those pages is all canary. */
+/* An extent is the record of a block that has pages of its own. The bytes of those pages before and
+ * after the block are its margins, and are filled with its canary. */
 #ifndef RP_EXTENTS_H
 #define RP_EXTENTS_H
 
@@ -25,10 +26,16 @@ typedef struct {
 void *rp_extent_begin(rp_extent *extent, char *block, size_t size, uint64_t secret);
 /* The size of the live block at this address, or AB_NOT_A_BLOCK. `extent` may be NULL. */
 size_t rp_extent_size(const rp_extent *extent, const void *block);
-/* Checks a free in every way, and gives the block's size. AB_NOT_A_BLOCK means: ignore it. */
+/* Checks a free and the margins, and returns the block's size. After AB_NOT_A_BLOCK, the caller
+ * must ignore the free. */
 size_t rp_extent_end(rp_extent *extent, void *block, rp_claim claim);
-/* Ends a block that will begin again with `new_size`, and zeroes what it has to spare then. */
+/* Ends a block that will begin again with `new_size`. It zeroes the page from where the shorter of
+ * the two ends, so that the block shows none of its old canary. */
 size_t rp_extent_suspend(rp_extent *extent, char *block, size_t new_size);
+/* Resizes a live block in time proportional to the change, if its end stays in the same page. */
+bool rp_extent_resize_in_page(rp_extent *extent, size_t size);
+/* The bytes of the pages that a live block is on, or 0. Other threads may be using the extent. */
+size_t rp_extent_page_bytes(const rp_extent *extent);
 
 #pragma GCC visibility pop
 
@@ -46,6 +53,11 @@ static inline char *rp_page_start(const char *address) {
 
 static inline char *rp_page_end(const char *address) {
     return (char *)ab_round_up((uintptr_t)address, ab_page_size);
+}
+
+/* The bytes of the pages that a block is on. */
+static inline size_t rp_bytes_to_hold(const char *block, size_t size) {
+    return ab_round_up((size_t)(block - rp_page_start(block)) + size, ab_page_size);
 }
 
 /* Where a block starts in its pages so as to end as near as it can to the guard after them. */

@@ -1,5 +1,8 @@
 #include "huge.h"
 
+#include "density.h"
+#include "pages.h"
+
 #include <errno.h>
 #include <sys/mman.h>
 
@@ -14,18 +17,19 @@
 
 AB_COUNTER(huge_allocations);
 
-/* One for each step of the circle. The first three fields describe a run that starts here. */
+/* The record of one step. All but the last field describe the run that starts here, if one does. */
 typedef struct {
     rp_extent extent;
     uint32_t steps;
     bool end_to_end;
+    uint8_t tail; /* the ab_barrier over the unused pages of a run that is mapped end to end */
     uint64_t free_from; /* the distance from which it may be used again, or TAKEN */
 } step;
 
 static ab_lock lock;
-static ab_region addresses, table; /* `addresses` is only a range: nothing maps it as a whole */
+static ab_region addresses, table; /* `addresses` is only a range, and is never mapped as a whole */
 static step *steps;
-static _Atomic size_t circle;
+static _Atomic size_t circle; /* its length in steps */
 static size_t cursor, live;
 static uint64_t distance; /* steps handed out or skipped so far */
 
@@ -36,11 +40,14 @@ void rp_huge_init(void) {
     steps = (step *)table.base;
 }
 
+/* ---- The circle ---- */
+
 static char *start_of(const step *first) {
     return addresses.base + (size_t)(first - steps) * STEP;
 }
 
-/* Goes once round the circle for `count` steps in a row that are free at distance `now`. */
+/* Goes once round the circle, looking for `count` steps in a row that are free at distance `now`.
+ */
 static step *search(size_t count, size_t alignment, uint64_t now) {
     for (size_t found = 0, left = circle != 0 ? circle + count : 0; left > 0; left--) {
         if (cursor >= circle) {
@@ -101,49 +108,59 @@ static void vacate(step *first) {
     ab_lock_release(&lock);
 }
 
+/* ---- Mapping ---- */
+
 static size_t mapped_bytes(const step *first, size_t bytes) {
     return first->end_to_end ? first->steps * STEP : bytes;
 }
 
-/* Gives a run whose first `bytes` are mapped, and whose other pages are not accessible. */
-static step *map_run(size_t bytes, size_t alignment, rp_entropy *entropy) {
-    if (bytes >= addresses.capacity || alignment >= addresses.capacity) {
+static void seal_tail(step *first, size_t bytes) {
+    size_t tail = mapped_bytes(first, bytes) - bytes;
+    first->tail =
+        tail != 0 && ab_options.guards ? ab_seal(start_of(first) + bytes, tail) : AB_NO_BARRIER;
+}
+
+/* Returns a run that is long enough for `room` bytes and a guard, with its first `bytes` mapped. */
+static step *map_run(size_t bytes, size_t room, size_t alignment, int protection,
+                     rp_entropy *entropy) {
+    if (room >= addresses.capacity || alignment >= addresses.capacity) {
         return NULL;
     }
     for (;;) {
-        step *first = reserve(bytes / STEP + 1, alignment, entropy);
+        step *first = reserve(room / STEP + 1, alignment, entropy);
         if (first == NULL) {
             return NULL;
         }
-        char *start = start_of(first);
         size_t mapped = mapped_bytes(first, bytes);
-        void *got = mapped == 0 ? start
-                                : mmap(start, mapped, PROT_READ | PROT_WRITE,
-                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (got == start) {
-            if (ab_options.huge_pages) {
-                madvise(start, mapped, MADV_HUGEPAGE);
-            }
-            if (mapped > bytes && ab_options.guards) {
-                ab_guard(start + bytes, mapped - bytes);
-            }
+        rp_opening outcome = mapped != 0 ? rp_map(start_of(first), mapped, protection) : RP_OPENED;
+        if (outcome == RP_OPENED) {
             return first;
         }
-        if (got == MAP_FAILED) {
+        if (outcome == RP_NO_MEMORY) {
             vacate(first);
             return NULL;
         }
-        munmap(got, mapped); /* something else lies there, so those steps stay taken */
+        /* The program has a mapping of its own there, so those steps stay taken. */
     }
 }
 
-AB_SLOW void *rp_huge_allocate(size_t size, size_t alignment, rp_entropy *entropy) {
-    int kept_errno = errno;
-    step *first = map_run(ab_round_up(size, ab_page_size), alignment, entropy);
-    errno = kept_errno;
+/* The page more allows for the offset at which the block starts, which growth does not change. */
+static size_t bytes_for_room(size_t size, size_t room) {
+    return ab_round_up(room, ab_page_size) + (room > size ? ab_page_size : 0);
+}
+
+AB_SLOW void *rp_huge_allocate(size_t size, size_t room, size_t alignment, rp_entropy *entropy) {
+    size_t bytes = ab_round_up(size, ab_page_size);
+    step *first =
+        map_run(bytes, bytes_for_room(size, room), alignment, PROT_READ | PROT_WRITE, entropy);
     if (first == NULL) {
         return NULL;
     }
+    /* Advice would keep the kernel from merging the mappings that lie end to end. */
+    if (!first->end_to_end) {
+        rp_density_advise(start_of(first), bytes);
+    }
+    seal_tail(first, bytes);
     ab_count(&huge_allocations, 1);
     char *block = start_of(first) + rp_offset_at_end(size, alignment);
     return rp_extent_begin(&first->extent, block, size, rp_random_word(entropy));
@@ -157,48 +174,99 @@ rp_extent *rp_huge_extent(const void *address) {
     return index_of(address) < circle ? &steps[index_of(address)].extent : NULL;
 }
 
-static size_t bytes_to_hold(const char *block, size_t size) {
-    return ab_round_up((uintptr_t)block % STEP + size, ab_page_size);
-}
-
 AB_SLOW void rp_huge_release(void *block, rp_claim claim) {
     size_t size = rp_extent_end(rp_huge_extent(block), block, claim);
-    if (size != AB_NOT_A_BLOCK) {
-        step *first = &steps[index_of(block)];
-        ab_unmap(start_of(first), mapped_bytes(first, bytes_to_hold(block, size)));
-        vacate(first);
+    if (size == AB_NOT_A_BLOCK) {
+        return;
+    }
+    step *first = &steps[index_of(block)];
+    size_t bytes = rp_bytes_to_hold(block, size), mapped = mapped_bytes(first, bytes);
+    rp_density_learn(start_of(first), bytes, first->extent.secret);
+    if (first->tail == AB_BY_PROTECTION) { /* this returns its guard to the budget */
+        ab_unseal(start_of(first) + bytes, mapped - bytes, AB_BY_PROTECTION);
+    }
+    ab_unmap(start_of(first), mapped);
+    vacate(first);
+}
+
+void rp_huge_usage(ab_usage *usage) {
+    for (size_t index = 0; index < circle; index++) {
+        size_t bytes = rp_extent_page_bytes(&steps[index].extent);
+        usage->mapped_bytes += bytes;
+        usage->mapped_blocks += bytes != 0;
     }
 }
 
-/* Moves a mapping's pages to a longer run, and gives that. On failure nothing has changed. */
+/* ---- Resizing ---- */
+
+/* Markers can be lifted page by page, but protection counts against the budget as a whole. */
+static bool unseal_more(step *first, size_t bytes, size_t new_bytes) {
+    if (first->tail != AB_BY_PROTECTION) {
+        return ab_unseal(start_of(first) + bytes, new_bytes - bytes, first->tail);
+    }
+    if (!ab_unseal(start_of(first) + bytes, first->steps * STEP - bytes, AB_BY_PROTECTION)) {
+        return false;
+    }
+    seal_tail(first, new_bytes);
+    return true;
+}
+
+/* mremap carries the advice on huge pages over to the new pages. A sandbox may refuse it. */
+static bool extend(step *first, size_t bytes, size_t new_bytes) {
+    if (new_bytes >= first->steps * STEP) {
+        return false;
+    }
+    if (first->end_to_end) {
+        return unseal_more(first, bytes, new_bytes);
+    }
+    char *start = start_of(first);
+    return mremap(start, bytes, new_bytes, 0) != MAP_FAILED ||
+           rp_map(start + bytes, new_bytes - bytes, PROT_READ | PROT_WRITE) == RP_OPENED;
+}
+
+/* OpenSSH's sandbox kills a process that passes MREMAP_FIXED. It merely refuses unusual advice, so
+ * advice on an empty range shows safely whether such a sandbox is there. */
+static bool may_move_pages(char *start) {
+    return madvise(start, 0, MADV_RANDOM) == 0;
+}
+
+/* Moves a block's pages to a longer run, and returns that. On failure nothing has changed. The
+ * mapping that holds the place meanwhile is inaccessible, so that it is not charged as memory. */
 static step *move(step *from, size_t bytes, size_t new_bytes, rp_entropy *entropy) {
-    step *to = map_run(new_bytes, STEP, entropy);
-    if (to != NULL && mremap(start_of(from), bytes, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
-                             start_of(to)) == MAP_FAILED) {
-        ab_unmap(start_of(to), mapped_bytes(to, new_bytes));
+    step *to = map_run(new_bytes, ab_growth_room(new_bytes), STEP, PROT_NONE, entropy);
+    to = to != NULL ? to : map_run(new_bytes, new_bytes, STEP, PROT_NONE, entropy);
+    if (to == NULL) {
+        return NULL;
+    }
+    size_t mapped = mapped_bytes(to, new_bytes);
+    if (mremap(start_of(from), bytes, mapped, MREMAP_MAYMOVE | MREMAP_FIXED, start_of(to)) ==
+        MAP_FAILED) {
+        ab_unmap(start_of(to), mapped);
         vacate(to);
         return NULL;
     }
+    seal_tail(to, new_bytes);
     return to;
 }
 
 AB_SLOW void *rp_huge_resize(char *block, size_t size, rp_entropy *entropy) {
     step *first = &steps[index_of(block)], *home = first;
     size_t old_size = first->extent.size;
-    if (first->end_to_end || size < STEP || old_size < STEP) {
+    size_t bytes = rp_bytes_to_hold(block, old_size), new_bytes = rp_bytes_to_hold(block, size);
+    /* A block that shrinks to a small size moves out, and so does one that cannot unmap its end. */
+    if (old_size == 0 || (new_bytes < bytes && (first->end_to_end || size < STEP / 8))) {
         return NULL;
     }
-    int kept_errno = errno;
-    size_t bytes = bytes_to_hold(block, old_size), new_bytes = bytes_to_hold(block, size);
     uint64_t secret = first->extent.secret;
     if (rp_extent_suspend(&first->extent, block, size) == AB_NOT_A_BLOCK) {
         return NULL;
     }
+    int kept_errno = errno;
     if (new_bytes < bytes) {
         ab_unmap(start_of(first) + new_bytes, bytes - new_bytes);
-    } else if (new_bytes > bytes && (new_bytes >= first->steps * STEP ||
-                                     mremap(start_of(first), bytes, new_bytes, 0) == MAP_FAILED)) {
-        home = move(first, bytes, new_bytes, entropy);
+    } else if (new_bytes > bytes && !extend(first, bytes, new_bytes)) {
+        bool movable = !first->end_to_end && may_move_pages(start_of(first));
+        home = movable ? move(first, bytes, new_bytes, entropy) : NULL;
     }
     errno = kept_errno;
     if (home == NULL) {

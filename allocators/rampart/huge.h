@@ -1,6 +1,8 @@
-/* Blocks of 2 MiB and more, or with an alignment that no span has. Each is a mapping of its own
- * between unmapped pages. Their addresses are handed out in a circle of at least 8 GiB, and a freed
- * one rests until another 4 GiB have gone by. */
+/* Blocks of 2 MiB and more, and those with an alignment that no span has. Each is a mapping of its
+ * own, between unmapped pages.
+ *
+ * Their addresses form a circle of at least 8 GiB, which is handed out in order, in steps of 2 MiB.
+ * A block takes a run of steps. Once it is freed, they rest until another 4 GiB have gone by. */
 #ifndef RP_HUGE_H
 #define RP_HUGE_H
 
@@ -10,11 +12,13 @@
 #pragma GCC visibility push(hidden)
 
 void rp_huge_init(void);
-void *rp_huge_allocate(size_t size, size_t alignment, rp_entropy *entropy);
+/* The run is long enough for the block to grow to `room` bytes. */
+void *rp_huge_allocate(size_t size, size_t room, size_t alignment, rp_entropy *entropy);
 /* The record for an address, or NULL. */
 rp_extent *rp_huge_extent(const void *address);
 void rp_huge_release(void *block, rp_claim claim);
 void *rp_huge_resize(char *block, size_t size, rp_entropy *entropy);
+void rp_huge_usage(ab_usage *usage);
 
 #pragma GCC visibility pop
 

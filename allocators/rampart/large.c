@@ -1,6 +1,6 @@
 #include "large.h"
 
-#include <string.h>
+#include "pages.h"
 
 #define MAX_SIZE ((size_t)2 << 20) /* with its guard */
 
@@ -13,7 +13,7 @@ struct rp_history {
 };
 
 static ab_lock lock;
-static rp_span **quarantine; /* a ring */
+static rp_span **quarantine; /* a ring of freed spans, oldest first */
 static size_t oldest, held;
 
 void rp_large_init(void) {
@@ -32,7 +32,7 @@ bool rp_large_fits(size_t size, size_t alignment) {
     return size <= MAX_SIZE - ab_page_size && alignment <= rp_heap.unit_mask + 1;
 }
 
-/* Rounded up as far as costs no place in a chunk, which leaves few kinds. */
+/* Rounds the length up as far as a chunk still holds as many spans, which leaves few kinds. */
 static unsigned units_for(size_t bytes) {
     size_t units = (bytes + ab_page_size + rp_heap.unit_mask) >> rp_heap.unit_shift;
     return (unsigned)(RP_CHUNK_UNITS / (RP_CHUNK_UNITS / units));
@@ -42,7 +42,7 @@ static rp_span **in_quarantine(size_t age_rank) {
     return &quarantine[(oldest + age_rank) % (ab_options.large_quarantine + 1)];
 }
 
-/* Lets one of the older half go. */
+/* Gives back a span from the older half of the quarantine. */
 static void evict(rp_entropy *entropy) {
     rp_span **chosen = in_quarantine(entropy != NULL ? rp_choose(entropy, (held + 1) / 2) : 0);
     rp_span_give(*chosen);
@@ -51,13 +51,15 @@ static void evict(rp_entropy *entropy) {
     held--;
 }
 
-static rp_span *take_span(unsigned units, rp_entropy *entropy) {
-    rp_span *span = rp_span_take(RP_LARGE_KIND(units), units, entropy);
-    if (span == NULL) { /* early reuse is better than failing with memory to spare */
+/* When addresses run out, reusing a span early is better than failing with memory to spare. A lack
+ * of memory is no reason to, since the spans in quarantine are closed. */
+static rp_span *open_span(unsigned kind, size_t bytes, rp_entropy *entropy) {
+    rp_span *span = rp_span_open(kind, bytes, entropy);
+    if (span == NULL) {
         ab_lock_acquire(&lock);
-        while (held > 0 && span == NULL) {
+        while (held > 0 && span == NULL && rp_spans_are_exhausted(kind)) {
             evict(entropy);
-            span = rp_span_take(RP_LARGE_KIND(units), units, entropy);
+            span = rp_span_open(kind, bytes, entropy);
         }
         ab_lock_release(&lock);
     }
@@ -80,17 +82,15 @@ static bool is_sampled(const rp_span *span) {
     return span->history != NULL && span->history->sampled;
 }
 
-AB_SLOW void *rp_large_allocate(size_t size, size_t alignment, bool sampled, rp_entropy *entropy) {
+AB_SLOW void *rp_large_allocate(size_t size, size_t room, size_t alignment, bool sampled,
+                                rp_entropy *entropy) {
     size_t bytes = ab_round_up(size, ab_page_size);
-    rp_span *span = take_span(units_for(bytes), entropy);
+    rp_span *span =
+        open_span(RP_LARGE_KIND(units_for(ab_round_up(room, ab_page_size))), bytes, entropy);
     if (span == NULL) {
         return NULL;
     }
     char *start = rp_span_start(span);
-    if (!rp_pages_open(span, start, bytes)) {
-        rp_span_give(span);
-        return NULL;
-    }
     start_history(span, sampled);
     ab_count(sampled ? &sampled_allocations : &paged_allocations, 1);
     /* Half the samples touch the guard before them, to trap underflows at once too. */
@@ -110,8 +110,7 @@ AB_SLOW void rp_large_release(rp_span *span, void *block, rp_claim claim, rp_ent
     if (is_sampled(span)) {
         ab_stack_capture(&span->history->freed);
     }
-    char *start = rp_span_start(span);
-    rp_pages_close(span, start, (size_t)(rp_page_end((char *)block + size) - start));
+    rp_pages_close(span, rp_bytes_to_hold(block, size), 0);
     ab_lock_acquire(&lock);
     *in_quarantine(held++) = span;
     if (held > ab_options.large_quarantine) {
@@ -120,26 +119,34 @@ AB_SLOW void rp_large_release(rp_span *span, void *block, rp_claim claim, rp_ent
     ab_lock_release(&lock);
 }
 
-AB_SLOW void *rp_large_resize(rp_span *span, char *block, size_t size) {
-    if (is_sampled(span) || size <= RP_MAX_SLOT_SIZE) {
+AB_SLOW static void *resize_pages(rp_span *span, char *block, size_t size) {
+    size_t old_size = span->extent.size;
+    if (size < old_size && size <= RP_MAX_SLOT_SIZE / 2) {
         return NULL;
     }
-    char *end = rp_page_end(block + span->extent.size), *new_end = rp_page_end(block + size);
-    size_t bytes = (size_t)(new_end - rp_span_start(span));
-    if (!rp_large_fits(bytes, 1) || RP_LARGE_KIND(units_for(bytes)) > span->kind ||
-        (new_end > end && !rp_pages_open(span, end, (size_t)(new_end - end))) ||
+    size_t bytes = rp_bytes_to_hold(block, old_size), new_bytes = rp_bytes_to_hold(block, size);
+    if (!rp_large_fits(new_bytes, 1) || RP_LARGE_KIND(units_for(new_bytes)) > span->kind ||
+        (new_bytes > bytes && rp_pages_open(span, bytes, new_bytes) != RP_OPENED) ||
         rp_extent_suspend(&span->extent, block, size) == AB_NOT_A_BLOCK) {
         return NULL;
     }
-    if (new_end < end) {
-        rp_pages_close(span, new_end, (size_t)(end - new_end));
+    if (new_bytes < bytes) {
+        rp_pages_close(span, bytes, new_bytes);
     }
     return rp_extent_begin(&span->extent, block, size, span->extent.secret);
 }
 
+/* A sampled block always moves, because it must go on touching its guard. */
+void *rp_large_resize(rp_span *span, char *block, size_t size) {
+    if (is_sampled(span)) {
+        return NULL;
+    }
+    return rp_extent_resize_in_page(&span->extent, size) ? block : resize_pages(span, block, size);
+}
+
 /* ---- Reports on sampled blocks ---- */
 
-/* The large span that an address is in, or in the guard just before. */
+/* Finds the large span that holds an address, or that starts just after it. */
 static rp_span *span_near(const void *address) {
     size_t offset = rp_offset_of(address);
     if (rp_in_spans(offset + ab_page_size / 2) &&

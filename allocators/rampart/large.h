@@ -1,5 +1,5 @@
-/* Blocks with a span of their own: large ones, and those that the `sample` option picks. Freeing
- * one closes its pages, so any later access faults. */
+/* Blocks that have a span of their own: those from 128 KiB to 2 MiB, and those that the `sample`
+ * option picks. Freeing one closes its pages, so any later access faults. */
 #ifndef RP_LARGE_H
 #define RP_LARGE_H
 
@@ -9,7 +9,9 @@
 
 void rp_large_init(void);
 bool rp_large_fits(size_t size, size_t alignment);
-void *rp_large_allocate(size_t size, size_t alignment, bool sampled, rp_entropy *entropy);
+/* The span is long enough for the block to grow to about `room` bytes. */
+void *rp_large_allocate(size_t size, size_t room, size_t alignment, bool sampled,
+                        rp_entropy *entropy);
 /* The record of a span, or NULL if it is not a large block's. */
 rp_extent *rp_large_extent(rp_span *span);
 /* `entropy` may be NULL. */

@@ -1,28 +1,39 @@
 #include "slabs.h"
 
 #include "contents.h"
+#include "pages.h"
+#include "toolkit/idle.h"
 
 #define LEAST_RETAINED ((size_t)1 << 20)
 
 AB_COUNTER(slabs_opened);
 AB_COUNTER(slabs_closed);
 
+/* A slab is empty when each of its slots is free or parked. */
 typedef struct {
     _Alignas(64) ab_lock lock;
+    uint32_t last_taker;             /* the id of a thread */
     rp_span_list usable[RP_CLASSES]; /* slabs with a free slot, the empty ones last */
     rp_span_list empty;              /* oldest first */
     size_t open_bytes, empty_bytes;
-    /* Empty bytes to keep beyond the least. It grows when a closed slab is needed again, and
-     * shrinks when one has to be closed, so only a program that cycles keeps its memory. */
+    /* The bytes of empty slabs to keep beyond the least. This grows when a closed slab is needed
+     * again and shrinks when one has to be closed, so only a program that cycles keeps memory. */
     size_t earned;
 } arena;
 
+/* A slab's metadata is a bitmap of its free slots, then this, and then the state of each slot. */
+typedef struct {
+    _Alignas(8) uint16_t parked;
+    bool waiting; /* the slab is closed, and cannot be reused until its parked slots are free */
+} parking;
+
 static arena arenas[RP_ARENAS];
+static _Atomic size_t closed_bytes;
 
 void rp_slabs_init(void) {
     for (size_t i = 0; i < RP_ARENAS; i++) {
         ab_lock_init(&arenas[i].lock);
-        /* Most holds are shorter than a sleep. */
+        /* The lock is mostly held for less time than a sleep would take, so waiters spin first. */
         arenas[i].lock.mutex = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
         TAILQ_INIT(&arenas[i].empty);
         for (unsigned class = 0; class < RP_CLASSES; class++) {
@@ -31,26 +42,29 @@ void rp_slabs_init(void) {
     }
 }
 
-/* ---- Opening and closing ---- */
+/* ---- A slab's metadata ---- */
 
 static size_t bitmap_words(size_t slots) {
     return (slots + 63) / 64;
 }
 
-/* A bit for each slot that the arena holds. It lies just before the states. */
+static parking *parking_of(const rp_span *slab) {
+    return (parking *)slab->states - 1;
+}
+
 static uint64_t *bitmap(const rp_span *slab) {
-    return (uint64_t *)slab->states - bitmap_words(slab->slots);
+    return (uint64_t *)parking_of(slab) - bitmap_words(slab->slots);
 }
 
-static size_t bytes_of(const rp_span *slab) {
-    size_t bytes = ab_round_up((size_t)slab->slots * slab->stride - RP_FENCE, ab_page_size);
-    return slab->kind != RP_EMPTY_CLASS ? bytes : 0;
+static bool is_empty(const rp_span *slab) {
+    return slab->free_slots + parking_of(slab)->parked == slab->slots;
 }
 
-/* States outlive the slab's memory, so a second free is known however late it comes. */
+/* The states outlive the slab's pages, so a second free is recognised however late it comes. */
 static bool describe(rp_span *slab, const rp_class *class) {
     size_t words = bitmap_words(class->slots);
-    uint64_t *bits = ab_metadata(words * sizeof *bits + class->slots * sizeof *slab->states);
+    uint64_t *bits =
+        ab_metadata(words * sizeof *bits + sizeof(parking) + class->slots * sizeof *slab->states);
     if (bits == NULL) {
         return false;
     }
@@ -58,18 +72,22 @@ static bool describe(rp_span *slab, const rp_class *class) {
         size_t count = class->slots - slot;
         bits[slot / 64] = count < 64 ? ((uint64_t)1 << count) - 1 : UINT64_MAX;
     }
-    slab->states = (_Atomic uint16_t *)(bits + words);
+    slab->states = (_Atomic uint16_t *)((parking *)(bits + words) + 1);
     slab->stride = class->stride;
     slab->reciprocal = UINT32_MAX / class->stride + 1;
-    slab->slots = slab->free_slots = class->slots;
+    slab->free_slots = class->slots;
+    __atomic_store_n(&slab->slots, class->slots, __ATOMIC_RELEASE); /* for rp_slab_live_bytes */
     return true;
 }
 
-static bool open_pages(rp_span *slab) {
+/* ---- Opening and closing ---- */
+
+static size_t bytes_of(const rp_span *slab) {
+    return rp_classes[slab->kind].slab_bytes;
+}
+
+static void lay_fences(const rp_span *slab) {
     char *start = rp_span_start(slab);
-    if (!rp_pages_open(slab, start, bytes_of(slab))) {
-        return false;
-    }
     if (slab->slots > 1) {
         ab_prefault(start, bytes_of(slab));
     }
@@ -78,26 +96,36 @@ static bool open_pages(rp_span *slab) {
         char *next = start + slot * slab->stride;
         *(rp_word *)(next - RP_FENCE) = rp_canary(slab->secret, next);
     }
-    return true;
+}
+
+static void check_slot(const rp_span *slab, size_t index) {
+    if (rp_checks_freed && slab->kind != RP_EMPTY_CLASS) {
+        rp_check_unwritten(rp_span_start(slab) + index * slab->stride, slab->stride);
+    }
+}
+
+/* The slab is empty, and is in no list. */
+static void close_slab(arena *owner, rp_span *slab) {
+    for (size_t slot = 0; slot < slab->slots; slot++) {
+        check_slot(slab, slot);
+    }
+    rp_pages_close(slab, bytes_of(slab), 0);
+    owner->open_bytes -= bytes_of(slab);
+    closed_bytes += bytes_of(slab);
+    ab_count(&slabs_closed, 1);
+    if (parking_of(slab)->parked != 0) {
+        parking_of(slab)->waiting = true;
+    } else {
+        rp_span_give(slab);
+    }
 }
 
 static void close_oldest(arena *owner) {
     rp_span *slab = TAILQ_FIRST(&owner->empty);
-    char *start = rp_span_start(slab);
     TAILQ_REMOVE(&owner->empty, slab, by_age);
     TAILQ_REMOVE(&owner->usable[slab->kind], slab, by_kind);
     owner->empty_bytes -= bytes_of(slab);
-    owner->open_bytes -= bytes_of(slab);
-    if (slab->kind != RP_EMPTY_CLASS) {
-        for (size_t slot = 0; rp_checks_freed && slot < slab->slots; slot++) {
-            if (!rp_slot_is_zero(start + slot * slab->stride, slab->stride)) {
-                ab_report(AB_WRITE_AFTER_FREE, start + slot * slab->stride);
-            }
-        }
-        rp_pages_close(slab, start, bytes_of(slab));
-    }
-    rp_span_give(slab);
-    ab_count(&slabs_closed, 1);
+    close_slab(owner, slab);
 }
 
 static bool keeps_too_much(const arena *owner, size_t extra) {
@@ -105,22 +133,26 @@ static bool keeps_too_much(const arena *owner, size_t extra) {
     return owner->empty_bytes > kept || owner->empty_bytes > ab_options.retain_kib << 10;
 }
 
-AB_SLOW static rp_span *open_slab(arena *owner, unsigned class, rp_entropy *entropy) {
-    rp_span *slab = rp_span_take(class, rp_classes[class].units, entropy);
+AB_SLOW static rp_span *open_slab(ab_thread *thread, unsigned class, rp_entropy *entropy) {
+    arena *owner = &arenas[rp_home_arena(thread)];
+    rp_span *slab = rp_span_open(class, rp_classes[class].slab_bytes, entropy);
     if (slab == NULL) {
         return NULL;
     }
     bool used_before = slab->states != NULL;
-    slab->secret = rp_random_word(entropy);
-    if (!(used_before || describe(slab, &rp_classes[class])) ||
-        !(class == RP_EMPTY_CLASS || open_pages(slab))) {
+    if (!used_before && !describe(slab, &rp_classes[class])) {
+        rp_pages_close(slab, bytes_of(slab), 0);
         rp_span_give(slab);
         return NULL;
+    }
+    slab->secret = rp_random_word(entropy);
+    if (class != RP_EMPTY_CLASS) {
+        lay_fences(slab);
     }
     if (used_before && owner->earned < ab_options.retain_kib << 10) {
         owner->earned += bytes_of(slab);
     }
-    /* Other classes' spare memory should not add to the peak. */
+    /* The spare memory of other classes should not add to the peak. */
     if (!used_before && !TAILQ_EMPTY(&owner->empty) && keeps_too_much(owner, 0)) {
         close_oldest(owner);
     }
@@ -128,13 +160,17 @@ AB_SLOW static rp_span *open_slab(arena *owner, unsigned class, rp_entropy *entr
     slab->arena = (uint8_t)(owner - arenas);
     TAILQ_INSERT_HEAD(&owner->usable[class], slab, by_kind);
     ab_count(&slabs_opened, 1);
+    ab_idle_count_growth(thread, bytes_of(slab));
     return slab;
 }
 
 AB_SLOW static void became_empty(arena *owner, rp_span *slab) {
-    rp_span_list *usable = &owner->usable[slab->kind];
-    TAILQ_REMOVE(usable, slab, by_kind);
-    TAILQ_INSERT_TAIL(usable, slab, by_kind);
+    if (slab->free_slots == 0) { /* every slot is parked, so the slab has nothing to offer */
+        close_slab(owner, slab);
+        return;
+    }
+    TAILQ_REMOVE(&owner->usable[slab->kind], slab, by_kind);
+    TAILQ_INSERT_TAIL(&owner->usable[slab->kind], slab, by_kind);
     TAILQ_INSERT_TAIL(&owner->empty, slab, by_age);
     owner->empty_bytes += bytes_of(slab);
     while (!TAILQ_EMPTY(&owner->empty) && keeps_too_much(owner, owner->earned)) {
@@ -144,11 +180,11 @@ AB_SLOW static void became_empty(arena *owner, rp_span *slab) {
     }
 }
 
-/* ---- Slots ---- */
+/* ---- Taking and returning slots ---- */
 
 static rp_span *next_usable(arena *owner, unsigned class) {
     rp_span *slab = TAILQ_FIRST(&owner->usable[class]);
-    if (slab != NULL && slab->free_slots == slab->slots) {
+    if (slab != NULL && is_empty(slab)) {
         slab = TAILQ_LAST(&owner->usable[class], rp_span_list); /* the likeliest to be in cache */
         TAILQ_REMOVE(&owner->empty, slab, by_age);
         owner->empty_bytes -= bytes_of(slab);
@@ -178,13 +214,14 @@ static size_t take_from(rp_span *slab, rp_ticket *tickets, size_t wanted, rp_ent
     return count;
 }
 
-size_t rp_slots_take(unsigned home, unsigned class, rp_ticket *tickets, rp_entropy *entropy) {
-    arena *owner = &arenas[home];
+size_t rp_slots_take(ab_thread *thread, unsigned class, rp_ticket *tickets, rp_entropy *entropy) {
+    arena *owner = &arenas[rp_home_arena(thread)];
     size_t count = 0, wanted = rp_classes[class].batch;
     ab_lock_acquire(&owner->lock);
+    owner->last_taker = thread->id;
     while (count < wanted) {
         rp_span *slab = next_usable(owner, class);
-        if (slab == NULL && (2 * count > wanted || !(slab = open_slab(owner, class, entropy)))) {
+        if (slab == NULL && (2 * count > wanted || !(slab = open_slab(thread, class, entropy)))) {
             break;
         }
         count += take_from(slab, tickets + count, wanted - count, entropy);
@@ -196,25 +233,36 @@ size_t rp_slots_take(unsigned home, unsigned class, rp_ticket *tickets, rp_entro
     return count;
 }
 
-static void put_back(arena *owner, rp_span *slab, size_t index) {
+/* Returns whether this is the slab's only free slot. */
+static bool mark_free(rp_span *slab, size_t index) {
     bitmap(slab)[index / 64] |= (uint64_t)1 << index % 64;
-    if (AB_UNLIKELY(slab->free_slots++ == 0)) {
+    return slab->free_slots++ == 0;
+}
+
+static void put_back(arena *owner, rp_span *slab, size_t index) {
+    if (AB_UNLIKELY(mark_free(slab, index))) {
         TAILQ_INSERT_HEAD(&owner->usable[slab->kind], slab, by_kind);
     }
-    if (AB_UNLIKELY(slab->free_slots == slab->slots)) {
+    if (AB_UNLIKELY(is_empty(slab))) {
         became_empty(owner, slab);
     }
 }
 
+/* A slab keeps its arena for as long as any of its slots is not free, so a ticket's holder may read
+ * `arena` without a lock. */
+static rp_span *slab_of(rp_ticket ticket) {
+    return rp_span_at(rp_ticket_offset(ticket));
+}
+
 AB_SLOW void rp_slots_return(const rp_ticket *tickets, size_t count) {
     rp_ticket others[2 * RP_MAX_BATCH];
-    /* One pass for each arena that owns some. A slab keeps its arena while a slot of it is out. */
+    /* Each pass returns the slots of one arena. */
     while (count > 0) {
-        unsigned number = rp_span_at(rp_ticket_offset(tickets[0]))->arena;
+        unsigned number = slab_of(tickets[0])->arena;
         size_t left = 0;
         ab_lock_acquire(&arenas[number].lock);
         for (size_t i = 0; i < count; i++) {
-            rp_span *slab = rp_span_at(rp_ticket_offset(tickets[i]));
+            rp_span *slab = slab_of(tickets[i]);
             if (AB_LIKELY(slab->arena == number)) {
                 put_back(&arenas[number], slab, rp_ticket_index(tickets[i]));
             } else {
@@ -225,4 +273,99 @@ AB_SLOW void rp_slots_return(const rp_ticket *tickets, size_t count) {
         tickets = others;
         count = left;
     }
+}
+
+/* ---- Parked slots ---- */
+
+static arena *lock_owner(const rp_span *slab) {
+    arena *owner = &arenas[slab->arena];
+    ab_lock_acquire(&owner->lock);
+    return owner;
+}
+
+void rp_slot_park(rp_ticket ticket) {
+    rp_span *slab = slab_of(ticket);
+    arena *owner = lock_owner(slab);
+    parking_of(slab)->parked++;
+    if (is_empty(slab)) {
+        became_empty(owner, slab);
+    }
+    ab_lock_release(&owner->lock);
+}
+
+AB_SLOW void rp_slot_check_parked(rp_ticket ticket) {
+    const rp_span *slab = slab_of(ticket);
+    arena *owner = lock_owner(slab);
+    if (!parking_of(slab)->waiting) {
+        check_slot(slab, rp_ticket_index(ticket));
+    }
+    ab_lock_release(&owner->lock);
+}
+
+AB_SLOW void rp_slot_unpark(rp_ticket ticket) {
+    rp_span *slab = slab_of(ticket);
+    arena *owner = lock_owner(slab);
+    parking *lot = parking_of(slab);
+    bool is_first_free = mark_free(slab, rp_ticket_index(ticket));
+    lot->parked--;
+    if (!lot->waiting) {
+        check_slot(slab, rp_ticket_index(ticket));
+        if (is_first_free) {
+            TAILQ_INSERT_HEAD(&owner->usable[slab->kind], slab, by_kind);
+        }
+    } else if (lot->parked == 0) {
+        lot->waiting = false;
+        rp_span_give(slab);
+    }
+    ab_lock_release(&owner->lock);
+}
+
+/* ---- Trimming and measuring ---- */
+
+static void trim(arena *owner) {
+    while (!TAILQ_EMPTY(&owner->empty)) {
+        close_oldest(owner);
+    }
+    owner->earned = 0;
+}
+
+void rp_slabs_trim_after(const ab_thread *thread) {
+    arena *owner = &arenas[rp_home_arena(thread)];
+    ab_lock_acquire(&owner->lock);
+    if (owner->last_taker == thread->id) {
+        trim(owner);
+    }
+    ab_lock_release(&owner->lock);
+}
+
+void rp_slabs_trim(void) {
+    for (arena *owner = arenas; owner < arenas + RP_ARENAS; owner++) {
+        ab_lock_acquire(&owner->lock);
+        trim(owner);
+        ab_lock_release(&owner->lock);
+    }
+}
+
+size_t rp_slabs_open_bytes(void) {
+    size_t bytes = 0;
+    for (arena *owner = arenas; owner < arenas + RP_ARENAS; owner++) {
+        ab_lock_acquire(&owner->lock);
+        bytes += owner->open_bytes;
+        ab_lock_release(&owner->lock);
+    }
+    return bytes;
+}
+
+size_t rp_slabs_closed_bytes(void) {
+    return closed_bytes;
+}
+
+size_t rp_slab_live_bytes(const rp_span *slab) {
+    size_t slots = __atomic_load_n(&slab->slots, __ATOMIC_ACQUIRE), live = 0;
+    for (size_t slot = 0; slot < slots; slot++) {
+        live += AB_LOAD(&slab->states[slot]) >= RP_LIVE;
+    }
+    /* An empty block has no memory, and the fence of a block of whole pages lies in its guard. */
+    size_t bytes = live * rp_classes[slab->kind].stride;
+    return bytes < bytes_of(slab) ? bytes : bytes_of(slab);
 }

@@ -1,5 +1,5 @@
-/* Slabs, and the arenas that own them. A thread takes slots from one arena, and returns each to the
- * arena that it came from. Both happen in batches, under that arena's lock. */
+/* Slabs, and the arenas that own them. A thread takes slots from one arena, and returns each slot
+ * to the arena that it came from. Both happen in batches, under that arena's lock. */
 #ifndef RP_SLABS_H
 #define RP_SLABS_H
 
@@ -7,12 +7,13 @@
 
 #define RP_ARENAS 16
 
-/* A slot's state. A live one is RP_LIVE plus the room that its block leaves unused. */
+/* A slot's state. That of a live slot is RP_LIVE plus the room that its block leaves unused. */
 enum { RP_NEVER_USED, RP_FREED, RP_LIVE };
 
-/* A free slot on its way through caches and quarantine: its offset, index in the slab, and class.
- */
+/* A ticket stands for a free slot on its way through caches and quarantines. It packs the slot's
+ * offset in the heap, its index in its slab, and its size class. */
 typedef uint64_t rp_ticket;
+#define RP_NO_TICKET UINT64_MAX
 
 static inline rp_ticket rp_ticket_for(size_t offset, size_t index, unsigned class) {
     return offset << 24 | index << 8 | class;
@@ -30,14 +31,36 @@ static inline unsigned rp_ticket_class(rp_ticket ticket) {
     return (uint8_t)ticket;
 }
 
+static inline unsigned rp_home_arena(const ab_thread *thread) {
+    return thread->id % RP_ARENAS;
+}
+
 #pragma GCC visibility push(hidden)
 
 void rp_slabs_init(void);
 
-/* Gives up to a batch of free slots, and how many. None means that memory has run out. */
-size_t rp_slots_take(unsigned home, unsigned class, rp_ticket *tickets, rp_entropy *entropy);
+/* Stores up to a batch of free slots and returns how many. Zero means that memory has run out. */
+size_t rp_slots_take(ab_thread *thread, unsigned class, rp_ticket *tickets, rp_entropy *entropy);
 /* `count` is at most twice RP_MAX_BATCH. */
 void rp_slots_return(const rp_ticket *tickets, size_t count);
+
+/* A parked slot stays in quarantine, so it is not reused, but it no longer keeps its slab open.
+ * Since the slab may close at any time, only these functions may read a parked slot. Unparking
+ * checks the slot and makes it free. */
+void rp_slot_park(rp_ticket ticket);
+void rp_slot_check_parked(rp_ticket ticket);
+void rp_slot_unpark(rp_ticket ticket);
+
+/* Closes the empty slabs of a thread's arena, unless another thread has drawn on it since. */
+void rp_slabs_trim_after(const ab_thread *thread);
+/* Closes the empty slabs of every arena. */
+void rp_slabs_trim(void);
+
+/* The bytes in slabs that are open now, and in all slabs that have been closed so far. */
+size_t rp_slabs_open_bytes(void);
+size_t rp_slabs_closed_bytes(void);
+/* The bytes in a slab's live slots. Other threads may be using the slab. */
+size_t rp_slab_live_bytes(const rp_span *slab);
 
 #pragma GCC visibility pop
 

@@ -1,7 +1,9 @@
-/* The address space of everything but huge blocks. It is cut into units of 32 KiB, or more with
- * larger pages. A span is one or more units whose last page is never opened, and is either a slab
- * of slots or the home of one large block. It keeps its kind for the life of the process, so a
- * dangling pointer never meets a block of another size class. */
+/* The address space of every block but the huge ones. It is cut into units of 32 KiB, or more with
+ * larger pages, and 64 units make a chunk.
+ *
+ * A span is a run of units whose last page is never opened. It is either a slab of slots or the
+ * home of one large block. It keeps its kind for the life of the process, so a dangling pointer
+ * never meets a block of another size class. */
 #ifndef RP_SPANS_H
 #define RP_SPANS_H
 
@@ -13,28 +15,38 @@
 #include <sys/queue.h>
 
 #define RP_CHUNK_UNITS 64
-/* The kinds below RP_CLASSES are slabs of that class. */
+/* A slab's kind is its size class. The kinds above those are large spans, by their length. */
 #define RP_LARGE_KIND(units) (RP_CLASSES + (units))
+
+/* How the closed pages of a span are kept inaccessible. pages.h compares the ways. */
+typedef enum {
+    RP_NOT_A_SPAN,
+    RP_SKIPPED, /* not a span either: a unit under guard markers that will never be used */
+    RP_UNMAPPED,
+    RP_MARKED,
+    RP_PARTLY_MARKED, /* markers once failed, so some closed pages may be accessible */
+    RP_UNGUARDED,
+} rp_barrier;
 
 typedef struct rp_span rp_span;
 typedef TAILQ_HEAD(rp_span_list, rp_span) rp_span_list;
 
-/* One cache line in a table of its own. It is all zeros where no span starts. */
+/* The record of a span is one cache line in a table that has an entry for each unit. */
 struct rp_span {
     _Alignas(64) uint32_t stride;
     uint32_t reciprocal; /* 2^32 / stride, rounded up */
     uint16_t slots;      /* 0 in anything but a slab */
     uint16_t free_slots;
     uint8_t kind;
-    uint8_t barrier;
+    _Atomic uint8_t barrier;
     uint8_t arena;
     union {
-        struct {
+        struct { /* of a slab */
             _Atomic uint16_t *states;
             uint64_t secret;
             TAILQ_ENTRY(rp_span) by_age;
         };
-        struct {
+        struct { /* of a large block */
             rp_extent extent;
             struct rp_history *history;
         };
@@ -45,10 +57,10 @@ struct rp_span {
 typedef struct {
     char *base;
     rp_span *spans;
-    _Atomic size_t used;
+    _Atomic size_t used; /* the bytes of address space that have been cut into chunks */
     unsigned unit_shift;
     size_t unit_mask;
-    size_t plenty; /* see rp_guards_are_cheap */
+    atomic_bool guards_are_cheap;
 } rp_space;
 
 #pragma GCC visibility push(hidden)
@@ -57,15 +69,22 @@ extern rp_space rp_heap;
 
 void rp_spans_init(void);
 
-/* A closed span of this kind, one that was given back if there is any. NULL if space has run out.
- */
-rp_span *rp_span_take(unsigned kind, unsigned units, rp_entropy *entropy);
+/* Returns a closed span of this kind, or NULL if there is no space. It prefers a span that was
+ * given back to a new one. */
+rp_span *rp_span_take(unsigned kind, rp_entropy *entropy);
 void rp_span_give(rp_span *span);
+/* Whether no span of this kind is left to take, and no addresses to cut one from. */
+bool rp_spans_are_exhausted(unsigned kind);
 
-/* Opening makes pages of a span accessible and zero. Closing returns them to the system, and makes
- * them inaccessible unless guards are off or have run out. */
-bool rp_pages_open(const rp_span *span, char *start, size_t size);
-void rp_pages_close(const rp_span *span, char *start, size_t size);
+/* Unmaps all but the first `kept` bytes of a span that has guard markers. */
+bool rp_span_unmap(rp_span *span, size_t kept);
+
+/* Call this when the kernel has refused memory, since it may be counting marked pages against a
+ * limit. It unmaps those that are not in use. */
+void rp_spans_unmap_unused(void);
+
+/* Calls `visit` for every span, open or closed. Other threads may be using them meanwhile. */
+void rp_spans_visit(void (*visit)(const rp_span *span, ab_usage *usage), ab_usage *usage);
 
 #pragma GCC visibility pop
 
@@ -77,9 +96,10 @@ static inline bool rp_in_spans(size_t offset) {
     return offset < atomic_load_explicit(&rp_heap.used, memory_order_acquire);
 }
 
-/* Whether extra guards cost neither mappings nor addresses that might be missed. */
+/* Whether more guards would use up nothing that is scarce: mappings, addresses or a memory limit.
+ */
 static inline bool rp_guards_are_cheap(void) {
-    return AB_LOAD(&rp_heap.used) < rp_heap.plenty;
+    return AB_LOAD(&rp_heap.guards_are_cheap);
 }
 
 static inline rp_span *rp_span_at(size_t offset) {
@@ -88,6 +108,10 @@ static inline rp_span *rp_span_at(size_t offset) {
 
 static inline char *rp_span_start(const rp_span *span) {
     return rp_heap.base + ((size_t)(span - rp_heap.spans) << rp_heap.unit_shift);
+}
+
+static inline bool rp_has_markers(const rp_span *span) {
+    return span->barrier == RP_MARKED || span->barrier == RP_PARTLY_MARKED;
 }
 
 #endif

@@ -11,6 +11,11 @@ import pytest
 KIB, MIB = 1 << 10, 1 << 20
 SLOT_SIZES = [1, 16, 23, 24, 72, 73, 1000, 4088, 4096, 50_000, 128 * KIB - 8]
 PAGED_SIZES = [128 * KIB - 7, 300_001, MIB, 2 * MIB - 1, 5 * MIB + 17]
+EACH_WAY_TO_GUARD = pytest.mark.parametrize(
+    "way",
+    [{}, {"mapped_spans": 0}, {"guard_method": "mprotect"}],
+    ids=["small_heap", "large_heap", "no_markers"],
+)
 
 
 def stopped(h, *calls):
@@ -210,20 +215,20 @@ def test_an_address_serves_one_size_class(heap):
     assert not {block >> 15 for block in earlier} & {block >> 15 for block in h.many(3000, 300)}
 
 
-@pytest.mark.parametrize("method", ["auto", "mprotect"])
+@EACH_WAY_TO_GUARD
 @pytest.mark.parametrize("size", [1000, 50_000, 300_000, 3 * MIB])
-def test_guards_lie_on_both_sides(heap, page, method, size):
-    h = heap("rampart", guard_method=method)
+def test_guards_lie_on_both_sides(heap, page, way, size):
+    h = heap("rampart", **way)
     for block in h.many(size, 200 if size == 1000 else 6)[::3]:
         reach = {4: 28, 16: 48, 64: 64}[page // KIB] * KIB if size == 1000 else page
         assert not all(h.readable(block - at) for at in range(page, reach + 1, page))
         assert not all(h.readable(block + size + at) for at in range(0, reach + page + 1, page))
 
 
-@pytest.mark.parametrize("method", ["auto", "mprotect"])
+@EACH_WAY_TO_GUARD
 @pytest.mark.parametrize("size", [0, *PAGED_SIZES])
-def test_empty_and_freed_large_blocks_are_inaccessible(heap, method, size):
-    h = heap("rampart", guard_method=method)
+def test_empty_and_freed_large_blocks_are_inaccessible(heap, way, size):
+    h = heap("rampart", **way)
     for _ in range(3):
         block = h.malloc(size)
         assert h.readable(block) == (size != 0)
@@ -248,7 +253,8 @@ def test_whole_pages_lie_exactly_between_guards(heap, page, tmp_path, pages):
     h.many(30_000, 300)
     h.finish()
     has_markers = json.loads((tmp_path / "counters").read_text())["counters"]["guards_by_marker"]
-    assert tight() == bool(has_markers)
+    assert tight()
+    assert tight(mapped_spans=0) == bool(has_markers)
     assert not tight(whole_pages=0)
 
 

@@ -1,0 +1,58 @@
+#include "density.h"
+
+#include "toolkit/classes.h"
+#include "toolkit/prefault.h"
+#include "toolkit/zeros.h"
+
+#include <errno.h>
+
+#define LEAST_SIZE ((size_t)2 << 20)
+#define SAMPLES 8
+
+enum { NEVER, WHEN_EARNED, ALWAYS }; /* the values of the huge_pages option */
+
+AB_COUNTER(huge_page_blocks);
+
+static _Atomic size_t credits[64]; /* in bytes, for each doubling of the size */
+
+static bool spend(size_t size) {
+    _Atomic size_t *credit = &credits[ab_log2(size)];
+    size_t left = *credit;
+    while (left >= size && !atomic_compare_exchange_weak(credit, &left, left - size)) {
+    }
+    return left >= size;
+}
+
+void rp_density_advise(char *start, size_t size) {
+    if (size >= LEAST_SIZE && (ab_options.huge_pages == ALWAYS || spend(size))) {
+        int kept_errno = errno;
+        ab_count(&huge_page_blocks, madvise(start, size, MADV_HUGEPAGE) == 0);
+        errno = kept_errno;
+    }
+}
+
+/* Goes by the contents, because a huge page is resident however little of it is used, and because
+ * common sandboxes kill a process that calls mincore. The program may have protected the page, so
+ * the kernel tries it first. */
+static bool is_used(char *page) {
+    int kept_errno = errno;
+    bool readable = ab_prefault_for_reading(page, ab_page_size);
+    errno = kept_errno;
+    return readable && !ab_is_zero(page, ab_page_size);
+}
+
+/* Takes one page from each eighth of the block, and stops at the first that is unused. It starts
+ * from the end, where a scratch buffer is least likely to have been used. */
+void rp_density_learn(char *start, size_t size, uint64_t random) {
+    if (size < LEAST_SIZE || ab_options.huge_pages != WHEN_EARNED) {
+        return;
+    }
+    size_t pages_in_part = size / ab_page_size / SAMPLES;
+    for (size_t part = SAMPLES; part-- > 0; random >>= 8) {
+        size_t page = part * pages_in_part + (uint8_t)random * pages_in_part / 256;
+        if (!is_used(start + page * ab_page_size)) {
+            return;
+        }
+    }
+    credits[ab_log2(size)] += size;
+}

@@ -1,0 +1,36 @@
+/* What malloc_trim and mallinfo2 do. */
+#include "caches.h"
+#include "huge.h"
+#include "large.h"
+
+/* Large and huge blocks give their memory back when they are freed, which leaves the slabs. */
+bool ab_plugin_trim(void) {
+    size_t closed_before = rp_slabs_closed_bytes();
+    /* This part works even where the barrier that other threads need is refused. */
+    if (ab_current_thread != NULL) {
+        rp_caches_trim((rp_thread *)ab_current_thread);
+    }
+    if (ab_thread_count() > 1 || ab_current_thread == NULL) {
+        ab_idle_trim();
+    }
+    rp_slabs_trim();
+    return rp_slabs_closed_bytes() != closed_before;
+}
+
+static void add_slab(const rp_span *span, ab_usage *usage) {
+    usage->used_bytes += span->kind < RP_CLASSES ? rp_slab_live_bytes(span) : 0;
+}
+
+static void add_large(const rp_span *span, ab_usage *usage) {
+    usage->used_bytes += span->kind >= RP_CLASSES ? rp_extent_page_bytes(&span->extent) : 0;
+}
+
+void ab_plugin_usage(ab_usage *usage) {
+    ab_usage slabs = {0};
+    rp_spans_visit(add_slab, &slabs);
+    size_t open = rp_slabs_open_bytes();
+    usage->used_bytes += slabs.used_bytes;
+    usage->free_bytes += open > slabs.used_bytes ? open - slabs.used_bytes : 0;
+    rp_spans_visit(add_large, usage);
+    rp_huge_usage(usage);
+}
