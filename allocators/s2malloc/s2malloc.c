@@ -182,16 +182,17 @@ static inline void check_heap_canary(const char *block, uint32_t record) {
     }
 }
 
-static inline void *place_block(subheap *heap, char *start, size_t size, size_t alignment,
-                                bool zeroed) {
+/* The offset leaves `room` bytes, which is at least `size`, before the end of the slot. */
+static inline void *place_block(subheap *heap, char *start, size_t size, size_t room,
+                                size_t alignment, bool zeroed) {
     s2_slot slot = s2_locate(start);
     if (AB_UNLIKELY(ab_options.canary_after == AFTER_CAPACITY)) {
-        size = capacity_of(slot.size, alignment);
+        size = room = capacity_of(slot.size, alignment);
     }
     size_t offset = alignment > AB_MIN_ALIGNMENT ? -(uintptr_t)start & (alignment - 1) : 0;
     if (AB_LIKELY(ab_options.random_offset)) {
         /* A block of no bytes must still start inside its slot. */
-        size_t slack = slot.size - offset - (size + (size == 0)) - ab_options.canary_bytes;
+        size_t slack = slot.size - offset - (room + (room == 0)) - ab_options.canary_bytes;
         uint32_t places = (uint32_t)(slack >> __builtin_ctzl(alignment)) + 1;
         offset += ab_random_below(&heap->mailer.thread.rng, places) * alignment;
     }
@@ -201,20 +202,34 @@ static inline void *place_block(subheap *heap, char *start, size_t size, size_t 
     return zeroed && !s2_is_checked_whole(slot.size) ? memset(block, 0, size) : block;
 }
 
-void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
+static inline void *allocate_in_slot(size_t size, size_t room, size_t alignment, bool zeroed) {
     subheap *heap = (subheap *)ab_this_thread();
-    size_t needed = size <= settings.largest_request ? slot_size_needed(size, alignment) : SIZE_MAX;
-    if (AB_LIKELY(needed <= s2_pool.largest_slot && heap != NULL)) {
-        ab_idle_enter(&heap->activity);
-        char *slot = draw_slot(heap, s2_class_for(needed));
-        void *block =
-            AB_LIKELY(slot != NULL) ? place_block(heap, slot, size, alignment, zeroed) : NULL;
-        ab_idle_leave(&heap->activity);
-        if (AB_LIKELY(block != NULL)) {
-            return block;
-        }
+    size_t needed = room <= settings.largest_request ? slot_size_needed(room, alignment) : SIZE_MAX;
+    if (AB_UNLIKELY(needed > s2_pool.largest_slot || heap == NULL)) {
+        return NULL;
     }
-    return ab_large_allocate(size, alignment, AB_LARGE_AT_START);
+    ab_idle_enter(&heap->activity);
+    char *slot = draw_slot(heap, s2_class_for(needed));
+    void *block = NULL;
+    if (AB_LIKELY(slot != NULL)) {
+        block = place_block(heap, slot, size, room, alignment, zeroed);
+    }
+    ab_idle_leave(&heap->activity);
+    return block;
+}
+
+void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
+    void *block = allocate_in_slot(size, size, alignment, zeroed);
+    return AB_LIKELY(block != NULL) ? block : ab_large_allocate(size, alignment, AB_LARGE_AT_START);
+}
+
+/* The room comes on top of the reserve, so a growing block has as many offsets as any other. */
+AB_SLOW __attribute__((flatten)) void *ab_plugin_allocate_growing(size_t size, size_t room) {
+    if (ab_options.realloc != IN_PLACE || size > settings.largest_request) {
+        return NULL;
+    }
+    room = room < settings.largest_request ? room : settings.largest_request;
+    return allocate_in_slot(size, room, AB_MIN_ALIGNMENT, false);
 }
 
 /* Whether `record` says that a block in the given state starts exactly at `block`. */
@@ -265,20 +280,24 @@ void ab_plugin_release(void *block) {
     }
 }
 
+/* The slot of the block that this thread measured last, with no start for a large object. The
+ * core always measures a block just before it resizes it. */
+static _Thread_local s2_slot measured __attribute__((tls_model("initial-exec")));
+
 /* A block's usable bytes end at its canary. */
 size_t ab_plugin_usable_size(const void *block) {
     if (!s2_pool_contains(block)) {
+        measured.start = NULL;
         return ab_large_usable_size(block);
     }
-    s2_slot slot = s2_locate(block);
+    s2_slot slot = measured = s2_locate(block);
     uint32_t record = AB_LOAD(slot.record);
     return describes(record, S2_LIVE, slot, block) ? record & S2_VALUE_MASK : AB_NOT_A_BLOCK;
 }
 
 /* The block keeps its offset, so it can grow into the slack behind it. It moves if that is too
  * short, or if a slot of half the size would do. */
-static inline void *resize_in_slot(char *block, size_t size) {
-    s2_slot slot = s2_locate(block);
+static inline void *resize_in_slot(s2_slot slot, char *block, size_t size) {
     uint32_t record = AB_LOAD(slot.record);
     size_t old_size = record & S2_VALUE_MASK;
     if (size + ab_options.canary_bytes > (size_t)(slot.start + slot.size - block) ||
@@ -300,8 +319,8 @@ static inline void *resize_in_slot(char *block, size_t size) {
 }
 
 void *ab_plugin_resize(void *block, size_t size) {
-    if (!s2_pool_contains(block)) {
+    if (measured.start == NULL) {
         return size > settings.largest_request ? ab_large_resize(block, size) : NULL;
     }
-    return ab_options.realloc == IN_PLACE ? resize_in_slot(block, size) : NULL;
+    return ab_options.realloc == IN_PLACE ? resize_in_slot(measured, block, size) : NULL;
 }

@@ -236,6 +236,19 @@ def test_realloc_grows_in_place_and_takes_the_canary_along(heap):
     assert h.report("realloc", block, 130) == "heap overflow"
 
 
+@pytest.mark.native
+def test_block_that_grows_in_small_steps_seldom_moves(heap):
+    def moves(**options):
+        h = heap("s2malloc", **options)
+        places = [0]
+        for size in range(64, 49152, 64):
+            places.append(h.realloc(places[-1], size))
+        return sum(old != new for old, new in itertools.pairwise(places))
+
+    assert moves() < 18
+    assert moves(preset="paper") == 767
+
+
 @pytest.mark.parametrize(("size", "options"), [(256, {}), (90, {}), (180, {"preset": "paper"})])
 def test_realloc_moves_a_block_that_no_longer_suits_its_slot(heap, size, options):
     h = heap("s2malloc", random_offset=0, **options)
