@@ -67,19 +67,6 @@ static void set_top(uint64_t at) {
     highest_top = top > highest_top ? top : highest_top;
 }
 
-bool heap_grow(uint64_t size) {
-    if (size <= limit || !grow_bitmap(bitmap_bytes(size))) {
-        return false;
-    }
-    if (limit == 0) {
-        /* Nobody gets granule 0: the client would take that much-recycled chunk for a huge one. */
-        mark_chunk(0, 1, true);
-        set_top(1);
-    }
-    limit = size;
-    return true;
-}
-
 static void list(uint64_t chunk, uint64_t size) {
     mark_chunk(chunk, size, false);
     bins_add(chunk, size);
@@ -111,6 +98,33 @@ static void coalesce(uint64_t start, uint64_t end) {
     } else {
         list(start, end - start);
     }
+}
+
+/* The gap becomes a chunk that is promised to nobody, so it is neither merged nor freed. */
+static void step_over_gap(uint64_t resumes) {
+    uint64_t old_top = top, gap = limit > top ? limit : top;
+    mark_chunk(gap, resumes - gap, true);
+    put_bit(PROMISED, gap, true);
+    set_top(resumes);
+    if (old_top != gap) {
+        list(old_top, gap - old_top);
+    }
+}
+
+bool heap_grow(uint64_t size, uint64_t resumes) {
+    if (size <= limit || !grow_bitmap(bitmap_bytes(size))) {
+        return false;
+    }
+    if (limit == 0) {
+        /* Nobody gets granule 0: the client would take that much-recycled chunk for a huge one. */
+        mark_chunk(0, 1, true);
+        set_top(1);
+    }
+    if (resumes > limit && resumes > top) {
+        step_over_gap(resumes);
+    }
+    limit = size;
+    return true;
 }
 
 static void merge_if_possible(uint64_t chunk, uint64_t size) {

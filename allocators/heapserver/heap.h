@@ -15,8 +15,9 @@ typedef struct {
 void heap_open(const ab_region *heap);
 void heap_reseed(uint64_t extra);
 
-/* Accepts that the first `size` granules are mapped. */
-bool heap_grow(uint64_t size);
+/* Accepts that the first `size` granules are mapped. If `resumes` is not 0, the granules from the
+ * old limit up to it are an exception: they are not the heap's, and are never handed out. */
+bool heap_grow(uint64_t size, uint64_t resumes);
 
 /* Returns false if the heap must first grow, to the end of `chosen->chunk`. Otherwise heap_commit
  * must follow before any other call but heap_trim. */

@@ -51,7 +51,7 @@ typedef enum {
     MEASURE,     /* chunk */
     RELEASE,     /* chunk */
     PREALLOCATE, /* class, count */
-    GROW,        /* how much of the heap the client has mapped */
+    GROW,        /* where the client's mapping ends, and where it resumes after a gap or else 0 */
     AUDIT,       /* judges the frees that have been in doubt since before the last audit */
     TRIM,        /* a chunk, 0 at first: answers with idle memory, and the chunk to go on from */
     COUNT,       /* answers with the granules in use as `size`, and the top as `chunk` */

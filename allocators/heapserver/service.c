@@ -97,6 +97,11 @@ static reply preallocate(uint64_t list, uint64_t count, uint32_t thread, uint64_
     return (reply){DONE, .offers = (uint32_t)count};
 }
 
+static reply grow(uint64_t end, uint64_t resumes) {
+    bool grown = end <= MAX_GRANULES && resumes < end && heap_grow(end, resumes);
+    return (reply){.status = grown ? DONE : REFUSED};
+}
+
 static void return_stocks(uint32_t thread) {
     for (struct stock *stock = stocks; stock < stocks + CLASSES; stock++) {
         while (stock->count != 0) {
@@ -139,7 +144,7 @@ static reply dispatch(header message, const uint64_t *words, uint64_t *offers) {
     case PREALLOCATE:
         return preallocate(words[0], words[1], message.thread, offers);
     case GROW:
-        return (reply){.status = words[0] <= MAX_GRANULES && heap_grow(words[0]) ? DONE : REFUSED};
+        return grow(words[0], words[1]);
     case TRIM:
         return trim(words[0], message.thread);
     case COUNT:

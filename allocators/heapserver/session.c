@@ -8,6 +8,8 @@
 #include <errno.h>
 
 #define HEAP_CAPACITY (GRANULE << CHUNK_BITS)
+#define UNTRIED_GROWTH ((size_t)1 << 30)
+#define FIRST_GAP ((size_t)1 << 20)
 #define NO_THREAD AB_MAX_THREADS
 
 ab_region heap_region;
@@ -106,21 +108,47 @@ static reply ask_once(const session *self, operation what, uint64_t first, uint6
     return answer;
 }
 
-/* A region is mapped without reserving memory, so first see whether the kernel would grant it. */
+static bool kernel_would_grant(size_t size) {
+    void *trial = ab_map(size);
+    if (trial != NULL) {
+        ab_unmap(trial, size);
+    }
+    return trial != NULL;
+}
+
+/* The program has mapped something where the heap would grow, so the heap resumes further on.
+ * Returns the offset at which it does, or 0. */
+static size_t map_beyond_obstacle(size_t size) {
+    size_t room = heap_region.capacity - heap_region.mapped - size;
+    for (size_t gap = FIRST_GAP; gap <= room; gap *= 2) {
+        size_t start = heap_region.mapped + gap;
+        if (ab_map_at(heap_region.base + start, size)) {
+            heap_region.mapped = start + size;
+            return start;
+        }
+    }
+    return 0;
+}
+
 static bool grow(const session *self, uint64_t granules) {
-    size_t size = granules * GRANULE, mapped = heap_region.mapped;
+    size_t size = granules * GRANULE, mapped = heap_region.mapped, resumes = 0;
     if (size > heap_region.capacity) {
         return false;
     }
-    if (size > mapped + ((size_t)1 << 30)) {
-        size_t more = ab_round_up(size - mapped, ab_page_size);
-        void *trial = ab_map(more);
-        if (trial == NULL) {
-            return false;
-        }
-        ab_unmap(trial, more);
+    /* A region is mapped without reserving memory, so a large step is tried as a plain mapping. */
+    size_t more = size > mapped ? ab_round_up(size - mapped, ab_page_size) : 0;
+    if (more > UNTRIED_GROWTH && !kernel_would_grant(more)) {
+        return false;
     }
     if (!ab_region_grow(&heap_region, size)) {
+        resumes = kernel_would_grant(more) ? map_beyond_obstacle(more) : 0;
+        if (resumes == 0) {
+            return false;
+        }
+    }
+    if (ask_once(self, GROW, heap_region.mapped / GRANULE, resumes / GRANULE).status != DONE) {
+        unmap_beyond(resumes != 0 ? resumes : mapped);
+        heap_region.mapped = resumes != 0 ? mapped : heap_region.mapped;
         return false;
     }
     if (heap_region.mapped > heap_extent) {
@@ -129,7 +157,7 @@ static bool grow(const session *self, uint64_t granules) {
         }
         heap_extent = heap_region.mapped;
     }
-    return ask_once(self, GROW, heap_region.mapped / GRANULE, 0).status == DONE;
+    return true;
 }
 
 reply session_ask(const session *self, operation what, uint64_t first, uint64_t second) {
