@@ -101,7 +101,8 @@ static bool map_up_to(size_t end) {
 
 static bool map_bag(size_t start, size_t end, unsigned shift) {
     if (!is_mapped_by_slot(shift)) {
-        return end <= mapped_end || map_up_to(end + MAP_AHEAD) || map_up_to(end);
+        size_t ahead = ab_addresses_are_charged() ? 0 : MAP_AHEAD;
+        return end <= mapped_end || map_up_to(end + ahead) || map_up_to(end);
     }
     if (end > heap.capacity) {
         return false;
