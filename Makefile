@@ -5,15 +5,18 @@ PIP_FLAGS := --quiet --disable-pip-version-check --no-compile
 WORKERS ?= $(shell nproc)
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 
-.PHONY: bench test test-full lint format clean
+.PHONY: bench test test-system test-full lint format clean
 
 bench: .venv/.base ## Measure the quick suite; ARGS="..." passes flags to `allocbench run`
 	$(BIN)/allocbench run $(ARGS)
 
-test: .venv/.test ## The tests, with one case of each slow kind
-	$(PYTEST) -m "not full" $(ARGS)
+test: .venv/.test ## The tests that need only Python, make and a C compiler
+	$(PYTEST) -m "not system and not full" $(ARGS)
 
-test-full: .venv/.test ## Every test
+test-system: .venv/.test ## Those that need Docker, Slurm, emulation, servers or other tools
+	$(PYTEST) -m "system and not full" $(ARGS)
+
+test-full: .venv/.test ## Both of the above, and the rest of each slow matrix
 	$(PYTEST) $(ARGS)
 
 lint: .venv/.lint ## ruff, mypy, clang-format and clang-tidy

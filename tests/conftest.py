@@ -1,12 +1,16 @@
-"""What every test folder shares.
+"""What every test folder shares, and the tiers.
 
-`make test` gives whole files to parallel workers. So tests that must not overlap, such as those
+A test with no marker belongs to `make test`, and finds only BASIC_TOOLS on its PATH. One that uses
+a fixture in SYSTEM_FIXTURES, even through another fixture, is marked `system` automatically.
+
+Each target gives whole files to parallel workers. So tests that must not overlap, such as those
 that read Slurm's queue or take gigabytes, share a file, and what is slow to build uses `once`.
 """
 
 import contextlib
 import csv
 import fcntl
+import functools
 import hashlib
 import io
 import os
@@ -14,6 +18,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -35,11 +40,61 @@ LONGEST_FILES = (
     "tests/cve/test_cases.py",
 )
 
+SYSTEM_FIXTURES = {"require", "lacking"}
+# make, a C compiler with its binutils, and what every Linux system has.
+BASIC_TOOLS = """
+    make cc gcc gcc-ar gcc-ranlib addr2line ar as ld nm objcopy objdump ranlib readelf strip
+    sh bash awk basename cat chmod cmp cp cut date dd dirname echo env false find getconf grep gzip
+    head id kill ldd ln ls mkdir mktemp mv nice nohup nproc printf pwd readlink rm rmdir sed seq
+    setsid sleep sort stat tail tar taskset tee test timeout touch tr true uname uniq wc xargs yes
+"""
+NEEDS_A_MARKER = (
+    "This test has no marker, so it ran with only a C compiler, make and the basic utilities on "
+    "its PATH. If it needs another program, use the `require` fixture or mark it `system`."
+)
 
+
+def is_basic(item):
+    return not (item.get_closest_marker("system") or item.get_closest_marker("full"))
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects by marker
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if SYSTEM_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("system")
     if hasattr(config, "workerinput"):
         ranks = {config.rootpath / name: rank for rank, name in enumerate(LONGEST_FILES)}
         items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
+
+
+@functools.cache
+def basic_environment(config):
+    folder = tempfile.TemporaryDirectory(prefix="allocbench-tools-")
+    config.add_cleanup(folder.cleanup)
+    Path(folder.name).chmod(0o755)  # some tests run programs as another user
+    for name in BASIC_TOOLS.split():
+        if found := shutil.which(name):
+            Path(folder.name, name).symlink_to(found)
+    # The compiler's path is part of each build's key, so this lets all tiers share their builds.
+    return {"PATH": folder.name, "CC": os.environ.get("CC") or shutil.which("cc")}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    with pytest.MonkeyPatch.context() as patch:
+        if is_basic(item):
+            for name, value in basic_environment(item.config).items():
+                patch.setenv(name, value)
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and is_basic(item):
+        report.sections.append(("Tier", NEEDS_A_MARKER))
+    return report
 
 
 def pytest_configure():

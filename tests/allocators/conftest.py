@@ -51,10 +51,11 @@ class Target:
 
 
 @pytest.fixture
-def target(request, require):
+def target(request):
     kib = getattr(request, "param", None)
     if kib is None:
         return Target(os.sysconf("SC_PAGESIZE"))
+    require = request.getfixturevalue("require")  # as an argument it would make every test `system`
     compiler = require("aarch64-linux-gnu-gcc")
     cmake = {"C_COMPILER": compiler, "SYSTEM_NAME": "Linux", "SYSTEM_PROCESSOR": "aarch64"}
     emulator = (require("qemu-aarch64-static"), "-L", "/usr/aarch64-linux-gnu")
@@ -73,11 +74,10 @@ def pytest_generate_tests(metafunc):
     """
     native = metafunc.definition.get_closest_marker("native") or platform.machine() == "aarch64"
     if "target" in metafunc.fixturenames and not native:
-        smoke = None if metafunc.definition.get_closest_marker("many_forks") else 64
-        sizes = [
-            pytest.param(kib, id=f"aarch64-{kib}K", marks=[pytest.mark.full] * (kib != smoke))
-            for kib in (4, 16, 64)
-        ]
+        slow = metafunc.definition.get_closest_marker("many_forks")
+        tiers = {4: pytest.mark.full, 16: pytest.mark.full}
+        tiers[64] = pytest.mark.full if slow else pytest.mark.system
+        sizes = [pytest.param(kib, id=f"aarch64-{kib}K", marks=tier) for kib, tier in tiers.items()]
         metafunc.parametrize("target", [pytest.param(None, id="native"), *sizes], indirect=True)
     fitting = [
         manifest

@@ -118,6 +118,7 @@ def test_every_graded_case_has_a_fault():
     assert graded == {case for _, cases in [*FAULTS.items(), *SLOW_FAULTS] for case in cases}
 
 
+@pytest.mark.system
 def test_without_a_fault_the_same_allocator_passes(check, broken):
     rows = check("-a", broken("none"))
     for label in ("glibc", "broken"):

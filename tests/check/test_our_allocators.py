@@ -11,6 +11,12 @@ DEFAULT = [name for name, case in GRADED.items() if not case.thorough]
 HEAVY = [name for name, case in GRADED.items() if case.thorough]
 # The cases that guard pages by mprotect put most at risk.
 MAPPING_HEAVY = ["blocks_are_disjoint", "shadow_model_threads", "live_threads_2000"]
+# The other heavy cases repeat a default one many times, whichever way pages are guarded.
+HEAVY_ON_MAPPINGS = ["live_4_gib", "out_of_address_space_small"]
+GUARDING = [name for name in PLUGINS if name != "example"]
+QUICK = [name for name in DEFAULT if GRADED[name].topic in ("Sizes and errors", "Alignment")]
+QUICK += ["realloc_keeps_contents", "shadow_model", "whole_family", "fork_copies_heap"]
+REST = [name for name in DEFAULT if name not in QUICK]
 
 
 def run(check, name, method, cases):
@@ -20,28 +26,35 @@ def run(check, name, method, cases):
     assert verdicts - {"skipped"} == {"pass"}
 
 
+@pytest.mark.parametrize(
+    "cases", [QUICK, pytest.param(REST, marks=pytest.mark.system)], ids=["quick", "rest"]
+)
 @pytest.mark.parametrize("name", PLUGINS)
-def test_default_cases(check, name):
-    run(check, name, "auto", DEFAULT)
+def test_default_cases(check, name, cases):
+    run(check, name, "auto", cases)
 
 
-@pytest.mark.parametrize("name", PLUGINS)
+@pytest.mark.system
+@pytest.mark.parametrize("name", GUARDING)
 def test_guarding_by_mprotect(check, name):
     run(check, name, "mprotect", MAPPING_HEAVY)
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", PLUGINS)
+@pytest.mark.parametrize("name", GUARDING)
 def test_default_cases_guarding_by_mprotect(check, name):
-    run(check, name, "mprotect", DEFAULT)
+    run(check, name, "mprotect", [case for case in DEFAULT if case not in MAPPING_HEAVY])
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("method", ["auto", "mprotect"])
-@pytest.mark.parametrize("name", PLUGINS)
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [*((name, "auto") for name in PLUGINS), *((name, "mprotect") for name in GUARDING)],
+)
 def test_heavy_cases(check, name, method):
-    run(check, name, method, HEAVY)
+    run(check, name, method, HEAVY if method == "auto" else HEAVY_ON_MAPPINGS)
 
 
+@pytest.mark.system
 def test_one_heavy_case(check):
     run(check, "guarder", "auto", ["detached_threads_50000"])
