@@ -195,6 +195,7 @@ def test_the_command_line(allocbench, saved, tmp_path):
     assert "'mine'?" in allocbench.refuses("compare", *runs, "-a", "mien")
 
 
+@pytest.mark.system
 def test_a_real_regression(allocbench, tmp_path):
     (tmp_path / "grow.pl").write_text('$x = "x" x $ENV{MIB}; $x x= 1 << 20;')
     for name, mib in (("old", 16), ("new", 64)):
