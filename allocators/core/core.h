@@ -30,10 +30,10 @@ void ab_line_add_number(ab_line *line, uint64_t number, unsigned base);
 /* Ends the line and writes it in one call, so that threads and processes do not interleave. */
 void ab_line_write(ab_line *line, int descriptor);
 
-/* A variable's value, even before libc has set environ. NULL in a set-user-ID program. */
+/* Returns a variable's value, even before libc has set environ. A set-user-ID program gets NULL. */
 const char *ab_environment(const char *name);
 
-/* Start-up, in the order that start.c runs it. */
+/* start.c runs these at start-up, in this order. */
 void ab_options_init(void);
 void ab_system_init(void);
 void ab_counters_init(void);
@@ -49,9 +49,9 @@ bool ab_system_is_under_gdb(void);
 void ab_system_found_charging(void);
 
 void ab_large_usage(ab_usage *usage);
-/* The function of this name that this library has displaced. It must exist. */
+/* Returns the function that this library has displaced, which must exist. */
 void *ab_next_symbol(const char *name);
-/* The function of this name in the backing allocator, or NULL if the plugin has opened none. */
+/* Returns a function of the backing allocator, or NULL if the plugin has opened none. */
 void *ab_backing_symbol(const char *name);
 
 void ab_locks_acquire_all(void);

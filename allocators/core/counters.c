@@ -11,7 +11,7 @@
 extern ab_counter __start_ab_counters[] __attribute__((visibility("hidden")));
 extern ab_counter __stop_ab_counters[] __attribute__((visibility("hidden")));
 
-/* A copy, because servers overwrite their environment to set the process title. */
+/* This is a copy, because servers overwrite their environment to set the process title. */
 static char path[PATH_MAX];
 
 void ab_counters_init(void) {

@@ -1,4 +1,4 @@
-/* What the C and C++ entry points share: the way into the plugin. */
+/* The C and C++ entry points reach the plugin through these functions. */
 #ifndef AB_ENTRY_H
 #define AB_ENTRY_H
 
@@ -21,7 +21,8 @@
 
 #pragma GCC visibility push(hidden)
 extern atomic_bool ab_started;
-/* Starts the allocator, or waits for the thread that is starting it. False if it is this one. */
+/* Starts the allocator, or waits for the thread that is starting it. Returns false if the calling
+ * thread is itself in the middle of starting it. */
 bool ab_start(void);
 void *ab_out_of_memory(void);
 #pragma GCC visibility pop

@@ -6,16 +6,14 @@
  * can act only in a fork handler, and glibc's posix/fork.c goes on to take these after the
  * handlers:
  *
- *   Lock                        malloc is called under it by    So before its own locks, the core
- *   whatever earlier handlers   any thread of the program       registers its handlers before all
- *     take                                                        others, so that they run last
- *   the list of popen streams   popen, for the spawn actions    waits for calls of popen
- *     (glibc 2.41)
- *   the list of all streams     getline or fclose, while        takes this lock, which is exported
- *                                 fflush(NULL) waits for them     and recursive
- *   the list of fork handlers   pthread_atfork, past 48         waits for calls of pthread_atfork
- *     (glibc 2.36)                handlers
- *   the NSS configuration       nothing                         does nothing
+ * - The locks of earlier fork handlers, under which any thread may allocate. The core registers its
+ *   own handlers before all others, so that its prepare handler runs last.
+ * - The list of streams. fflush(NULL) holds it while it waits for a stream, whose holder may be
+ *   allocating in getline. This lock is exported and recursive, so the core takes it first.
+ * - The list of popen streams, from glibc 2.41. popen enlarges its spawn actions under it.
+ * - The list of fork handlers, which glibc 2.36 and later lock again after each handler.
+ *   pthread_atfork enlarges it. The core wraps both functions, and waits for their calls to end.
+ * - The NSS configuration, under which nothing allocates.
  *
  * fork resets the loader's locks in the child without taking them, so they cannot take part. */
 #include "entry.h"

@@ -35,7 +35,7 @@ void ab_large_init(void) {
     ab_lock_init(&lock);
 }
 
-/* The record of `address`, or the empty one where it belongs. */
+/* Returns the record of `address`, or the empty one where it belongs. */
 static record *slot_for(uintptr_t address) {
     size_t index = (address * 0x9e3779b97f4a7c15ULL) >> 32;
     for (;; index++) {
@@ -51,8 +51,9 @@ static record *find(const void *block) {
     return entry != NULL && entry->address != 0 ? entry : NULL;
 }
 
-/* Rebuilds into metadata memory, which is never freed. Tables that have been outgrown add up to
- * less than the current one, and two of the current size take turns. */
+/* Drops the records of freed objects, and doubles the table if it is still crowded. Metadata is
+ * never freed, but the waste is bounded: outgrown tables add up to a small multiple of the current
+ * one, and a rebuild at the same size reuses the previous table. */
 static bool rebuild(void) {
     static record *spare;
     size_t wanted = capacity != 0 ? capacity : MIN_CAPACITY;
@@ -170,7 +171,8 @@ size_t ab_large_usable_size(const void *block) {
 AB_SLOW static void *remap(void *block, size_t offset, size_t length) {
     AB_KEEP_ERRNO;
     char *resized = NULL;
-    /* Held across mremap: another thread could otherwise be given the old address first. */
+    /* The lock is held across mremap, because another thread could otherwise be given the old
+     * address first. */
     ab_lock_acquire(&lock);
     record *entry = make_room() ? find(block) : NULL;
     if (entry != NULL && entry->size != FREED) {

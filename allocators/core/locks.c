@@ -3,8 +3,8 @@
 
 static ab_lock *latest;
 
-/* Set while this thread holds every lock. Other libraries' fork handlers run in that time and may
- * allocate, so for this thread locking has nothing left to do. */
+/* This is set while the thread holds every lock for a fork. The plugin's fork hooks, and any fork
+ * handler that was registered before ours, may then allocate without waiting for themselves. */
 static AB_THREAD_LOCAL bool holds_all;
 
 void ab_lock_init(ab_lock *lock) {

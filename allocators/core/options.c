@@ -117,8 +117,8 @@ static char capital(char letter) {
     return (char)(letter >= 'a' && letter <= 'z' ? letter - 'a' + 'A' : letter);
 }
 
-/* The option that a setting such as NEARBY=4 names, or NULL. Variables spell it in capitals, and
- * presets as it is declared. */
+/* Returns the option that a setting such as NEARBY=4 names, or NULL. Variables spell it in
+ * capitals, and presets as it is declared. */
 static const declaration *option_in(const char *setting, bool capitals) {
     for (const declaration *option = declarations; option < declarations_end; option++) {
         const char *letter = option->name, *next = setting;

@@ -31,17 +31,26 @@ static void *map_heap(void *start, size_t size, int flags) {
     return got;
 }
 
+/* After mlockall, new pages are locked, and the kernel refuses to discard locked pages. Asking
+ * costs a system call, so it is done once for each MiB that is mapped. */
+static void look_for_mlockall(void *fresh, size_t size) {
+    static _Atomic size_t total;
+    size_t before = atomic_fetch_add(&total, size);
+    if (before >> 20 != (before + size) >> 20 && !ab_addresses_are_charged() &&
+        madvise(fresh, ab_page_size, MADV_DONTNEED) != 0) {
+        ab_system_found_charging();
+    }
+}
+
 AB_SLOW bool ab_map_at(void *start, size_t size) {
     AB_KEEP_ERRNO;
-    /* A hint, not MAP_FIXED_NOREPLACE, which older kernels and sanitizers treat differently. */
+    /* The address is a hint, since older kernels and sanitizers mishandle MAP_FIXED_NOREPLACE. */
     void *got = map_heap(start, size, 0);
     if (got != start && got != MAP_FAILED) {
         munmap(got, size);
     }
-    /* After mlockall, new pages are locked, and the kernel refuses to discard locked pages. */
-    if (got == start && !ab_addresses_are_charged() &&
-        madvise(start, ab_page_size, MADV_DONTNEED) != 0) {
-        ab_system_found_charging();
+    if (got == start) {
+        look_for_mlockall(start, size);
     }
     return got == start;
 }

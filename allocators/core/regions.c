@@ -1,10 +1,10 @@
 /* Contiguous ranges that are mapped as they grow.
  *
  * Reserving terabytes up front fails under RLIMIT_AS, breaks programs that lower that limit later,
- * and takes seconds under an emulator. Regions instead share a zone that the kernel does not use
- * by itself: an eighth of the address space, an eighth below the stack. The kernel places mappings
- * downwards from the stack, and the program and its break lie below the zone. Growth never
- * replaces a foreign mapping: if one is in the way, the region is full. */
+ * and takes seconds under an emulator. Regions instead share a zone that the kernel does not use by
+ * itself: the last eighth but one of the address space. The kernel places mappings downwards from
+ * the stack, and the program and its break lie below the zone. Growth never replaces a foreign
+ * mapping: if one is in the way, the region is full. */
 #include "core.h"
 
 #include <sys/auxv.h>

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #define NO_OWNER 0
-/* For a state that may have been caught half-updated by a fork. It is never used again. */
+/* This owner marks a state that a fork may have caught half-updated. It is never used again. */
 #define ABANDONED (-1)
 #define PROBES_PER_ATTACH 2
 
@@ -27,7 +27,7 @@ static ab_thread **states;
 static _Atomic uint32_t state_count;
 static _Atomic uint32_t running; /* the states that are neither retired nor left behind by a fork */
 static uint32_t next_probe;
-static ab_thread *retired; /* newest first, whose memory is the likeliest to be in cache */
+static ab_thread *retired; /* the newest comes first, as its memory may still be cached */
 
 static int32_t own_id(void) {
     /* After vfork or a raw clone the fork handlers have not run, and thread ids mean nothing. */
@@ -143,7 +143,7 @@ void ab_threads_visit_ended(void (*visit)(ab_thread *state, void *context), void
     for (uint32_t id = 0; self != ABANDONED && id < state_count; id++) {
         ab_thread *state = states[id];
         ab_lock_acquire(&lock);
-        bool ended = owner_has_ended(state);
+        bool ended = state != ab_current_thread && owner_has_ended(state);
         if (ended) {
             state->private_owner = self; /* keeps a new thread from adopting it meanwhile */
         }

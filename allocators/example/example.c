@@ -10,7 +10,7 @@
 typedef struct {
     void *start; /* what the backing allocator returned */
     size_t size;
-    uintptr_t tag; /* the block's address under a secret while it is live */
+    uintptr_t tag; /* the block's address XOR a secret while it is live, and 0 afterwards */
     uintptr_t unused;
 } header;
 

@@ -36,19 +36,22 @@ void ab_plugin_init(void);
  * two from AB_MIN_ALIGNMENT to 2^62. With `zeroed`, the first `size` bytes must read as zero. */
 void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed);
 
-/* `block` is not NULL, but is otherwise whatever the program passed. Must preserve errno. */
+/* Frees a block, and must preserve errno. `block` is never NULL, but it may be any other pointer
+ * that the program passed. */
 void ab_plugin_release(void *block);
 
-/* How many bytes the program may use, or AB_NOT_A_BLOCK for anything but a live block. */
+/* Returns how many bytes of a live block the program may use, or AB_NOT_A_BLOCK for any other
+ * pointer. */
 size_t ab_plugin_usable_size(const void *block);
 #define AB_NOT_A_BLOCK SIZE_MAX
 
-/* ---- What a plugin may define ---- */
+/* ---- What a plugin may define ----
+ * The build fails if a function that nothing calls has a name that resembles one of these. */
 
-/* Resizes a live block more cheaply than by copying, and returns its address. NULL leaves the
- * block alone, and the core allocates, copies and releases. `size` is not 0.
- * Without this hook and ab_plugin_release_sized, the core asks for ab_growth_room(size) bytes when
- * a block of 16 KiB or more grows by a small step, and leaves it in place while it fits. */
+/* Resizes a live block more cheaply than by copying, and returns its address. If it returns NULL,
+ * the core allocates a new block, copies and releases the old one. `size` is never 0. Without this
+ * hook and ab_plugin_release_sized, the core asks for ab_growth_room(size) bytes when a block of 16
+ * KiB or more grows by a small step, and leaves it in place while it fits. */
 void *ab_plugin_resize(void *block, size_t size);
 
 /* Called instead of ab_plugin_allocate when realloc must move a block that is growing in small
@@ -79,16 +82,18 @@ typedef struct {
  * They should be exact when no other thread is allocating. */
 void ab_plugin_usage(ab_usage *usage);
 
-/* Sized delete and free_sized, with the program's claims. The default ignores them. */
+/* Serves sized delete and free_sized, with the size and alignment that the program claims. The
+ * default ignores both and calls ab_plugin_release. */
 void ab_plugin_release_sized(void *block, size_t size, size_t alignment);
 
-/* Called on a thread when it takes a state (see ab_threads_enable), and when it starts to exit.
+/* These run on a thread when it takes a state (see ab_threads_enable), and when it starts to exit.
  * Late destructors may still use the state after that. */
 typedef struct ab_thread ab_thread;
 void ab_plugin_thread_start(ab_thread *thread);
 void ab_plugin_thread_exit(ab_thread *thread);
 
-/* All three run while the forking thread holds every ab_lock. The child's runs after reseeding. */
+/* All three run while the forking thread holds every ab_lock. In the child, the core has already
+ * reseeded its random streams. */
 void ab_plugin_fork_prepare(void);
 void ab_plugin_fork_parent(void);
 void ab_plugin_fork_child(void);
@@ -96,8 +101,8 @@ void ab_plugin_fork_child(void);
 /* Runs at normal exit, before the counters are published. Other threads may still be running. */
 void ab_plugin_exit(void);
 
-/* After ab_catch_faults: the kind of misuse that a fault at `address` shows, or NULL if the fault
- * is not the heap's. Runs in a signal handler. */
+/* Returns the kind of misuse that a fault at `address` shows, or NULL if the fault has nothing to
+ * do with the heap. It runs in a signal handler, once the plugin has called ab_catch_faults. */
 const char *ab_plugin_classify_fault(const void *address);
 
 /* Runs between a report's line and the abort, to add what the plugin knows of the address. May run
@@ -162,16 +167,16 @@ void ab_note(const char *text);
         }                                                                                          \
     } while (0)
 
-/* For a failure that is not the program's: writes one line and exits with status 71. */
+/* Writes one line and exits with status 71. Use it for a failure that the program did not cause. */
 _Noreturn void ab_fail(const char *text) __attribute__((cold));
 
 /* Routes SIGSEGV and SIGBUS through ab_plugin_classify_fault. Faults that it does not claim go to
  * the previous handler, and a handler that the program installs later replaces this one. */
 void ab_catch_faults(void);
 
-/* Call stacks, for ab_plugin_explain. Call ab_stacks_enable from ab_plugin_init, which also gives
- * every report its own stack. A capture is empty until the library's constructor has run. Hold no
- * lock during one: the unwinder may allocate. */
+/* A plugin can keep call stacks, to print them from ab_plugin_explain. Call ab_stacks_enable from
+ * ab_plugin_init first. Every report then prints its own stack too. A capture is empty until the
+ * library's constructor has run. Hold no lock during one: the unwinder may allocate. */
 typedef struct {
     int depth;
     void *frames[31];
@@ -183,8 +188,9 @@ void ab_stack_capture(ab_stack *stack);
 void ab_stack_print(const char *title, const ab_stack *stack);
 
 /* ---- Counters ----
- * Published at exit and by ab_publish_counters, to the file that ALLOCBENCH_COUNTERS names. They
- * restart from zero in the child of a fork. Updates are atomic: too slow for a fast path. */
+ * The core appends the counters to the file that ALLOCBENCH_COUNTERS names, at exit and whenever
+ * ab_publish_counters is called. They restart from zero in the child of a fork. An update is an
+ * atomic addition, which is too slow for a fast path. */
 
 typedef struct {
     const char *name;
@@ -216,7 +222,8 @@ void ab_lock_release(ab_lock *lock);
 
 /* ---- Randomness ---- */
 
-/* Key material from getrandom, or derived from the seed option if that is set. */
+/* Fills a buffer with key material. It comes from getrandom, or from a key drawn at start-up if a
+ * sandbox refuses that call. If the seed option is set, it is derived from the seed instead. */
 void ab_secret(void *buffer, size_t size);
 
 /* A PCG-XSH-RR generator: fast and statistically good, but not cryptographic. */
@@ -235,7 +242,7 @@ static inline uint32_t ab_random(ab_rng *rng) {
     return (mixed >> rotation) | (mixed << (-rotation & 31));
 }
 
-/* Uniform in [0, bound), to within bound / 2^32. */
+/* Returns a number below `bound`. Its bias is at most bound / 2^32. */
 static inline uint32_t ab_random_below(ab_rng *rng, uint32_t bound) {
     return (uint32_t)(((uint64_t)ab_random(rng) * bound) >> 32);
 }
@@ -263,8 +270,8 @@ bool ab_map_at(void *start, size_t size);
  * mapping in three. */
 bool ab_map_again(void *start, size_t size);
 
-/* Hints: give back the physical pages, even locked ones, and fault pages in with one call. Either
- * may do nothing. */
+/* ab_discard gives back the physical pages, even locked ones. ab_prefault faults pages in with one
+ * call. Both are hints, and may do nothing. */
 void ab_discard(void *start, size_t size);
 void ab_prefault(void *start, size_t size);
 
@@ -273,7 +280,7 @@ void ab_zero_pages(void *start, size_t size);
 
 /* Whether mapped pages count against a limit even while they are untouched or marked, as they do
  * under ulimit -d, strict overcommit and mlockall. A plugin should then map little ahead and pack
- * its blocks closely. This reads a flag, which can turn true whenever a region grows. */
+ * its blocks closely. This reads a flag, which can turn true as more is mapped. */
 bool ab_addresses_are_charged(void);
 
 /* vm.max_map_count as it was at start-up, since a sandbox may forbid reading it later. */
@@ -302,9 +309,9 @@ ab_barrier ab_seal(void *start, size_t size);
  * zeroed. It fails only if the process has run out of memory or mappings. */
 bool ab_unseal(void *start, size_t size, ab_barrier barrier);
 
-/* Markers alone, with no fallback: any call of either function may fail. ab_mark discards private
- * contents. ab_unmark makes marked pages usable again, and leaves the others in the range alone.
- * If ab_mark fails at a locked page, the pages before that one may have been marked. */
+/* These use markers alone, with no fallback, so any call may fail. ab_mark discards private
+ * contents. ab_unmark makes marked pages usable again, and leaves the others in the range alone. If
+ * ab_mark fails at a locked page, the pages before that one may have been marked. */
 bool ab_mark(void *start, size_t size);
 bool ab_unmark(void *start, size_t size);
 
@@ -326,7 +333,8 @@ void ab_region_open(ab_region *region, size_t capacity);
 /* Makes the first `size` bytes usable, zeroed where they are new. Thread-safe. */
 bool ab_region_grow(ab_region *region, size_t size);
 
-/* Zeroed, cache-line-aligned memory in a region of its own, never freed. NULL if there is none. */
+/* Returns zeroed memory that is aligned to a cache line and lies away from the heap, or NULL. It
+ * can never be freed. */
 void *ab_metadata(size_t size);
 
 /* ---- Per-thread state (opt-in) ----
@@ -363,14 +371,15 @@ void ab_threads_visit_ended(void (*visit)(ab_thread *state, void *context), void
 extern _Thread_local ab_thread *ab_current_thread __attribute__((tls_model("initial-exec")));
 ab_thread *ab_thread_attach(void);
 
-/* The calling thread's state. NULL only if it has none and none can be made. */
+/* Returns the calling thread's state, or NULL if it has none and none can be made. */
 static inline ab_thread *ab_this_thread(void) {
     ab_thread *thread = ab_current_thread;
     return AB_LIKELY(thread != NULL) ? thread : ab_thread_attach();
 }
 
 /* ---- Large objects (opt-in) ----
- * One zeroed mapping each, unmapped on release, and recorded in a table away from the heap. */
+ * Each object has a zeroed mapping of its own, which is unmapped on release. The core records it in
+ * a table away from the heap. */
 
 typedef enum { AB_LARGE_AT_START, AB_LARGE_AT_END } ab_large_placement;
 
@@ -378,7 +387,7 @@ void *ab_large_allocate(size_t size, size_t alignment, ab_large_placement placem
 /* Reports any pointer that is not a live large object. */
 void ab_large_release(void *block);
 size_t ab_large_usable_size(const void *block);
-/* Remaps a live large object without copying it. NULL leaves it alone. */
+/* Remaps a live large object without copying it. If it returns NULL, nothing has changed. */
 void *ab_large_resize(void *block, size_t size);
 
 /* ---- A backing allocator (opt-in) ---- */
@@ -391,8 +400,9 @@ typedef struct {
     size_t (*usable_size)(void *block);
 } ab_backing;
 
-/* The malloc that would serve the program without this plugin. Call from ab_plugin_init. Its
- * functions are libc's or another library's, and so may change errno. */
+/* Returns the malloc that would serve the program without this plugin. Call from ab_plugin_init.
+ * Its functions are libc's or another library's, and so may change errno. malloc_trim and the
+ * statistics calls then include that allocator. */
 ab_backing ab_backing_open(void);
 
 #pragma GCC visibility pop

@@ -124,9 +124,9 @@ def test_a_region_for_each_of_many_size_classes_fits(heap, hooks):
 
 
 @pytest.mark.native
-@pytest.mark.parametrize(("call", "forks", "pause"), [("atfork", 1, 200), ("popen", 100, 0)])
-def test_fork_does_not_deadlock_with_libc(hooks, program, call, forks, pause):
-    done = run(hooks, program("fork_order.c"), call, str(forks), HOOKS_FORK_PAUSE_MS=str(pause))
+@pytest.mark.parametrize("call", ["atfork", "popen"])
+def test_fork_does_not_deadlock_with_libc(hooks, program, call):
+    done = run(hooks, program("fork_order.c"), call, HOOKS_FORK_PAUSE_MS="100")
     assert done.returncode == 0
 
 
@@ -178,6 +178,7 @@ def test_shipped_presets_are_listed_and_start(allocbench, library):
     table = allocbench("list", "allocators").stdout
     listed = json.loads(allocbench("list", "allocators", "--json").stdout)
     presets = [(entry["name"], each["name"]) for entry in listed for each in entry["presets"]]
+    assert presets
     for name, preset in presets:
         assert f"{name}:preset={preset}" in table
         assert run(library(name), "/bin/true", **{f"{name.upper()}_PRESET": preset}).returncode == 0

@@ -101,7 +101,8 @@ CASE(page_alignment) {
     ok("page-aligned, and pvalloc's last page usable");
 }
 
-/* The weakest alignment among blocks of one size from malloc, calloc and realloc, up to 16. */
+/* Returns the weakest alignment among blocks of one size from malloc, calloc and realloc, up to
+ * 16. */
 static size_t weakest_alignment(size_t size) {
     void *blocks[48];
     size_t live = size <= 4 * KIB ? COUNT(blocks) : 3;

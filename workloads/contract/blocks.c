@@ -104,8 +104,8 @@ void exercise(uint64_t seed, size_t count, unsigned bits) {
     }
 }
 
-/* Every size to 272; then, around each eighth of a power of two, the sizes that a header or a
- * canary of 1, 8 or 16 bytes would push across it. */
+/* The sequence has every size up to 272. After that it has, for each eighth of a power of two, the
+ * sizes that a header or a canary of 1, 8 or 16 bytes would push across that boundary. */
 size_t next_boundary_size(size_t size) {
     static const int offsets[] = {-16, -8, -1, 0, 1};
     if (size < 272)

@@ -6,7 +6,8 @@ CASE(blocks_are_disjoint) {
     static void *blocks[MAX_LIVE];
     static size_t sizes[MAX_LIVE];
     size_t total = 0;
-    /* One power of two at a time, with enough blocks to meet a guard page or a chunk's end. */
+    /* This takes one power of two at a time, with enough blocks to meet a guard page or a chunk's
+     * end. */
     for (size_t low = 1; low < 8 * MIB; low *= 2) {
         step("writing every byte of live blocks of %zu to %zu bytes", low, 2 * low);
         size_t count = 0;

@@ -90,14 +90,14 @@ void *hide(void *pointer);
 size_t hide_size(size_t size);
 
 uint64_t next_random(uint64_t *state);
-/* From 1 to 2^bits, with each power of two about equally likely. */
+/* Returns a size from 1 to 2^bits, with each power of two about equally likely. */
 size_t random_size(uint64_t *state, unsigned bits);
 
 void fill(void *block, size_t size, uint64_t tag);
 /* Fails the case unless the first `size` bytes are as fill left them. */
 void verify(const void *block, size_t size, uint64_t tag);
 void verify_zero(const void *block, size_t size);
-/* malloc and realloc, failing the case on NULL. */
+/* These call malloc and realloc, and fail the case if they return NULL. */
 void *allocate(size_t size);
 void *reallocate(void *old, size_t size);
 void *allocate_filled(size_t size, uint64_t tag);
@@ -106,7 +106,7 @@ void exercise(uint64_t seed, size_t count, unsigned bits);
 /* Steps through sizes that lie on, just below and just above every plausible class boundary. */
 size_t next_boundary_size(size_t size);
 
-/* Every way to ask for `size` bytes, behind one signature. */
+/* An EntryPoint wraps one of the ways to ask for `size` bytes, so that a case can try them all. */
 typedef struct {
     const char *name;
     void *(*allocate)(size_t size);
@@ -115,20 +115,21 @@ typedef struct {
     bool obsolete; /* in no current standard */
 } EntryPoint;
 
-/* Those that the allocator itself defines: whole_family names the others. */
+/* Finds the entry points that the allocator defines itself, and returns their number. The case
+ * whole_family reports those that it leaves to glibc. */
 size_t entry_points(const EntryPoint **found);
 
 /* process.c */
 
-/* The path of the object that defines a symbol, or NULL. */
+/* Returns the path of the object that defines a symbol, or NULL. */
 const char *provider(const char *symbol);
 /* Whether the object that defines malloc also defines this symbol. */
 bool allocator_defines(const char *symbol);
 double now(void);
-/* A "Name: N kB" field of a file under /proc, in bytes. */
+/* Returns a "Name: N kB" field of a file under /proc, in bytes. */
 size_t proc_bytes(const char *path, const char *field);
-/* Proportional set size plus page tables, so that aliased pages count once. Files are left out:
- * this process's share of them moves as other processes come and go. */
+/* Returns the proportional set size plus page tables, so that aliased pages count once. Files are
+ * left out: this process's share of them moves as other processes come and go. */
 size_t footprint(void);
 
 typedef struct {
@@ -159,7 +160,7 @@ void occupy_high_addresses(void);
 
 /* children.c */
 
-/* How to start a role. Zero leaves each setting alone. */
+/* A Launch says how to start a role. A field that is zero leaves that setting alone. */
 typedef struct {
     const char *role;
     const char *module;   /* preloaded after the allocator, and so initialised before it */
@@ -179,7 +180,7 @@ typedef struct {
     char summary[900]; /* how it ended, in words */
 } Outcome;
 
-/* The path of a file built from modules/. Skips the case if it was not built. */
+/* Returns the path of a file built from modules/. Skips the case if it was not built. */
 const char *module_path(const char *name);
 void *load_module(const char *name, int flags);
 void *module_symbol(void *module, const char *name);

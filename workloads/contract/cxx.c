@@ -25,7 +25,7 @@ CXX_CASE(sized_delete)
 CXX_CASE(thread_local_destructors)
 CXX_CASE(static_destructor)
 
-/* As when Python imports an extension: libstdc++ arrives late, and outside the global scope. */
+/* Here libstdc++ arrives late and outside the global scope, as when Python imports an extension. */
 CASE(new_failure_in_plugin) {
     call(load_module("operators", RTLD_NOW | RTLD_LOCAL), "cxx_new_failure");
 }

@@ -45,8 +45,11 @@ CASE(own_mappings) {
     static const size_t counts[KINDS] = {36000, 8000, 200};
     void *pages[KINDS * DISTANCES];
     size_t page = (size_t)getpagesize();
+    uintptr_t first_blocks[KINDS];
+    for (size_t kind = 0; kind < KINDS; kind++)
+        first_blocks[kind] = (uintptr_t)allocate(sizes[kind]);
     for (size_t i = 0; i < COUNT(pages); i++) {
-        uintptr_t hint = (uintptr_t)allocate(sizes[i % KINDS]) + (MIB << (i / KINDS));
+        uintptr_t hint = first_blocks[i % KINDS] + (MIB << (i / KINDS));
         pages[i] = mmap((void *)(hint - hint % page), page, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         REQUIRE(pages[i] != MAP_FAILED, "mmap failed: %s", strerror(errno));

@@ -124,14 +124,15 @@ CASE(fork_copies_heap) {
     ok("neither saw the other's writes");
 }
 
-/* Also the handler that modules/early.c registers. */
+/* modules/early.c also registers this as a handler. */
 void allocate_in_fork_handler(void) {
     static uint64_t calls;
     exercise(calls++, 40, 16);
     free(allocate(5 * MIB));
 }
 
-/* A role, so that a parent stuck inside fork is noticed as quickly as a stuck child. */
+/* This runs in a process of its own, so that a parent stuck inside fork is noticed as quickly as a
+ * stuck child. */
 ROLE(fork_with_handlers) {
     pthread_atfork(allocate_in_fork_handler, allocate_in_fork_handler, allocate_in_fork_handler);
     fork_repeatedly(3, false);

@@ -1,5 +1,5 @@
-/* Two faults of hardened allocators that a single run cannot show. `allocbench protect` measures
- * protection itself. */
+/* These cases record whether layouts repeat between processes, and whether a bad free is stopped.
+ * `allocbench protect` measures protection itself. */
 #include "contract.h"
 
 #include <sys/personality.h>
@@ -12,8 +12,9 @@ static uint64_t digest(uint64_t so_far, uint64_t value) {
     return next_random(&so_far);
 }
 
-/* Digests the rank of each block's address, which leaves out where the kernel put the heap; and
- * the bytes after each block's usable end, read through the kernel in case they are a guard. */
+/* Writes two digests. The first is of the order of the blocks' addresses, which does not depend on
+ * where the kernel put the heap. The second is of the bytes after each block, which are read
+ * through the kernel in case they lie in a guard page. */
 static void describe_layout(char *text, size_t capacity) {
     char *blocks[BLOCKS];
     bool has_usable_size = allocator_defines("malloc_usable_size");

@@ -3,7 +3,7 @@
 
 static void *early_block;
 
-/* Also what modules/early.c calls from its constructor. */
+/* modules/early.c also calls this, from its constructor. */
 void allocate_early(void) {
     step("allocating before the allocator's constructors have run");
     early_block = allocate_filled(1000, 1);
@@ -73,7 +73,7 @@ CASE(allocating_interposer) {
 enum { LATE_BLOCKS = 1000000 };
 static void *late_blocks;
 
-/* What modules/early.c calls from its destructor, which runs after the allocator's. */
+/* modules/early.c calls this from its destructor, which runs after the allocator's. */
 void free_late(void) {
     step("freeing %d blocks after the allocator's destructors have run", LATE_BLOCKS);
     size_t freed = 0;

@@ -95,7 +95,7 @@ CASE(mappings_per_gib) {
        per_gib, before, after, sysctl_value("/proc/sys/vm/max_map_count"));
 }
 
-/* Judged against the default limit, whatever this machine's is. */
+/* This is judged against the default limit, whatever this machine's is. */
 CASE(live_4_gib) {
     enum { SPARE = 1000 };
     require_memory(10 * GIB);

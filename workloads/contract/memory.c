@@ -119,6 +119,15 @@ CASE(sparse_large_blocks) {
     for (size_t i = 0; i < 100; i++)
         fill(allocate((3 + i % 4) * MIB), KIB, i);
     size_t cost = footprint_since(before);
+    /* A scratch buffer that is freed at once holds nothing, but the kernel still has to zero every
+     * page that it gets. */
+    for (size_t i = 0; i < 100; i++) {
+        before = footprint();
+        void *scratch = allocate((3 + i % 4) * MIB);
+        fill(scratch, KIB, i);
+        cost += footprint_since(before);
+        free(scratch);
+    }
     measured(in_mib(cost));
     (cost <= 32 * MIB ? ok : too_costly)("%.1f MiB", in_mib(cost));
 }

@@ -84,7 +84,7 @@ struct OutOfBudget : std::bad_alloc {};
     throw OutOfBudget();
 }
 
-/* What an impossible request comes to, in words. */
+/* Makes an impossible request, and describes the outcome in words. */
 const char *attempt(const Form &form) {
     step("calling %s for an impossible size", form.name);
     try {
