@@ -184,11 +184,20 @@ def test_block_grows_as_cheaply_when_huge_blocks_lie_end_to_end(heap, page, meth
     h.free(block)
 
 
+def grown_into_a_page(h, page, size):
+    """A block that has grown from this size until it ends well within a page, and its size."""
+    block = h.malloc(size)
+    while True:
+        size += 1000
+        block = h.realloc(block, size)
+        if 100 < (block + size) % page < page - 500:
+            return block, size
+
+
 @pytest.mark.parametrize("size", [20_000, 300_001, 3 * MIB + 5])
-def test_grown_block_has_exact_canaries_and_shows_no_old_ones(heap, size):
+def test_grown_block_has_exact_canaries_and_shows_no_old_ones(heap, page, size):
     h = heap("rampart")
-    block = h.realloc(h.malloc(size), size + 2500)
-    size += 2500
+    block, size = grown_into_a_page(h, page, size)
     for change in (1, 7, 8, 40, -3, -20, 30):
         block = h.realloc(block, size + change)
         assert h.read(block + size, max(change, 0)) == bytes(max(change, 0))
@@ -203,10 +212,9 @@ def test_grown_block_has_exact_canaries_and_shows_no_old_ones(heap, size):
 @pytest.mark.parametrize(
     ("distance", "by_realloc"), [(0, True), (39, True), (200, False)], ids=["end", "covered", "far"]
 )
-def test_growth_within_a_page_hides_no_damage(heap, size, distance, by_realloc):
+def test_growth_within_a_page_hides_no_damage(heap, page, size, distance, by_realloc):
     h = heap("rampart")
-    size += 1000
-    block = h.realloc(h.malloc(size - 1000), size)
+    block, size = grown_into_a_page(h, page, size)
     h.flip(block + size + distance)
     assert (h.report("realloc", block, size + 40) == "heap overflow") == by_realloc
     assert by_realloc or h.report("free", block) == "heap overflow"
