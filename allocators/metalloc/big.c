@@ -42,12 +42,13 @@ static void drop_entry(unsigned char *bytes) {
     ab_lock_release(&lock);
 }
 
-static bool track(const void *block, size_t size) {
+/* `length` is that of the block's pages, which may have room for it to grow. */
+static bool track(const void *block, size_t size, size_t length) {
     uintptr_t start = (uintptr_t)block;
     if (!ab_options.tracking) {
         return true;
     }
-    unsigned char *entry = table_cover(start, whole_pages(size)) ? new_entry() : NULL;
+    unsigned char *entry = table_cover(start, length) ? new_entry() : NULL;
     if (entry == NULL) {
         return false;
     }
@@ -57,35 +58,36 @@ static bool track(const void *block, size_t size) {
         drop_entry(entry);
         return false;
     }
-    table_share(start, whole_pages(size), entry);
+    table_share(start, length, entry);
     return true;
 }
 
-/* Of a live block. NULL if it is not tracked. */
+/* Returns a live block's entry, or NULL if the block is not tracked. */
 static unsigned char *entry_of(const void *block) {
     uint64_t page = page_at((uintptr_t)block);
     return page != 0 ? metalloc_entry_in(page, (uintptr_t)block) : NULL;
 }
 
-static void untrack(const void *block) {
+/* `run` is the span of the block, or NULL if the block is a mapping. */
+static void untrack(const void *block, const span *run) {
     uintptr_t start = (uintptr_t)block;
     /* The exchange gives the entry to just one of two threads that free the block at once. */
     uint64_t page =
         page_at(start) != 0 ? __atomic_exchange_n(table_slot(start), 0, __ATOMIC_ACQ_REL) : 0;
     if (page != 0) {
         unsigned char *entry = metalloc_entry_in(page, start);
-        table_clear(start, whole_pages(load_extent(entry).size));
+        table_clear(start, run != NULL ? run->pages * PAGE : whole_pages(load_extent(entry).size));
         drop_entry(entry);
     }
 }
 
-static void *allocate_span(size_t size, bool zeroed) {
+static void *allocate_span(size_t size, size_t room, bool zeroed) {
     bool is_zero;
-    span *run = span_take(whole_pages(size) / PAGE, SPAN_BLOCK, &is_zero);
+    span *run = span_take(whole_pages(room) / PAGE, SPAN_BLOCK, &is_zero);
     if (run == NULL) {
         return NULL;
     }
-    if (!track(run->start, size)) {
+    if (!track(run->start, size, run->pages * PAGE)) {
         span_give(run);
         return NULL;
     }
@@ -95,7 +97,7 @@ static void *allocate_span(size_t size, bool zeroed) {
 
 static void *allocate_mapping(size_t size, size_t alignment) {
     void *block = ab_large_allocate(size, alignment, AB_LARGE_AT_START);
-    if (block != NULL && !track(block, size)) {
+    if (block != NULL && !track(block, size, whole_pages(size))) {
         ab_large_release(block);
         return NULL;
     }
@@ -107,20 +109,28 @@ AB_SLOW void *big_allocate(size_t size, size_t alignment, bool zeroed) {
         return allocate_mapping(size, alignment);
     }
     if (size <= LARGEST_SPAN) {
-        return allocate_span(size, zeroed);
+        return allocate_span(size, size, zeroed);
     }
     void *block = allocate_mapping(size, alignment);
     /* Under a limit on address space, free spans may be all that is left. The heap must not grow
      * for this, since it would be granted sizes that the kernel has just refused. */
     return block != NULL || !spans_have_free(whole_pages(size) / PAGE)
                ? block
-               : allocate_span(size, zeroed);
+               : allocate_span(size, size, zeroed);
+}
+
+/* A mapping needs no room, because the kernel can extend or move it without copying. */
+AB_SLOW void *big_allocate_growing(size_t size, size_t room) {
+    void *block = size <= LARGEST_SPAN
+                      ? allocate_span(size, room < LARGEST_SPAN ? room : LARGEST_SPAN, false)
+                      : NULL;
+    return block != NULL ? block : big_allocate(size, AB_MIN_ALIGNMENT, false);
 }
 
 AB_SLOW void big_release(void *block) {
     if (!in_heap(block)) {
         if (ab_options.tracking && ab_large_usable_size(block) != AB_NOT_A_BLOCK) {
-            untrack(block);
+            untrack(block, NULL);
         }
         ab_large_release(block);
         return;
@@ -134,7 +144,7 @@ AB_SLOW void big_release(void *block) {
     } else if (atomic_exchange(&run->block_size, AB_NOT_A_BLOCK) == AB_NOT_A_BLOCK) {
         ab_report_bad_free(block, true);
     } else {
-        untrack(block);
+        untrack(block, run);
         span_give(run);
     }
 }
@@ -153,8 +163,12 @@ AB_SLOW size_t big_size(const void *block) {
 /* Changes only the words of the table that have to change, so growing in steps stays linear. */
 static void *remap_tracked(void *block, size_t size, unsigned char *entry) {
     extent old = load_extent(entry);
-    /* Pages that the kernel takes away may get a new owner at once, whom these bounds must spare.
-     */
+    if (whole_pages(size) == whole_pages(old.size)) {
+        store_extent(entry, (extent){old.start, size, METALLOC_HEAP});
+        return block;
+    }
+    /* The pages that the kernel takes away may get a new owner at once, and the old bounds must not
+     * apply to that owner. */
     store_extent(entry, (extent){old.start, old.size, METALLOC_UNTRACKED});
     void *resized = ab_large_resize(block, size);
     if (resized == NULL) {
@@ -185,7 +199,7 @@ AB_SLOW void *big_resize(void *block, size_t size) {
         return entry != NULL ? remap_tracked(block, size, entry) : ab_large_resize(block, size);
     }
     span *run = span_at(block);
-    if (whole_pages(size) != run->pages * PAGE) {
+    if (size > run->pages * PAGE || size <= run->pages * PAGE / 2 || size <= LARGEST_SMALL) {
         return NULL;
     }
     run->block_size = size;

@@ -1,4 +1,4 @@
-/* Bounds checking, the paper's section 3.2, of the libc calls of unmodified programs.
+/* Checks the bounds of an unmodified program's libc calls, as outlined in the paper's section 3.2.
  *
  * A call is stopped before it touches a byte beyond the object that its pointer is in. Memory that
  * is not tracked is not checked. */
@@ -13,13 +13,14 @@
 /* A prefixed build leaves the program's functions alone. */
 #ifndef AB_PREFIXED
 
-/* `used`, because the compiler makes calls to some of these after link-time optimisation. */
+/* These are marked `used` because the compiler adds calls to some of them after link-time
+ * optimisation. */
 #define CHECKED AB_EXPORT __attribute__((used, flatten))
 #define UNLIMITED SIZE_MAX
 
 typedef enum { WRITE, READ } access;
 
-/* The number of bytes from `pointer` to the end of its object. */
+/* Returns the number of bytes from `pointer` to the end of its object. */
 static inline size_t room_at(const void *pointer) {
     uintptr_t address = (uintptr_t)pointer;
     uint64_t page = page_at(address);
@@ -38,7 +39,8 @@ static inline size_t room_at(const void *pointer) {
     if (bounds.home == METALLOC_UNTRACKED) {
         return UNLIMITED;
     }
-    /* What follows a global may be data that has no symbol. What follows any other is padding. */
+    /* A global may be followed by data that has no symbol. Other objects are followed by padding.
+     */
     return offset < size ? size - offset : bounds.home == METALLOC_GLOBAL ? UNLIMITED : 0;
 }
 
@@ -79,7 +81,7 @@ AB_SLOW static void *refuse_move(void *to, const void *from, size_t size) {
     return unchecked_move(to, from, size);
 }
 
-/* Every way out is a tail call, so the usual one saves no registers. */
+/* Both ways out are tail calls, so the common case needs to save no registers. */
 static inline void *move(void *to, const void *from, size_t size) {
     if (ab_options.bounds && AB_UNLIKELY(size > room_at(to) || size > room_at(from))) {
         return refuse_move(to, from, size);
@@ -105,7 +107,7 @@ static inline size_t scan(const void *text, size_t most, size_t width) {
     return width == 1 ? strnlen(text, most) : wcsnlen(text, most);
 }
 
-/* The bytes before the terminator, or in the first `most` characters. */
+/* Returns the number of bytes before the terminator, looking at no more than `most` characters. */
 static inline size_t measure(const void *text, size_t most, size_t width) {
     size_t room = ab_options.bounds ? room_at(text) : UNLIMITED;
     if (room != UNLIMITED && room / width < most) {

@@ -1,7 +1,10 @@
-/* A module built with the pass lists its globals and is tracked as it loads. Any other is tracked
- * when a program first asks about it, so an unmodified program pays nothing for its globals.
+/* A module that was built with the pass lists its globals, and is tracked when it loads. Any other
+ * module is tracked when a program first asks about it, so an unmodified program pays nothing for
+ * its globals.
  *
- * A page's alignment class is the paper's 8 bytes, or less if an object on it starts between. */
+ * A page's alignment class is the paper's 8 bytes, or less if an object on the page is less
+ * aligned.
+ */
 #include "globals.h"
 
 #include "symbols.h"
@@ -17,7 +20,7 @@ typedef struct {
     size_t size;
 } global;
 
-/* The head of one mapping, which goes on with the module's nodes and entries. */
+/* This record starts a mapping that also holds the module's nodes and entries. */
 typedef struct module {
     struct module *next;
     uintptr_t start, end;
@@ -26,7 +29,7 @@ typedef struct module {
 } module;
 
 typedef struct {
-    uintptr_t address; /* any in the module */
+    uintptr_t address; /* any address in the module */
     struct dl_phdr_info info;
     module place;
     const global *listed;
@@ -34,7 +37,7 @@ typedef struct {
     symbol_table table;
 } survey;
 
-/* What a page needs: nothing, or 4096 >> (plan - 1) entries. */
+/* A plan of 0 means that a page needs no entries. Otherwise it needs 4096 >> (plan - 1). */
 typedef uint8_t page_plan;
 
 AB_COUNTER(modules_tracked);
@@ -52,7 +55,7 @@ static int match_module(struct dl_phdr_info *info, size_t info_size, void *argum
     module place = {.start = UINTPTR_MAX};
     for (size_t i = 0; i < info->dlpi_phnum; i++) {
         const Elf64_Phdr *segment = &info->dlpi_phdr[i];
-        if (segment->p_type == PT_LOAD) { /* they come in order of address */
+        if (segment->p_type == PT_LOAD) { /* These come in order of address. */
             uintptr_t start = info->dlpi_addr + segment->p_vaddr;
             place.start = start < place.start ? start & ~(PAGE - 1) : place.start;
             place.end = ab_round_up(start + segment->p_memsz, PAGE);
@@ -77,7 +80,8 @@ static bool is_same(const module *one, const module *other) {
            one->name_hash == other->name_hash;
 }
 
-/* Candidates are the listed globals and then the symbols. One that is no object has size 0. */
+/* The candidates are the listed globals, followed by the symbols. A candidate that is not a data
+ * object has size 0. */
 static size_t candidate_count(const survey *of) {
     return of->listed_count + of->table.count;
 }
@@ -178,7 +182,8 @@ static module *enter_module(const survey *of, page_plan *plans, size_t pages) {
     }
     for (size_t i = 0; i < candidate_count(of); i++) {
         global object = candidate(of, i);
-        /* An alias, or a name for a part of an object, is left to the object. */
+        /* A symbol that is an alias, or that names part of an object, gets no entries of its own.
+         */
         if (object.size != 0 &&
             !(is_claimed(object.start) && is_claimed(object.start + object.size - 1))) {
             enter_object(object, ab_options.dynamic ? node : NULL, entries);
@@ -263,7 +268,7 @@ AB_EXPORT void __metalloc_track_globals(const global *first, const global *end) 
 }
 
 #ifndef AB_PREFIXED
-/* Unlike dlopen, this does not depend on who calls it, and so can be wrapped. */
+/* Unlike dlopen, dlclose does not depend on who calls it, so it can safely be wrapped. */
 AB_EXPORT int dlclose(void *handle) {
     static int (*_Atomic next)(void *);
     if (next == NULL) {

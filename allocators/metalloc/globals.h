@@ -6,7 +6,8 @@
 
 #pragma GCC visibility push(hidden)
 void globals_init(void);
-/* Tracks the module that holds an address, unless it already is. False if there is none. */
+/* Makes sure that the module which holds an address is tracked. It returns false if no module
+ * holds the address. */
 bool globals_track_module_at(uintptr_t address);
 /* Stops tracking the modules that have been unloaded. */
 void globals_forget_unloaded(void);

@@ -1,11 +1,13 @@
 /* METAlloc (Haller, van der Kouwe, Giuffrida and Bos, 2016): the plugin's entry points.
  *
- * The heap has the shape of the paper's figure 2: thread caches (small.c) over a free list for each
- * size (slabs.c) over a page allocator (spans.c). Pages enter the meta-page table (table.c) when a
- * free list asks for them. */
+ * The heap has the shape of the paper's figure 2: thread caches (caches.c) over a free list for
+ * each size (slabs.c) over a page allocator (spans.c). Pages enter the meta-page table (table.c)
+ * when a free list asks for them. */
 #include "big.h"
+#include "caches.h"
 #include "globals.h"
 #include "small.h"
+#include "stacks.h"
 #include "unchecked.h"
 
 void ab_plugin_init(void) {
@@ -16,12 +18,26 @@ void ab_plugin_init(void) {
     slabs_init();
     small_init();
     big_init();
-    globals_init();
-    ab_threads_enable(sizeof(thread_state));
+    caches_init();
+    globals_init(); /* Its lock is held while waiting for the loader's, so a fork takes it first. */
+}
+
+void ab_plugin_thread_start(ab_thread *thread) {
+    caches_start((thread_state *)thread);
+}
+
+void ab_plugin_thread_exit(ab_thread *thread) {
+    caches_empty_own((thread_state *)thread);
+    stacks_trim((thread_state *)thread);
+}
+
+void ab_plugin_fork_child(void) {
+    ab_idle_fork_child();
 }
 
 void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
-    /* The class of a multiple of the alignment is such a multiple too, and slabs start on pages. */
+    /* If a size is a multiple of the alignment, so is the size of its class. Slabs start on pages,
+     * so every slot of that class is aligned. */
     size_t rounded = ab_round_up(size + (size == 0), alignment);
     if (AB_UNLIKELY(rounded > LARGEST_SMALL || alignment > PAGE)) {
         return big_allocate(size, alignment, zeroed);
@@ -57,16 +73,28 @@ AB_SLOW static void copy_metadata(const void *to, const void *from) {
     }
 }
 
-/* Moves the block too, so that its metadata can follow. */
+/* Size classes grow geometrically, but spans do not. A span that grows in small steps therefore
+ * gets room for more, which keeps the total of its copying linear. */
+static void *allocate_successor(size_t old_size, size_t size) {
+    bool creeping = size > LARGEST_SMALL && size > old_size && size < ab_growth_room(old_size);
+    return creeping ? big_allocate_growing(size, ab_growth_room(size))
+                    : ab_plugin_allocate(size, AB_MIN_ALIGNMENT, false);
+}
+
+/* This also moves a block that cannot stay, instead of leaving that to the core, so that the
+ * block's metadata can follow it. */
 void *ab_plugin_resize(void *block, size_t size) {
     const span *slab = slab_at(block);
     void *resized = slab == NULL                      ? big_resize(block, size)
                     : small_resize(slab, block, size) ? block
                                                       : NULL;
-    if (resized != NULL || (resized = ab_plugin_allocate(size, AB_MIN_ALIGNMENT, false)) == NULL) {
+    if (resized != NULL) {
         return resized;
     }
     size_t old_size = ab_plugin_usable_size(block);
+    if ((resized = allocate_successor(old_size, size)) == NULL) {
+        return NULL;
+    }
     unchecked_move(resized, block, size < old_size ? size : old_size);
     uint64_t page = page_at((uintptr_t)block);
     if (page != 0 && load_value(metalloc_entry_in(page, (uintptr_t)block)) != 0) {
@@ -74,4 +102,21 @@ void *ab_plugin_resize(void *block, size_t size) {
     }
     ab_plugin_release(block);
     return resized;
+}
+
+/* Slots must reach their slabs, and empty slabs the page allocator, before pages can go back. */
+bool ab_plugin_trim(void) {
+    ab_idle_trim();
+    if (ab_current_thread != NULL) {
+        stacks_trim((thread_state *)ab_current_thread);
+    }
+    bool released = slabs_trim();
+    return spans_trim() || released;
+}
+
+void ab_plugin_usage(ab_usage *usage) {
+    for (unsigned class = 0; class < CLASS_COUNT; class++) {
+        slabs_usage(class, caches_count(class), usage);
+    }
+    spans_usage(usage);
 }

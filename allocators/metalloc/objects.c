@@ -40,7 +40,8 @@ AB_EXPORT void *metalloc_node(const void *pointer) {
     return ab_options.dynamic && find(pointer).home != METALLOC_UNTRACKED ? node_at(pointer) : NULL;
 }
 
-/* Writes the entries of an object's first page, its last, and the one that those between share. */
+/* Writes the entries on an object's first and last pages, and the one entry that the pages between
+ * them share. */
 static void write_value(uintptr_t address, uintptr_t end, uint64_t value) {
     while (address < end) {
         uint64_t page = page_at(address);
@@ -60,7 +61,7 @@ AB_EXPORT bool metalloc_set(const void *pointer, uint64_t value) {
         *(uint64_t *)node_at(pointer) = value;
     } else if (is_wide(page_at(start))) {
         write_value(start, start + object.size + (object.size == 0), value);
-    } else { /* the whole slot, since realloc may grow the block in place */
+    } else { /* The whole slot is written, because realloc may grow the block in place. */
         write_value(start, start + span_at(pointer)->slot_size, value);
     }
     return true;

@@ -6,13 +6,13 @@
 #include "classes.h"
 #include "spans.h"
 
-/* A slot's state lies away from the heap. That of a live block is its requested size plus one. In
- * a slab's free list, the low bits of the state are the index of the next slot. */
+/* The state of each slot is kept away from the heap. A live block's state is its requested size
+ * plus one. For a slot in its slab's free list, the low bits are the index of the next slot. */
 enum {
     SLOT_UNUSED = 0,
     SLOT_NODE = 0x7fff,
     SLOT_FREE = 0x8000,
-    SLOT_FREED = SLOT_FREE | 0x4000, /* free, and has been a block */
+    SLOT_FREED = SLOT_FREE | 0x4000, /* The slot is free, and has held a block before. */
     SLOT_LINK = 0x3fff,
 };
 
@@ -23,9 +23,15 @@ typedef struct {
 
 #pragma GCC visibility push(hidden)
 void slabs_init(void);
-/* Returns how many it could take, which is 0 only if there is no memory. */
-size_t slabs_take(unsigned class, slot *slots, size_t wanted);
+/* Returns how many slots it took, which is 0 only if there is no memory. If it had to make a slab,
+ * it adds that slab's bytes to `growth`. */
+size_t slabs_take(unsigned class, slot *slots, size_t wanted, size_t *growth);
 void slabs_give(unsigned class, const slot *slots, size_t count);
+
+/* Dissolves empty slabs, and gives the kernel the pages of the others that hold only free slots. */
+bool slabs_trim(void);
+/* Adds a class's slabs. `cached` is the number of its slots that lie in thread caches. */
+void slabs_usage(unsigned class, size_t cached, ab_usage *usage);
 #pragma GCC visibility pop
 
 static inline bool is_live(uint16_t state) {
@@ -40,7 +46,7 @@ static inline void set_state(slot of, size_t state) {
     atomic_store_explicit(of.state, (uint16_t)state, memory_order_relaxed);
 }
 
-/* The slot that holds an address of the span. False if none does. */
+/* Finds the slot that holds an address of the span. It returns false if no slot does. */
 static inline bool slot_at(const span *slab, const void *address, slot *found) {
     size_t index = (size_t)((const char *)address - slab->start) * slab->slot_reciprocal >> 32;
     if (index >= slab->slot_count) {

@@ -1,11 +1,11 @@
 #include "small.h"
 
+#include "caches.h"
 #include "toolkit/atomics.h"
 #include "unchecked.h"
 
-#define CACHE_BYTES ((size_t)64 << 10)
-
-static uint8_t last_entry[CLASS_COUNT]; /* of an object, counting from 0 */
+/* For each class, the index of an object's last entry. */
+static uint8_t last_entry[CLASS_COUNT];
 
 void small_init(void) {
     for (unsigned class = 0; class < CLASS_COUNT; class++) {
@@ -13,81 +13,11 @@ void small_init(void) {
     }
 }
 
-/* ---- Thread caches ---- */
-
-void ab_plugin_thread_start(ab_thread *thread) {
-    for (unsigned class = 0; class < CLASS_COUNT; class++) {
-        size_t fitting = CACHE_BYTES / ab_class_size(class);
-        ((thread_state *)thread)->levels[class].limit =
-            fitting < CACHE_SLOTS ? (uint32_t)fitting : CACHE_SLOTS;
-    }
-}
-
-/* Gives back the oldest slots. */
-AB_SLOW static void drain(thread_state *thread, unsigned class, uint32_t count) {
-    slot *cache = thread->caches[class];
-    slabs_give(class, cache, count);
-    thread->levels[class].count -= count;
-    unchecked_move(cache, cache + count, thread->levels[class].count * sizeof *cache);
-}
-
-void ab_plugin_thread_exit(ab_thread *thread) {
-    thread_state *state = (thread_state *)thread;
-    for (unsigned class = 0; class < CLASS_COUNT; class++) {
-        if (state->levels[class].count != 0) {
-            drain(state, class, state->levels[class].count);
-        }
-    }
-}
-
-AB_SLOW static slot take_after_refill(unsigned class) {
-    thread_state *thread = this_thread();
-    slot taken = {0};
-    if (thread == NULL) {
-        slabs_take(class, &taken, 1);
-        return taken;
-    }
-    cache_level *level = &thread->levels[class];
-    if (level->count == 0) {
-        level->count = (uint32_t)slabs_take(class, thread->caches[class], level->limit / 2);
-    }
-    return level->count != 0 ? thread->caches[class][--level->count] : taken;
-}
-
-static inline slot take(unsigned class) {
-    thread_state *thread = (thread_state *)ab_current_thread;
-    if (AB_UNLIKELY(thread == NULL || thread->levels[class].count == 0)) {
-        return take_after_refill(class);
-    }
-    return thread->caches[class][--thread->levels[class].count];
-}
-
-AB_SLOW static void give_after_drain(unsigned class, slot given) {
-    thread_state *thread = this_thread();
-    if (thread == NULL) {
-        slabs_give(class, &given, 1);
-        return;
-    }
-    cache_level *level = &thread->levels[class];
-    if (level->count == level->limit) {
-        drain(thread, class, level->limit / 2);
-    }
-    thread->caches[class][level->count++] = given;
-}
-
-static inline void give(unsigned class, slot given) {
-    thread_state *thread = (thread_state *)ab_current_thread;
-    if (AB_UNLIKELY(thread == NULL || thread->levels[class].count == thread->levels[class].limit)) {
-        give_after_drain(class, given);
-    } else {
-        thread->caches[class][thread->levels[class].count++] = given;
-    }
-}
-
 /* ---- Entries ---- */
 
-/* Writes entries 0 to `last`, which is at most 6, some of them twice. A loop's exit would be
- * mispredicted whenever sizes alternate. `stride` is a constant at each call. */
+/* Writes the entries from 0 to `last`, which is at most 6. It writes some of them twice instead of
+ * looping, because the end of a loop would be mispredicted whenever sizes alternate. Every caller
+ * passes a constant `stride`. */
 static inline void repeat(unsigned char *entries, size_t last, const void *entry, size_t stride) {
     __builtin_memcpy(entries, entry, stride);
     __builtin_memcpy(entries + last / 2 * stride, entry, stride);
@@ -130,7 +60,7 @@ static inline void write_entries(const char *block, unsigned class, size_t size,
 AB_SLOW void *node_allocate(void) {
     size_t size = ab_options.node_bytes;
     unsigned class = ab_class_of(size);
-    slot node = take(class);
+    slot node = cache_take(class);
     if (node.block == NULL) {
         return NULL;
     }
@@ -144,7 +74,7 @@ AB_SLOW void node_release(void *node) {
     slot given;
     if (slot_at(slab, node, &given)) {
         set_state(given, SLOT_FREE);
-        give(slab->class, given);
+        cache_give(slab->class, given);
     }
 }
 
@@ -152,7 +82,7 @@ AB_SLOW static void *with_node(slot taken, unsigned class, size_t size) {
     void *node = node_allocate();
     if (node == NULL) {
         set_state(taken, SLOT_FREE);
-        give(class, taken);
+        cache_give(class, taken);
         return NULL;
     }
     write_entries(taken.block, class, size, (uintptr_t)node);
@@ -170,7 +100,7 @@ AB_SLOW static void drop_node(char *block, unsigned class, size_t size) {
 
 void *small_allocate(size_t size, size_t rounded) {
     unsigned class = ab_class_of(rounded);
-    slot taken = take(class);
+    slot taken = cache_take(class);
     if (AB_UNLIKELY(taken.block == NULL)) {
         return NULL;
     }
@@ -184,7 +114,7 @@ void *small_allocate(size_t size, size_t rounded) {
     return taken.block;
 }
 
-/* Of two threads that free a block at once, exactly one succeeds. */
+/* If two threads free a block at the same time, exactly one of them succeeds. */
 static inline bool mark_freed(slot freed, uint16_t *state) {
     if (AB_SINGLE_THREADED) {
         set_state(freed, SLOT_FREED);
@@ -207,7 +137,7 @@ void small_release(const span *slab, void *block) {
     if (AB_UNLIKELY(ab_options.dynamic)) {
         drop_node(block, slab->class, state - 1U);
     }
-    give(slab->class, freed);
+    cache_give(slab->class, freed);
 }
 
 size_t small_size(const span *slab, const void *block) {

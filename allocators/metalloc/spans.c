@@ -3,8 +3,10 @@
 #define HEAP_CAPACITY ((size_t)1 << 40)
 /* Free spans are listed by their number of pages. The last list has all the longer ones. */
 #define LIST_COUNT 320
-/* Free pages go back to the system beyond this many plus a quarter of those in use, and not in
- * pieces so small that the call costs more than it saves. */
+/* The heap keeps this many free pages resident, plus a quarter of the number in use. Beyond that it
+ * gives pages back to the kernel, but not in pieces so small that the call costs more than it
+ * saves.
+ */
 #define DIRTY_ALLOWANCE (((size_t)16 << 20) / PAGE)
 #define LEAST_DISCARD (((size_t)256 << 10) / PAGE)
 
@@ -14,7 +16,7 @@ _Atomic size_t heap_top;
 static ab_lock lock;
 static span_list lists[LIST_COUNT], spare;
 static uint64_t occupied[LIST_COUNT / 64];
-static size_t used_pages, dirty_pages;
+static size_t used_pages, block_pages, dirty_pages;
 
 void spans_open_regions(void) {
     ab_region_open(&heap, HEAP_CAPACITY);
@@ -122,6 +124,7 @@ AB_SLOW span *span_take(size_t pages, span_use use, bool *is_zero) {
             *taken = (span){.start = start, .pages = (uint32_t)pages, .use = use};
             map_pages(taken, taken);
             used_pages += pages;
+            block_pages += use == SPAN_BLOCK ? pages : 0;
         } else {
             drop_record(taken);
             taken = NULL;
@@ -142,16 +145,25 @@ static void absorb(span *run, const char *neighbouring) {
     }
 }
 
-static void discard(span *run) {
-    uintptr_t start = ab_round_up((uintptr_t)run->start, ab_page_size);
-    ab_discard((void *)start, ((uintptr_t)end_of(run) & ~(ab_page_size - 1)) - start);
+bool discard_within(const void *start, const void *end) {
+    uintptr_t first = ab_round_up((uintptr_t)start, ab_page_size);
+    uintptr_t last = (uintptr_t)end & ~(ab_page_size - 1);
+    if (first < last) {
+        ab_discard((void *)first, last - first);
+    }
+    return first < last;
+}
+
+static bool discard(span *run) {
     run->dirty_pages = 0;
+    return discard_within(run->start, end_of(run));
 }
 
 AB_SLOW void span_give(span *given) {
     ab_lock_acquire(&lock);
     map_pages(given, NULL);
     used_pages -= given->pages;
+    block_pages -= given->use == SPAN_BLOCK ? given->pages : 0;
     given->use = SPAN_FREE;
     given->slot_count = 0;
     given->dirty_pages = given->pages;
@@ -170,4 +182,24 @@ bool spans_have_free(size_t pages) {
     bool found = find_free(pages) != NULL;
     ab_lock_release(&lock);
     return found;
+}
+
+bool spans_trim(void) {
+    bool released = false;
+    ab_lock_acquire(&lock);
+    for (size_t list = 0; list < LIST_COUNT; list++) {
+        for (span *run = LIST_FIRST(&lists[list]); run != NULL; run = LIST_NEXT(run, link)) {
+            released |= run->dirty_pages != 0 && discard(run);
+        }
+    }
+    dirty_pages = 0;
+    ab_lock_release(&lock);
+    return released;
+}
+
+void spans_usage(ab_usage *usage) {
+    ab_lock_acquire(&lock);
+    usage->used_bytes += block_pages * PAGE;
+    usage->free_bytes += dirty_pages * PAGE;
+    ab_lock_release(&lock);
 }

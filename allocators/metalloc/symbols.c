@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* NULL unless the file holds all of it. */
+/* Returns a part of the file, or NULL if the file is too short to hold all of it. */
 static const void *part(const symbol_table *table, uint64_t offset, uint64_t size) {
     bool held = offset <= table->file_size && size <= table->file_size - offset;
     return held ? (const char *)table->file + offset : NULL;
@@ -19,7 +19,8 @@ static bool holds(const symbol_table *table, uint64_t offset, const void *loaded
     return stored != NULL && memcmp(stored, loaded, size) == 0;
 }
 
-/* Compares the program headers and the notes, among which is the build ID. */
+/* Checks that the file is the one that was loaded. It compares the program headers and the notes,
+ * which include the build ID. */
 static bool is_file_of(const symbol_table *table, const struct dl_phdr_info *module) {
     const Elf64_Ehdr *header = part(table, 0, sizeof *header);
     if (header == NULL || !holds(table, header->e_phoff, module->dlpi_phdr,

@@ -14,8 +14,8 @@ typedef struct {
 } symbol_table;
 
 #pragma GCC visibility push(hidden)
-/* The full table, or that of the exported symbols if the file is stripped. Empty if the file cannot
- * be read, or is no longer the one that was loaded. */
+/* Returns the full table, or the table of exported symbols if the file is stripped. The result is
+ * empty if the file cannot be read, or is no longer the one that was loaded. */
 symbol_table symbols_open(const struct dl_phdr_info *module);
 void symbols_close(symbol_table *table);
 #pragma GCC visibility pop

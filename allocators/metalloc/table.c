@@ -1,12 +1,7 @@
-/* A flat table over the whole address space, of which only the slices in use are mapped.
- *
- * Reserving all 512 GiB, as the paper does, fails under RLIMIT_AS and takes seconds in an emulator.
+/* The table is flat and spans the whole address space, but only the slices in use are mapped.
+ * Reserving all 512 GiB, as the paper does, fails under ulimit -v and takes seconds in an emulator.
  */
 #include "table.h"
-
-#include <errno.h>
-#include <stdlib.h>
-#include <sys/mman.h>
 
 #define SLICE_COUNT ((size_t)1 << (METALLOC_ADDRESS_BITS - METALLOC_SLICE_LOG2))
 #define SLICE_BYTES (sizeof(uint64_t) << (METALLOC_SLICE_LOG2 - METALLOC_PAGE_LOG2))
@@ -21,8 +16,9 @@ size_t value_bytes;
 
 void table_init(void) {
     ab_lock_init(&lock);
-    /* A program may be linked with one build and run with another preloaded. That one has every
-     * symbol, the table too, and this one is never called. */
+    /* A program may be linked with one build of this library and run with another preloaded. The
+     * preloaded one then supplies every symbol, including the table, and this one is never called.
+     */
     if (metalloc_table.mapped != mapped) {
         ab_options.tracking = 0;
         return;
@@ -34,19 +30,15 @@ void table_init(void) {
     metalloc_table.format = ab_options.dynamic ? METALLOC_NODE
                             : value_bytes == 1 ? METALLOC_BYTE
                                                : METALLOC_WORD;
-    /* Only the base matters: what follows the last region is unused, and far more than the 1/512
-     * of the address space that the table spans. */
+    /* Only the region's base matters. The table spans 1/512 of the address space, and far more
+     * than that is unused after the last region. */
     ab_region place;
     ab_region_open(&place, SLICE_BYTES);
     metalloc_table.pages = (uint64_t *)place.base;
 }
 
 bool table_ready(void) {
-    if (__atomic_load_n(&metalloc_table.pages, __ATOMIC_ACQUIRE) == NULL) {
-        void *volatile block = malloc(1);
-        free(block);
-    }
-    return __atomic_load_n(&metalloc_table.pages, __ATOMIC_ACQUIRE) != NULL;
+    return ab_ensure_started() && metalloc_table.pages != NULL;
 }
 
 static bool is_mapped(size_t slice) {
@@ -54,22 +46,13 @@ static bool is_mapped(size_t slice) {
 }
 
 AB_SLOW static bool map_slice(size_t slice) {
-    int kept_errno = errno;
     ab_lock_acquire(&lock);
-    if (!is_mapped(slice)) {
-        char *wanted = (char *)metalloc_table.pages + slice * SLICE_BYTES;
-        char *got = mmap(wanted, SLICE_BYTES, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (got == wanted) {
-            madvise(got, SLICE_BYTES, MADV_NOHUGEPAGE);
-            __atomic_store_n(&mapped[slice], 1, __ATOMIC_RELEASE);
-            ab_count(&table_slices, 1);
-        } else if (got != MAP_FAILED) {
-            munmap(got, SLICE_BYTES);
-        }
+    if (!is_mapped(slice) &&
+        ab_map_at((char *)metalloc_table.pages + slice * SLICE_BYTES, SLICE_BYTES)) {
+        __atomic_store_n(&mapped[slice], 1, __ATOMIC_RELEASE);
+        ab_count(&table_slices, 1);
     }
     ab_lock_release(&lock);
-    errno = kept_errno;
     return is_mapped(slice);
 }
 

@@ -1,11 +1,10 @@
 /* The meta-page table, and the entries that it leads to.
  *
- * An entry is a value of 1 or 8 bytes, and then what its page keeps of bounds:
- *   nothing     small heap objects, with bounds=0
- *   a short_end small heap objects
- *   an extent   all others ("wide" entries)
- * All entries of an object are alike. With wide entries, the pages that an object covers whole
- * share a single one, so the number of entries does not grow with the object's size. */
+ * An entry starts with a value of 1 or 8 bytes. What follows depends on the object:
+ *   - A small heap object's entry has a short_end, or nothing if the bounds option is off.
+ *   - Any other object's entry has an extent, and is called "wide".
+ * All entries of an object are alike. With wide entries, the pages that an object covers completely
+ * share a single entry, so the number of entries does not grow with the object's size. */
 #ifndef METALLOC_TABLE_H
 #define METALLOC_TABLE_H
 
@@ -14,7 +13,8 @@
 
 #define PAGE ((size_t)1 << METALLOC_PAGE_LOG2)
 
-/* The low bits of the address past an object, which is less than 32 KiB away. */
+/* The low bits of the address just past an object. They suffice because that address is less than
+ * 32 KiB from any pointer into a small object. */
 typedef uint16_t short_end;
 
 typedef struct {
@@ -26,18 +26,18 @@ typedef struct {
 #pragma GCC visibility push(hidden)
 extern size_t value_bytes;
 
-/* Call after every other region has been opened. */
+/* Call this after every other region has been opened. */
 void table_init(void);
 /* Starts the allocator if nothing has, for callers that may run before this library's constructor.
- * False only from inside its start-up. */
+ * It returns false if it is called from inside the allocator's start-up. */
 bool table_ready(void);
-/* Makes the table's words for a range writable. False if there is no memory for them. */
+/* Makes the table's words for a range writable. It fails if there is no memory for them. */
 bool table_cover(uintptr_t start, size_t size);
 /* Points the pages of a range at one wide entry. */
 void table_share(uintptr_t start, size_t size, const unsigned char *entry);
 void table_clear(uintptr_t start, size_t size);
-/* Clears only the pages that still lead into the given metadata. For a range that has already been
- * unmapped, and so may have a new owner. */
+/* Clears only the pages that still lead into the given metadata. Use this for a range that has
+ * already been unmapped, because it may have a new owner. */
 void table_withdraw(uintptr_t start, size_t size, const void *metadata, size_t metadata_size);
 #pragma GCC visibility pop
 
@@ -45,7 +45,7 @@ static inline size_t wide_stride(void) {
     return value_bytes + sizeof(extent);
 }
 
-/* Rounded up so that nodes in an array are aligned. */
+/* The size of a node is rounded up, so that the nodes in an array are aligned. */
 static inline size_t node_stride(void) {
     return ab_options.dynamic ? ab_round_up(ab_options.node_bytes, AB_MIN_ALIGNMENT) : 0;
 }
@@ -74,12 +74,12 @@ static inline void table_store(uintptr_t address, uint64_t page) {
     __atomic_store_n(table_slot(address), page, __ATOMIC_RELEASE);
 }
 
-/* For any address at all. */
+/* Returns the table's word for any address at all, or 0 if its page is not tracked. */
 static inline uint64_t page_at(uintptr_t address) {
     return metalloc_page_in(&metalloc_table, address);
 }
 
-/* For an address that is known to be tracked. */
+/* The address must be one that is known to be tracked. */
 static inline unsigned char *entry_at(uintptr_t address) {
     return metalloc_entry_in(__atomic_load_n(table_slot(address), __ATOMIC_RELAXED), address);
 }

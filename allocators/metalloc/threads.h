@@ -3,6 +3,7 @@
 #define METALLOC_THREADS_H
 
 #include "slabs.h"
+#include "toolkit/idle.h"
 
 #define CACHE_SLOTS 64
 
@@ -14,11 +15,12 @@ typedef struct {
     char *base;
     unsigned char *entries;
     char *nodes;
-    size_t published; /* how many of its bytes the table knows */
+    size_t usable; /* This many of its bytes are writable and known to the table. */
 } secondary_stack;
 
 typedef struct {
     ab_thread core;
+    ab_activity activity;
     cache_level levels[CLASS_COUNT];
     secondary_stack stacks[2];
     slot caches[CLASS_COUNT][CACHE_SLOTS];

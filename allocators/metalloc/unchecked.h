@@ -1,8 +1,8 @@
 /* libc's own copy and fill, for a library that replaces memcpy and memset.
  *
- * The fortified entry points are not replaced, and lead to the same code. Unlike dlsym they work
- * from the first instruction of the process. Other names keep the compiler from folding them back
- * into the plain calls. */
+ * The fortified entry points are not replaced, and lead to the same code. Unlike dlsym, they work
+ * from the first instruction of the process. They are declared under other names, so that the
+ * compiler does not turn them back into the plain calls. */
 #ifndef METALLOC_UNCHECKED_H
 #define METALLOC_UNCHECKED_H
 

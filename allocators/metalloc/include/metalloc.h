@@ -1,9 +1,9 @@
 /* Metadata for any object, from any pointer into it: on the heap, in a global or on the stack.
  *
  * Link with libmetalloc.so. Stack objects are tracked in code that is built with the LLVM pass.
- * An object's value starts as 0 and follows it through realloc. That of a dead object means
- * nothing. Threads may work on different objects at once; a set races with any other use of the
- * same object's value, as a write to the object itself would. */
+ * An object's value starts as 0 and follows it through realloc. The value of a dead object
+ * means nothing. Threads may work on different objects at once. A set races with any other use of
+ * the same object's value, as a write to the object itself would. */
 #ifndef METALLOC_H
 #define METALLOC_H
 
@@ -24,25 +24,26 @@ typedef struct {
     metalloc_home home;
 } metalloc_object;
 
-/* The object that `pointer` points into. All zero if it is not tracked. */
+/* Returns the object that `pointer` points into, or all zeros if it is not tracked. */
 metalloc_object metalloc_find(const void *pointer);
 
-/* Gives that object a value. False if it is not tracked, or the value does not fit in an entry.
+/* Gives that object a value. It fails if the object is not tracked, or the value does not fit.
  * The first set or find in a program or library that was built without the pass reads its symbols.
  */
 bool metalloc_set(const void *pointer, uint64_t value);
 
-/* The object's value, or 0 if it is not tracked. */
+/* Returns the object's value, or 0 if it is not tracked. */
 static inline uint64_t metalloc_get(const void *pointer);
 
-/* With the option dynamic=1, the object's own node: node_bytes of memory that start zeroed and live
- * as long as it does. The value is its first 8 bytes. Otherwise NULL. */
+/* With the option dynamic=1, returns the object's node, and otherwise NULL. A node is node_bytes of
+ * memory that start zeroed and live as long as the object. Its first 8 bytes are the value. */
 void *metalloc_node(const void *pointer);
 
-/* The log2 of the alignment class of the pointer's page, or -1 if the page is not tracked. */
+/* Returns the log2 of the alignment class of the pointer's page, or -1 if it is not tracked. */
 static inline int metalloc_alignment_log2(const void *pointer);
 
-/* ---- The lookup, here so that it is inlined. Build against the header of the library you use. */
+/* The rest is the lookup, which is in this header so that it can be inlined. Build against the
+ * header of the library that you use. */
 
 enum { METALLOC_PAGE_LOG2 = 12, METALLOC_SLICE_LOG2 = 30, METALLOC_ADDRESS_BITS = 48 };
 typedef enum { METALLOC_WORD, METALLOC_BYTE, METALLOC_NODE } metalloc_format;

@@ -51,9 +51,9 @@ bool stays_private(const Value *pointer, int64_t offset, uint64_t size, const Da
     });
 }
 
-// One function's use of the secondary stacks. Wherever the native stack pointer is put back, the
-// mark is too: at a return, a landing pad, the second return of setjmp and the end of a VLA's
-// scope.
+// Rewrites one function to use the secondary stacks. The mark is restored wherever the native stack
+// pointer is: at a return, at a landing pad, at the second return of setjmp, and at the end of a
+// VLA's scope.
 class Frame {
   public:
     explicit Frame(Function &function)
@@ -69,7 +69,7 @@ class Frame {
         Value *at_entry = enter();
         move_variable_objects();
         for (LandingPadInst *pad : pads) {
-            pad->setCleanup(true); // so that an exception on its way through stops here too
+            pad->setCleanup(true); // An exception that is only passing through stops here too.
             builder.SetInsertPoint(pad->getNextNode());
             restore(builder, builder.CreateLoad(builder.getInt64Ty(), top));
         }
@@ -258,7 +258,7 @@ class Frame {
     }
 };
 
-// Leaves out what the linker lays out, merges or may discard by rules of its own.
+// Globals that the linker lays out, merges or may discard by its own rules are not listed.
 bool is_trackable(const GlobalVariable &global) {
     return !global.isDeclarationForLinker() && !global.isThreadLocal() && !global.hasSection() &&
            !global.hasAppendingLinkage() && global.getAddressSpace() == 0 &&
@@ -266,7 +266,8 @@ bool is_trackable(const GlobalVariable &global) {
            !(global.hasLocalLinkage() && global.hasComdat());
 }
 
-// The linker joins the lists of all files in one section, and each file's constructor offers it.
+// The linker joins the lists of all files in one section. Each file's constructor passes that
+// section to the library, which tracks it only once.
 void list_globals(Module &module) {
     IRBuilder<> builder(module.getContext());
     const DataLayout &layout = module.getDataLayout();
@@ -311,7 +312,7 @@ void list_globals(Module &module) {
 struct Metalloc : PassInfoMixin<Metalloc> {
     static bool isRequired() {
         return true;
-    } // at -O0 too
+    } // The pass must run at -O0 too.
 
     static PreservedAnalyses run(Module &module, ModuleAnalysisManager &) {
         // Link-time optimisation, or compiling bitcode, may bring a module here twice.
@@ -319,7 +320,7 @@ struct Metalloc : PassInfoMixin<Metalloc> {
             return PreservedAnalyses::all();
         }
         module.addModuleFlag(Module::Max, "metalloc", 1);
-        SmallPtrSet<const Function *, 4> resolvers; // they run before any library is ready
+        SmallPtrSet<const Function *, 4> resolvers; // These run before any library is ready.
         for (const GlobalIFunc &indirect : module.ifuncs()) {
             resolvers.insert(indirect.getResolverFunction());
         }

@@ -205,6 +205,46 @@ SCENARIO(threads) {
     }
 }
 
+static long status_kib(const char *field) {
+    char line[200];
+    long value = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    CHECK(status != nullptr);
+    while (fgets(line, sizeof line, status) != nullptr) {
+        if (strncmp(line, field, strlen(field)) == 0) {
+            value = strtol(line + strlen(field), nullptr, 10);
+        }
+    }
+    fclose(status);
+    return value;
+}
+
+APART static void use_8_mib() {
+    char bulk[8 << 20];
+    memset(opaque(bulk), 1, sizeof bulk);
+}
+
+static void *report_stack_memory(void *data_before) {
+    long shallow = status_kib("VmData:") - *static_cast<long *>(data_before);
+    use_8_mib();
+    long deep = status_kib("VmData:") - *static_cast<long *>(data_before);
+    printf("%ld %ld %ld\n", shallow, deep, status_kib("RssAnon:"));
+    return nullptr;
+}
+
+// Prints the KiB of data that a new thread adds before and after it needs a deep stack, and then
+// the KiB that are resident before and after it ends.
+SCENARIO(stack_memory) {
+    pthread_attr_t small_stack;
+    pthread_attr_init(&small_stack);
+    pthread_attr_setstacksize(&small_stack, 256 << 10);
+    long data_before = status_kib("VmData:");
+    pthread_t thread;
+    CHECK(pthread_create(&thread, &small_stack, report_stack_memory, &data_before) == 0);
+    pthread_join(thread, nullptr);
+    printf("%ld\n", status_kib("RssAnon:"));
+}
+
 SCENARIO(signals) {
     static volatile int handled;
     signal(SIGUSR1, [](int) { descend(5, [] { handled = 1; }); });
