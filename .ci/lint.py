@@ -86,7 +86,7 @@ def main() -> int:
         passed += [run("ruff", "format", *python), run("ruff", "check", "--fix", *python)]
     elif python:
         passed += [run("ruff", "format", "--diff", *python), run("ruff", "check", *python)]
-        passed.append(run("mypy"))
+        passed += [run("mypy"), run("lint-imports", "--no-cache")]
     if native:
         passed.append(
             run("clang-format", *(["-i"] if arguments.fix else ["-n", "-Werror"]), *native)

@@ -12,58 +12,72 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict
 from multiprocessing import Process
 from pathlib import Path
 
 import click
 
 from allocbench import store
-from allocbench.allocators.specs import Allocator
 from allocbench.base import host
-from allocbench.kinds.run import passes, planning
-from allocbench.plan import Job, Plan, Sample
+from allocbench.measure.cost.plan import schedule
+from allocbench.model.allocators import Allocator
+from allocbench.model.cost import (
+    BenchmarkCase,
+    CostJob,
+    CostSample,
+    CostSettings,
+    Pass,
+    Served,
+    Step,
+)
+from allocbench.model.plan import Kind, Plan
+from allocbench.model.provenance import Provenance
+from allocbench.model.samples import Status
 from allocbench.render import formats
-from allocbench.suites.model import Case, Step
 
 MOST_SECONDS, MOST_MIB = 10, 1024
 _LABELS = ["glibc", *(f"allocator{number}" for number in range(1, 8))]
 _TIMELINE_POINTS = 128
 
 
-def _sample(job: Job, rng: random.Random) -> Sample:
+def _sample(job: CostJob, rng: random.Random) -> CostSample:
     cost = rng.lognormvariate(_LABELS.index(job.allocator) / 20, 0.03)
     library = f"lib{job.allocator}.so"
-    sample = {"job": job.id, "allocator": job.allocator, "case": job.case, **job.spec}
-    sample |= {"status": "ok", "output": "f05d4b7fe81f3e8c", "exit_status": 0, "signal": None}
-    sample |= {"served": [{"program": "work", "malloc": library, "free": library, "new": ""}]}
-    sample |= {"started": round(time.time(), 3), "elapsed": round(cost, 4)}
-    if job.spec["pass"] == passes.TIME:
-        sample["metrics"] = {"time": cost, "cpu": cost * 0.9, "max_rss": cost * 50}
-    elif job.spec["pass"] == passes.MEMORY:
+    sample = CostSample(*job.identity, Status.OK, pass_=job.spec.pass_, block=job.spec.block)
+    sample.output, sample.exit_status, sample.signal = "f05d4b7fe81f3e8c", 0, None
+    sample.served = [Served("work", library, library, "")]
+    sample.started, sample.elapsed = round(time.time(), 3), round(cost, 4)
+    if job.spec.pass_ is Pass.TIME:
+        sample.metrics = {"time": cost, "cpu": cost * 0.9, "max_rss": cost * 50}
+    elif job.spec.pass_ is Pass.MEMORY:
         shares = (point / _TIMELINE_POINTS for point in range(1, _TIMELINE_POINTS + 1))
-        timeline = [(round(cost * share, 4), round(cost * 50 * share, 2)) for share in shares]
-        sample |= {"metrics": {"memory": cost * 50}, "watched_max_rss": cost * 50}
-        sample["timeline"] = timeline
+        sample.timeline = [
+            (round(cost * share, 4), round(cost * 50 * share, 2)) for share in shares
+        ]
+        sample.metrics, sample.watched_max_rss = {"memory": cost * 50}, cost * 50
     return sample
 
 
 def write_folder(folder: Path, samples: int, benchmarks: int, memory_repeat: int) -> None:
     rng = random.Random(0)
-    cases = [Case("large", f"work{number}", [Step(["work"])]) for number in range(benchmarks)]
+    cases = [
+        BenchmarkCase("large", f"work{number}", [Step(["work"])]) for number in range(benchmarks)
+    ]
     blocks = -(-samples // (benchmarks * len(_LABELS)))
-    rounds = {passes.MEMORY: memory_repeat, passes.TIME: max(blocks - memory_repeat, 1)}
+    rounds = {Pass.MEMORY: memory_repeat, Pass.TIME: max(blocks - memory_repeat, 1)}
     plan = Plan(
-        kind="run",
+        kind=Kind.RUN,
         arch=host.arch(),
         seed=0,
         allocators=[Allocator(a, a, "system" if a == "glibc" else "original") for a in _LABELS],
-        cases={case.key: asdict(case) for case in cases},
-        blocks=planning.schedule([case.key for case in cases], _LABELS, rounds, rng),
-        settings={"rounds": rounds},
+        cases={case.key: case for case in cases},
+        blocks=schedule([case.key for case in cases], _LABELS, rounds, rng),
+        settings=CostSettings(rounds),
     )
-    provenance = {"host": host.describe(), "emulated": False, "memory_method": "traced"}
-    store.create(folder, plan, provenance | {"libraries": {}, "programs": {}})
+    provenance = Provenance(
+        host=host.describe(), emulated=False, memory_method="traced", libraries={}, programs={}
+    )
+    store.create(folder, plan, provenance)
     with store.Writer(folder) as writer:
         for job in plan.jobs.values():
             writer.append(_sample(job, rng))
@@ -86,7 +100,7 @@ def _measure(folder: Path, name: str) -> bool:
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--samples", type=click.IntRange(min=1), default=100_000)
 @click.option("--benchmarks", type=click.IntRange(min=1), default=25)
-@click.option("--memory-repeat", type=click.IntRange(min=1), default=planning.DEFAULT_MEMORY_REPEAT)
+@click.option("--memory-repeat", type=click.IntRange(min=1), default=DEFAULT_MEMORY_REPEAT)
 @click.option("--format", "names", type=click.Choice(formats.names()), multiple=True)
 def main(samples: int, benchmarks: int, memory_repeat: int, names: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory() as folder:

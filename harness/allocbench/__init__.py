@@ -18,6 +18,6 @@ __all__ = ["UserError", "__version__", "load"]
 def load(*dirs: str | PathLike[str]) -> pd.DataFrame:
     """Return the raw samples of one or more result folders, one row a sample."""
     # Imported here so that the command line starts without pandas.
-    from allocbench.results import load_samples
+    from allocbench.reports import samples
 
-    return load_samples(dirs)
+    return samples.load(dirs)

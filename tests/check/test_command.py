@@ -8,7 +8,7 @@ import pytest
 
 from allocbench.base import host, paths
 from allocbench.build.programs import build_program
-from allocbench.kinds.check import contract
+from allocbench.measure.check import contract
 
 
 def test_manifest_and_program_name_the_same_cases():

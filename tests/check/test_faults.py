@@ -2,7 +2,7 @@
 
 import pytest
 
-from allocbench.kinds.check import contract
+from allocbench.measure.check import contract
 
 # For each fault of broken.c, the cases that must notice it and words from what each observes.
 FAULTS = {

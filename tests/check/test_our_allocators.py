@@ -3,7 +3,7 @@
 import pytest
 
 from allocbench.base import paths
-from allocbench.kinds.check import contract
+from allocbench.measure.check import contract
 
 PLUGINS = sorted(path.parent.name for path in paths.DATA.glob("allocators/*/allocator.toml"))
 GRADED = {name: case for name, case in contract.cases().items() if case.level != "recorded"}

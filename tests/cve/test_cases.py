@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from allocbench.cves import manifest
+from allocbench.measure.cve import manifest
 
 CASES = manifest.shipped()
 REAL = [case for case in CASES.values() if case.kind == "real"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from allocbench.cves import manifest
+from allocbench.measure.cve import manifest
 
 PROMISED = "case,kind,allocator,trials,detected,faulted,harmless,missed,crashed,invalid,rate,"
 PROMISED += "ci_low,ci_high,stop_rate,stop_ci_low,stop_ci_high,host,arch,emulated"

@@ -1,16 +1,11 @@
 """One report over several machines, on recorded samples whose right answers are known."""
 
-import random
-from dataclasses import asdict
-
 import pytest
 
-from allocbench import results, store
-from allocbench.allocators.specs import Allocator
-from allocbench.base import host
-from allocbench.kinds.run import planning
-from allocbench.plan import Plan
-from allocbench.suites.model import Case
+import recording
+from allocbench.model.allocators import Allocator
+from allocbench.model.cost import BenchmarkCase
+from allocbench.reports.folders import joined_reports
 
 
 @pytest.fixture
@@ -18,28 +13,24 @@ def record(tmp_path):
     """Stores a run in which `slow` costs `ratio` times what glibc does, which is `seconds`."""
 
     def make(name, arch, seconds, ratio, suite="s", benchmarks="ab", options=None, **provenance):
-        cases = {(case := Case(suite, b, [])).key: asdict(case) for b in benchmarks}
+        cases = [BenchmarkCase(suite, benchmark, []) for benchmark in benchmarks]
         slow = Allocator("slow", "x", "original", options=options or {})
-        rounds = {"memory": 2, "time": 2}
-        blocks = planning.schedule(list(cases), ["glibc", "slow"], rounds, random.Random(0))
-        allocators = [Allocator("glibc", "glibc", "system"), slow]
-        plan = Plan("run", arch, 0, allocators, cases, blocks, settings={"rounds": rounds})
-        usual = {"emulated": False, "memory_method": "traced", "libraries": {}, "programs": {}}
-        folder = tmp_path / f"{name}-{suite}-{ratio}"
-        store.create(folder, plan, usual | {"host": host.describe() | {"name": name}} | provenance)
-        with store.Writer(folder) as writer:
-            for job in plan.jobs.values():
-                value = seconds * (ratio if job.allocator == "slow" else 1)
-                sample = {"job": job.id, "allocator": job.allocator, "case": job.case, **job.spec}
-                metrics = {job.spec["pass"]: value} if job.spec["pass"] in rounds else {}
-                writer.append(sample | {"status": "ok", "metrics": metrics})
-        return folder
+        plan = recording.cost_plan(
+            cases, [Allocator("glibc", "glibc", "system"), slow], 2, arch=arch
+        )
+
+        def fields_of(job):
+            value = seconds * (ratio if job.allocator == "slow" else 1)
+            return {"metrics": {} if job.spec.pass_ == "warm-up" else {str(job.spec.pass_): value}}
+
+        run = recording.made_up(plan, fields_of, host=recording.HOST | {"name": name}, **provenance)
+        return recording.save(tmp_path / f"{name}-{suite}-{ratio}", run)
 
     return make
 
 
 def joined(*folders, emulated_ratios=False):
-    (report,) = results.joined_reports(results.read_runs(folders, emulated_ratios))
+    (report,) = joined_reports(recording.analyses(*folders, emulated_ratios=emulated_ratios))
     return report
 
 
@@ -59,8 +50,8 @@ def test_each_architecture_has_a_column_and_its_own_baseline(allocbench, record)
 
 
 def test_one_machine_needs_no_join(record):
-    runs = results.read_runs([record("x", "x86_64", 1, 2), record("x", "x86_64", 1, 3)])
-    assert not results.joined_reports(runs)
+    runs = recording.analyses(record("x", "x86_64", 1, 2), record("x", "x86_64", 1, 3))
+    assert not joined_reports(runs)
 
 
 def test_repeated_runs_are_not_pooled(record):

@@ -5,11 +5,10 @@ from pathlib import Path
 import pytest
 
 from allocbench import UserError
-from allocbench.allocators.specs import Allocator
-from allocbench.build.programs import Program
 from allocbench.execute import channel
 from allocbench.execute.executors.docker import files, mirrors
-from allocbench.plan import Plan
+from allocbench.model.allocators import Allocator
+from allocbench.model.plan import Plan, Program
 
 
 @pytest.mark.parametrize(
@@ -39,6 +38,7 @@ def test_only_the_users_own_files_are_sent():
         ],
         {},
         [],
+        None,
         programs={"p": Program(["/src/p/main.c"])},
         files=["/usr/bin/perl", "/data/tree/bin/x"],
         needs=["/data/tree", "/data/other/../tree2"],

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from allocbench.execute.executors import slurm
-from allocbench.plan import Block, Job
+from allocbench.model.plan import Block, Job
 
 SCRIPT = Path(__file__).parents[2] / ".ci" / "slurm"
 # The warm-up, then blocks of two. The fifth run is the second of its block, and waits for `go`.
@@ -116,7 +116,7 @@ def test_refusals(allocbench, tmp_path):
 
 
 def test_a_case_stays_in_one_task_and_in_order():
-    blocks = [Block(c + n, [Job(c + n + a, a, c) for a in "yx"]) for n in "12" for c in "abc"]
+    blocks = [Block(c + n, [Job(c + n + a, a, c, None) for a in "yx"]) for n in "12" for c in "abc"]
     assert slurm.split(blocks, 2) == [
         ["a1y", "a1x", "c1y", "c1x", "a2y", "a2x", "c2y", "c2x"],
         ["b1y", "b1x", "b2y", "b2x"],

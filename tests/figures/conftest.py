@@ -1,29 +1,21 @@
 """Stored runs of made-up samples, so that what a figure must show is known."""
 
 import random
-from dataclasses import asdict
 
 import pytest
 
-from allocbench import store
-from allocbench.allocators.specs import Allocator
-from allocbench.base import host
-from allocbench.kinds.protect import catalogue
-from allocbench.kinds.run import planning
-from allocbench.plan import Block, Job, Plan
-from allocbench.suites.model import Case, Metric
+import recording
+from allocbench.measure.protect import catalogue
+from allocbench.model.allocators import Allocator
+from allocbench.model.cost import BenchmarkCase, Metric
+from allocbench.model.plan import Block, Job, Kind, Plan
+from allocbench.model.protect import ProbeSpec, ProtectSettings
 
 LATENCIES = {"latency_p50": 1, "latency_p99": 3, "latency_p999": 9}
 
 
 def _store(folder, plan, sample_of, **provenance):
-    known = {"host": host.describe(), "emulated": False, "memory_method": "traced"}
-    store.create(folder, plan, known | {"libraries": {}, "programs": {}} | provenance)
-    with store.Writer(folder) as writer:
-        for job in plan.jobs.values():
-            identity = {"job": job.id, "allocator": job.allocator, "case": job.case}
-            writer.append(identity | job.spec | {"status": "ok"} | sample_of(job))
-    return folder
+    return recording.save(folder, recording.made_up(plan, sample_of, **provenance))
 
 
 def _allocators(labels):
@@ -39,23 +31,20 @@ def store_costs(folder, costs, benchmarks="abc", threads=(1,), failing=(), noise
     """`costs` maps a label to its factor, or to a function of the benchmark and thread count."""
     declared = {name: Metric("ms", "lower") for name in LATENCIES}
     cases = [
-        Case("s", name, [], threads=count, threaded=True, metrics=declared)
+        BenchmarkCase("s", name, [], threads=count, threaded=True, metrics=declared)
         for name in benchmarks
         for count in threads
     ]
-    cases, costs = {case.key: case for case in cases}, {"glibc": 1} | costs
-    rounds, chance = {"memory": 3, "time": 3}, random.Random(0)
-    blocks = planning.schedule(list(cases), list(costs), rounds, chance)
-    described = {key: asdict(case) for key, case in cases.items()}
-    plan = Plan("run", "x86_64", 0, _allocators(costs), described, blocks)
+    costs, chance = {"glibc": 1} | costs, random.Random(0)
+    plan = recording.cost_plan(cases, _allocators(costs), 3)
 
     def sample_of(job):
-        case, cost = cases[job.case], costs[job.allocator]
+        case, cost = plan.cases[job.case], costs[job.allocator]
         if (case.benchmark, job.allocator) in failing and case.threads == threads[-1]:
             return {"status": "timeout", "detail": "it took too long"}
         cost = cost(case.benchmark, case.threads) if callable(cost) else cost
         value = 2 * cost * chance.lognormvariate(0, noise)
-        if job.spec["pass"] == "memory":
+        if job.spec.pass_ == "memory":
             timeline = [(cost * n / 10, value * min(n, 20) / 20) for n in range(30)]
             series = {"pages": [(n / 10, pid, n * cost * pid) for n in range(30) for pid in (1, 2)]}
             series["flat"] = [(0, 1, 5), (1, 1, 5)]
@@ -63,7 +52,7 @@ def store_costs(folder, costs, benchmarks="abc", threads=(1,), failing=(), noise
             return {"metrics": {"memory": value}, "timeline": timeline} | counted
         metrics = dict.fromkeys(("time", "cpu", "max_rss"), value)
         metrics |= {name: value * factor for name, factor in LATENCIES.items()}
-        return {"metrics": metrics} if job.spec["pass"] == "time" else {}
+        return {"metrics": metrics} if job.spec.pass_ == "time" else {}
 
     return _store(folder, plan, sample_of, **provenance)
 
@@ -72,14 +61,14 @@ def store_protection(folder, detected, trials=10):
     """`detected` maps a label to how many trials it stops; None makes them all invalid."""
     known = catalogue.cases()
     game = next(name for name, case in known.items() if case.part == "game" and not case.sprays)
-    cases = {name: asdict(known[name]) for name in ("double_free", "overflow_linear", game)}
+    cases = {name: known[name] for name in ("double_free", "overflow_linear", game)}
     blocks = []
     for name, case in cases.items():
         for size in (16, 64):
-            spec = {"part": case["part"], "size": size, "trials": trials, "spray": 1}
+            spec = ProbeSpec(case.part, size, trials, spray=1)
             blocks.append(Block("", [Job(f"{name}/{size}/{a}", a, name, spec) for a in detected]))
     plan = Plan(
-        "protect", "x86_64", 0, _allocators(detected), cases, blocks, settings={"rounds": 50}
+        Kind.PROTECT, "x86_64", 0, _allocators(detected), cases, blocks, ProtectSettings(rounds=50)
     )
 
     def sample_of(job):

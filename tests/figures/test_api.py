@@ -6,8 +6,10 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
 
-from allocbench import UserError, figures, results
+import recording
+from allocbench import UserError, figures
 from allocbench.render.styles import NAMED
+from allocbench.reports.folders import make_report
 
 COSTS = {"guarder": lambda benchmark, _: {"a": 2, "b": 8, "c": 0.5}[benchmark], "scudo": 4}
 
@@ -35,7 +37,7 @@ def texts(figure):
 
 def test_bars_and_intervals_are_those_of_the_report(costs):
     folder = costs(COSTS, noise=0.05)
-    frame = results.make_report(results.read_runs([folder])[0]).frame
+    frame = make_report(*recording.analyses(folder)).frame
     rows = frame.query("metric == 'cpu' and allocator == 'guarder'")
     (axes,) = figures.overhead(folder, "cpu", allocators="guarder").axes
     assert bars(axes, "guarder") == pytest.approx(list(rows.ratio))

@@ -9,7 +9,6 @@ from allocbench.allocators import specs
 from allocbench.base import host, paths
 from allocbench.execute.launcher import Command
 from allocbench.execute.workbench import Workbench
-from allocbench.plan import Plan
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -37,7 +36,7 @@ def launch():
         def run(argv, allocator="glibc", footprint=False, exempt=(), **settings):
             chosen = specs.parse(str(allocator))
             scratch = stack.enter_context(paths.scratch())
-            bench = Workbench(Plan("run", host.arch(), 0, [chosen], {}, []), scratch)
+            bench = Workbench(scratch, host.arch(), [chosen])
             command = Command(list(map(str, argv)), **{"timeout": 120} | settings)
             return bench.run(command, chosen.label, scratch, footprint=footprint, exempt=exempt)
 

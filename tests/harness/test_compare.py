@@ -4,54 +4,49 @@ import itertools
 import json
 import math
 import random
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 
-from allocbench import UserError, store
-from allocbench.allocators.specs import Allocator
-from allocbench.analyse import stats
-from allocbench.base import host
-from allocbench.compare import changes, matching, reporting
-from allocbench.kinds.run import planning, stopping
-from allocbench.plan import Plan
+import recording
+from allocbench import UserError
+from allocbench.measure.cost import stopping
+from allocbench.measure.cost.analysis import margin
+from allocbench.model.allocators import Allocator
+from allocbench.model.cost import BenchmarkCase, Metric, Step
+from allocbench.model.plan import Kind
 from allocbench.render import formats
-from allocbench.suites.model import Case, Metric, Step
-
-HOST = host.describe() | {"load": 0}
+from allocbench.reports.compare import changes, matching
+from allocbench.reports.compare import report as reporting
+from allocbench.stats import ratios
+from recording import HOST
 
 
 def simulated(cost=2, *, seconds=1, noise=0, rng=None, names="ab", blocks=5, case=None, **other):
     """A run in which `mine` takes `cost` times as long as glibc; a dict gives it by benchmark."""
-    cases = [replace(Case("s", name, []), **case or {}) for name in names]
-    cases = {case.key: case for case in cases}
-    label, rounds = other.pop("label", "mine"), {"memory": min(blocks, 3), "time": blocks}
-    plan = Plan(
-        other.pop("kind", "run"),
-        other.pop("arch", "x86_64"),
-        0,
-        [Allocator("glibc", "glibc", "system"), Allocator(label, "mine", "original")],
-        {key: asdict(case) for key, case in cases.items()},
-        planning.schedule(list(cases), ["glibc", label], rounds, random.Random(0)),
-        settings={"rounds": rounds},
-        needs=other.pop("needs", []),
+    cases = [replace(BenchmarkCase("s", name, []), **case or {}) for name in names]
+    label, failing, rng = (
+        other.pop("label", "mine"),
+        other.pop("failing", ()),
+        rng or random.Random(1),
     )
-    failing, samples, rng = other.pop("failing", ()), [], rng or random.Random(1)
-    for job in plan.jobs.values():
-        name, measured = cases[job.case].benchmark, job.spec["pass"]
-        value = seconds * (1 + job.spec["block"]) * math.exp(rng.gauss(0, noise))  # with drift
+    allocators = [Allocator("glibc", "glibc", "system"), Allocator(label, "mine", "original")]
+    fields = {name: other.pop(name) for name in ("arch", "needs") if name in other}
+    plan = recording.cost_plan(cases, allocators, blocks, min(blocks, 3), **fields)
+
+    def fields_of(job):
+        case, measured = plan.cases[job.case], job.spec.pass_
+        value = seconds * (1 + job.spec.block) * math.exp(rng.gauss(0, noise))  # with drift
+        if (case.benchmark, job.allocator) in failing and job.spec.block == 2:
+            return {"status": "signal", "detail": "killed by SIGABRT"}
         if job.allocator == label and measured == "time":
-            value *= cost[name] if isinstance(cost, dict) else cost
-        metrics = {measured: value} if measured in rounds else {}
-        if measured == "time" and cases[job.case].metrics:
-            metrics = {"time": 5, "score": 100 / value}
-        sample = {"job": job.id, "allocator": job.allocator, "case": job.case, **job.spec}
-        if (name, job.allocator) in failing and job.spec["block"] == 2:
-            samples.append(sample | {"status": "signal", "detail": "killed by SIGABRT"})
-        else:
-            samples.append(sample | {"status": "ok", "metrics": metrics})
-    usual = {"emulated": False, "memory_method": "traced", "libraries": {}, "programs": {}}
-    return store.Run("folder", plan, usual | {"host": HOST} | other, samples)
+            value *= cost[case.benchmark] if isinstance(cost, dict) else cost
+        if measured == "time" and case.metrics:
+            return {"metrics": {"time": 5, "score": 100 / value}}
+        return {"metrics": {} if measured == "warm-up" else {str(measured): value}}
+
+    kind = Kind(other.pop("kind", "run"))
+    return replace(recording.made_up(plan, fields_of, **other), plan=replace(plan, kind=kind))
 
 
 def compared(old, new, limit=0.05, labels=(), metrics=("time", "memory"), strict=False):
@@ -66,14 +61,7 @@ def column(report, name, metric="time"):
 
 @pytest.fixture
 def saved(tmp_path):
-    def save(name, run):
-        store.create(tmp_path / name, run.plan, run.provenance)
-        with store.Writer(tmp_path / name) as writer:
-            for sample in run.samples:
-                writer.append(sample)
-        return name
-
-    return save
+    return lambda name, run: recording.save(tmp_path / name, run).name
 
 
 def test_each_verdict():
@@ -207,7 +195,7 @@ def test_a_real_regression(allocbench, tmp_path):
 
 
 def blocks_of(rng, noise, count, level):
-    return stats.ratio([rng.gauss(0, noise) for _ in range(count)], level)
+    return recording.ratio_of([rng.gauss(0, noise) for _ in range(count)], level)
 
 
 @pytest.mark.parametrize(
@@ -219,22 +207,22 @@ def test_the_interval_holds_the_true_change(counts, noises):
 
     def holds():
         sides = (blocks_of(rng, s / 100, n, 0.95) for s, n in zip(noises, counts, strict=True))
-        return stats.quotient(*sides).within_noise
+        return ratios.quotient(*sides).holds(1)
 
     assert sum(holds() for _ in range(trials)) / trials >= 0.95 - 2 * math.sqrt(0.0475 / trials)
 
 
 @pytest.mark.parametrize("noise", [0.02, 0.04])
 def test_it_does_so_for_runs_that_stop_when_precise_enough(noise):
-    rng, trials, level = random.Random(1), 2000, stats.gate_confidence(5)
+    rng, trials, level = random.Random(1), 2000, ratios.gate_confidence(5)
 
     def stopped():
         logs = [rng.gauss(0, noise) for _ in range(stopping.FEWEST_BLOCKS)]
-        while stopping.width(stats.ratio(logs, stats.SEQUENTIAL_CONFIDENCE)) > 0.02:
+        while margin(recording.ratio_of(logs, ratios.SEQUENTIAL_CONFIDENCE)) > 0.02:
             logs.append(rng.gauss(0, noise))
-        return stats.ratio(logs, stats.sequential(level))
+        return recording.ratio_of(logs, ratios.sequential(level))
 
-    held = sum(stats.quotient(stopped(), stopped()).within_noise for _ in range(trials))
+    held = sum(ratios.quotient(stopped(), stopped()).holds(1) for _ in range(trials))
     assert held / trials >= level - 2 * math.sqrt(level * (1 - level) / trials)
 
 
@@ -247,7 +235,7 @@ def alarms(cost, noises, trials):
             for c, noise in zip((2, cost), noises, strict=True)
         )
         found = changes.compare(matching.match(old, new, (), ["time"]), 0.05).changes
-        count += any(change.verdict == changes.REGRESSED for change in found)
+        count += any(change.verdict == changes.Trend.REGRESSED for change in found)
     return count / trials
 
 

@@ -10,7 +10,6 @@ import pytest
 from allocbench.base import host, paths
 from allocbench.execute.launcher import Command
 from allocbench.execute.workbench import Workbench
-from allocbench.plan import Plan
 
 START_UP_MIB = 3
 
@@ -115,7 +114,7 @@ def test_limits_and_affinity_reach_the_workload(launch):
 def test_a_service_can_be_asked_to_stop(tmp_path, eventually):
     script = "trap 'exit 7' TERM; touch up; while :; do sleep 0.05; done"
     with paths.scratch() as scratch:
-        bench = Workbench(Plan("run", host.arch(), 0, [], {}, []), scratch)
+        bench = Workbench(scratch, host.arch())
         with bench.start(Command(["sh", "-c", script], cwd=tmp_path), None, scratch) as service:
             eventually((tmp_path / "up").exists)
             assert service.tree.running

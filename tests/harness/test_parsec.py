@@ -8,7 +8,9 @@ import tarfile
 import pytest
 
 from allocbench.base import host
-from allocbench.suites import adapters, manifest
+from allocbench.measure.cost.suites import manifest
+from allocbench.measure.cost.suites.selecting import adapt
+from allocbench.measure.cost.suites.selection import SuiteRequest
 
 
 @pytest.fixture
@@ -33,8 +35,8 @@ def tree(tmp_path):
                 archive.add(tmp_path / "in.txt", "in.txt")
 
     def select(size=None, threads=(1,)):
-        request = adapters.Request(list(suite.benchmarks), size, list(threads), root, host.arch())
-        return adapters.find("parsec").select(suite, request)
+        request = SuiteRequest(list(suite.benchmarks), size, list(threads), root, host.arch())
+        return adapt(suite, request)
 
     add.root, add.select = root, select
     return add

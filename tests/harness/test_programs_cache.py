@@ -3,7 +3,8 @@
 import subprocess
 
 from allocbench.base import host
-from allocbench.build.programs import Program, build_program
+from allocbench.build.programs import build_program
+from allocbench.model.plan import Program
 
 
 def test_header_in_another_folder_is_a_source(tmp_path):

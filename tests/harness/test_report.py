@@ -1,19 +1,16 @@
 """Reports on recorded samples, whose right answers are known."""
 
 import json
-import random
-from dataclasses import asdict
 
 import pytest
 
 import allocbench as api
-from allocbench import UserError, results, store
-from allocbench.allocators.specs import Allocator
-from allocbench.base import host
-from allocbench.kinds.run import planning
-from allocbench.plan import Plan
+import recording
+from allocbench import UserError, store
+from allocbench.model.allocators import Allocator
+from allocbench.model.cost import BenchmarkCase, Metric
 from allocbench.render import formats
-from allocbench.suites.model import Case, Metric
+from allocbench.reports.folders import make_report
 
 COST = {"glibc": {"a": 1, "b": 1, "c": 1}, "slow": {"a": 2, "b": 8, "c": 0.5}}
 
@@ -23,37 +20,27 @@ def record(tmp_path):
     """Stores a run in which `slow` costs what COST says, after `edit` has seen each sample."""
 
     def make(edit=lambda sample: None, label="slow", metrics=None, emulated=False, blocks=3):
-        cases = [Case("s", name, [], metrics=metrics or {}) for name in "abc"]
-        cases = {case.key: case for case in cases}
-        rounds = {"memory": blocks, "time": blocks}
-        plan = Plan(
-            "run",
-            "x86_64",
-            0,
-            [Allocator("glibc", "glibc", "system"), Allocator(label, "x", "reimplementation")],
-            {key: asdict(case) for key, case in cases.items()},
-            planning.schedule(list(cases), ["glibc", label], rounds, random.Random(0)),
-            settings={"rounds": rounds},
-        )
-        provenance = {"host": host.describe(), "emulated": emulated, "memory_method": "traced"}
-        store.create(tmp_path / "r", plan, provenance | {"libraries": {}, "programs": {}})
-        with store.Writer(tmp_path / "r") as writer:
-            for job in plan.jobs.values():
-                cost = COST.get(job.allocator, COST["slow"])[cases[job.case].benchmark]
-                value = cost * (1 + job.spec["block"])  # drift, which pairing must cancel
-                names = {"time": ["time", "cpu", "max_rss"], "memory": ["memory"], "warm-up": []}
-                sample = {"job": job.id, "allocator": job.allocator, "case": job.case, **job.spec}
-                sample |= {"status": "ok", "output": "same"}
-                sample["metrics"] = dict.fromkeys(names[job.spec["pass"]], value)
-                edit(sample)
-                writer.append(sample)
-        return tmp_path / "r"
+        cases = [BenchmarkCase("s", name, [], metrics=metrics or {}) for name in "abc"]
+        allocators = [
+            Allocator("glibc", "glibc", "system"),
+            Allocator(label, "x", "reimplementation"),
+        ]
+        plan = recording.cost_plan(cases, allocators, blocks)
+
+        def fields_of(job):
+            cost = COST.get(job.allocator, COST["slow"])[plan.cases[job.case].benchmark]
+            value = cost * (1 + job.spec.block)  # drift, which pairing must cancel
+            names = {"time": ["time", "cpu", "max_rss"], "memory": ["memory"], "warm-up": []}
+            return {"output": "same", "metrics": dict.fromkeys(names[job.spec.pass_], value)}
+
+        run = recording.made_up(plan, fields_of, edit, emulated=emulated)
+        return recording.save(tmp_path / "r", run)
 
     return make
 
 
 def report_of(folder):
-    return results.make_report(store.read(folder))
+    return make_report(*recording.analyses(folder))
 
 
 def row(report, benchmark, allocator="slow", metric="time"):
@@ -164,7 +151,7 @@ def test_every_prefix_of_a_run_can_be_reported(record):
 def test_a_torn_last_line_is_skipped_and_then_mended(record):
     path = record() / "samples.jsonl"
     whole = path.read_bytes()
-    last = json.loads(whole.splitlines()[-1])
+    last = store.read(path.parent).samples[-1]
     path.write_bytes(whole[:-20])
     with pytest.warns(store.StoreWarning, match=r"samples\.jsonl:39: .*torn"):
         assert len(store.read(path.parent).samples) == 38

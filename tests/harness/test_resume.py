@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ import pytest
 from allocbench.base import host, paths
 from allocbench.execute.executors import local
 from allocbench.execute.launcher import Command
-from allocbench.plan import Block, Job, Plan
+from allocbench.model.plan import Block, Job, Kind, Plan
+from allocbench.model.samples import Sample, Status
 
 # Its fourth run starts a daemon and hangs.
 SCRIPT = """
@@ -101,19 +103,19 @@ def test_parallel_jobs_overlap_and_are_cancelled_together(tmp_path):
         "raises": "until [ -e pid ]; do sleep 0.01; done",
     }
 
-    def perform(job, bench):
+    def perform(bench, job):
         with bench.folder() as folder:
             command = Command(["sh", "-c", scripts[job.id]], cwd=tmp_path, timeout=120)
             failure = bench.run(command, None, folder).failure()
         if job.id == "raises":
             raise KeyboardInterrupt
-        return {"status": failure.status if failure else "ok"}
+        return Sample(*job.identity, failure.status if failure else Status.OK)
 
-    jobs, samples = [Job(name, "", "") for name in scripts], Collector()
-    plan = Plan("test", host.arch(), 0, [], {}, [Block("all", jobs)], parallel=True)
-    with local.session(plan, perform, samples) as session:
+    jobs, samples = [Job(name, "", "", None) for name in scripts], Collector()
+    plan = Plan(Kind.CHECK, host.arch(), 0, [], {}, [Block("all", jobs)], None, parallel=True)
+    with local.session(plan, lambda _, bench: partial(perform, bench), samples) as session:
         session.perform_blocks([Block("pair", jobs[:2])])
         with pytest.raises(KeyboardInterrupt):
             session.perform_blocks([Block("rest", jobs[2:])])
-    assert {sample["job"]: sample["status"] for sample in samples} == {"a": "ok", "b": "ok"}
+    assert {sample.job: sample.status for sample in samples} == {"a": "ok", "b": "ok"}
     assert not Path("/proc", (tmp_path / "pid").read_text().strip()).exists()

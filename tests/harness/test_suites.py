@@ -7,9 +7,11 @@ from allocbench.base import host
 from allocbench.execute.launcher import Usage
 from allocbench.execute.proof import Proof
 from allocbench.execute.workbench import Result
-from allocbench.kinds.run import outputs
-from allocbench.suites import adapters, manifest
-from allocbench.suites.model import Metric, Output
+from allocbench.measure.cost import outputs
+from allocbench.measure.cost.suites import manifest
+from allocbench.measure.cost.suites.selecting import adapt
+from allocbench.measure.cost.suites.selection import SuiteRequest
+from allocbench.model.cost import Metric, Output
 
 SUITE = r"""
 [sizes]
@@ -76,9 +78,9 @@ def test_a_manifest_as_people_save_it(allocbench, tmp_path):
 def test_a_mistake_gets_the_file_and_the_key(tmp_path, body, words):
     path = tmp_path / "suite.toml"
     path.write_text(f"[benchmarks.b]\n{body}\n")
-    request = adapters.Request(["b"], None, [1], None, host.arch())
+    request = SuiteRequest(["b"], None, [1], None, host.arch())
     with pytest.raises(UserError) as refusal:
-        adapters.find("commands").select(manifest.read(path), request)
+        adapt(manifest.read(path), request)
     assert str(refusal.value).startswith(f"{path}: ")
     assert words in str(refusal.value)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from allocbench.suites import manifest
+from allocbench.measure.cost.suites import manifest
 
 PROGRAMS = (
     *("cfrac", "espresso", "barnes", "larson", "larson-sized", "mstress", "rptest", "alloc-test"),

@@ -2,30 +2,47 @@
 
 import itertools
 import math
-import random
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 
-from allocbench import store
-from allocbench.allocators.specs import Allocator
-from allocbench.analyse import rates
-from allocbench.base import host
-from allocbench.cves import manifest
-from allocbench.kinds.protect import catalogue
-from allocbench.kinds.run import planning
-from allocbench.kinds.verify.planning import CHECKS
-from allocbench.plan import Block, Job, Plan
-from allocbench.suites.model import Case, Step
+import recording
+from allocbench.measure.cve import manifest
+from allocbench.model.allocators import Allocator
+from allocbench.model.check import CheckCase, CheckSettings, CheckSpec, Level
+from allocbench.model.cost import BenchmarkCase, Step
+from allocbench.model.cve import (
+    CveKind,
+    CveSettings,
+    ReplaySettings,
+    ReplaySpec,
+    Verification,
+    VerifySpec,
+)
+from allocbench.model.plan import Block, Job, Kind, Plan
+from allocbench.model.protect import Part, ProbeCase, ProbeSpec, ProtectSettings
+from allocbench.model.trials import Counts, Outcome
+from allocbench.store import records
 
 
 def cve_case(name, kind, generic=False):
-    return replace(next(iter(manifest.shipped().values())), id=name, kind=kind, generic=generic)
+    return replace(
+        next(iter(manifest.shipped().values())), id=name, kind=CveKind(kind), generic=generic
+    )
 
 
 def counts(stopped):
-    own = {"trials": 100, "detected": stopped, "missed": 100 - stopped, "late": 0}
-    return dict.fromkeys(rates.COUNTS, 0) | own
+    return records.encode(Counts.of({Outcome.DETECTED: stopped, Outcome.MISSED: 100 - stopped}))
+
+
+def allocators_of(labels):
+    ours = [Allocator(label, "x", "reimplementation") for label in list(labels)[1:]]
+    return [Allocator("glibc", "glibc", "system"), *ours]
+
+
+def plan_of(kind, labels, cases, spec, settings):
+    blocks = [Block(name, [Job(f"{name}/{a}", a, name, spec) for a in labels]) for name in cases]
+    return Plan(kind, "x86_64", 0, allocators_of(labels), cases, blocks, settings)
 
 
 class Recorder:
@@ -34,94 +51,87 @@ class Recorder:
     def __init__(self, root):
         self.root, self.numbers = root, itertools.count()
 
-    def _store(self, kind, labels, cases, blocks, measure, settings, **how):
+    def _store(self, plan, fields_of, **how):
         options, builds = how.get("options", {}), how.get("builds", {})
-        allocators = [Allocator("glibc", "glibc", "system")]
-        allocators += [
-            Allocator(label, "x", "reimplementation", options=options.get(label, {}))
-            for label in labels[1:]
-        ]
-        cases = {key: asdict(case) for key, case in cases.items()}
-        plan = Plan(
-            kind, how.get("arch", "x86_64"), 0, allocators, cases, blocks, settings=settings
+        allocators = [replace(a, options=options.get(a.label, {})) for a in plan.allocators]
+        plan = replace(plan, allocators=allocators, arch=how.get("arch", "x86_64"))
+        plan = replace(plan, seed=how.get("seed", 0), files=list(how.get("programs", ())))
+        run = recording.made_up(
+            plan,
+            fields_of,
+            how.get("edit"),
+            host=recording.HOST | {"name": how.get("host", "one"), "load": how.get("load", 0)},
+            emulated=how.get("emulated", False),
+            memory_method=how.get("method", "traced"),
+            libraries={label: {"sha256": builds.get(label, "0")} for label in plan.labels},
+            programs=how.get("programs", {}),
         )
-        provenance = {
-            "host": host.describe() | {"name": how.get("host", "one"), "load": how.get("load", 0)},
-            "emulated": how.get("emulated", False),
-            "memory_method": how.get("method", "traced"),
-            "libraries": {label: {"sha256": builds.get(label, "0")} for label in labels},
-            "programs": {},
-        }
-        folder = self.root / f"{kind} {next(self.numbers)}"
-        store.create(folder, plan, provenance)
-        with store.Writer(folder) as writer:
-            for job in plan.jobs.values():
-                sample = {"job": job.id, "allocator": job.allocator, "case": job.case}
-                sample |= {"status": "ok", "metrics": measure(job)}
-                how.get("edit", lambda sample: None)(sample)
-                writer.append(sample)
-        return folder
+        return recording.save(self.root / f"{plan.kind} {next(self.numbers)}", run)
 
     def cost(self, costs, benchmarks="ab", suite="s", blocks=3, noise=0, command="", **how):
         """`costs` has each label's time and memory ratios; a dict gives one by benchmark."""
         costs = {"glibc": (1, 1)} | costs
-        cases = [Case(suite, name, [Step([command])]) for name in benchmarks]
-        cases = {case.key: case for case in cases}
-        rounds = {"memory": blocks, "time": blocks}
+        cases = [BenchmarkCase(suite, name, [Step([command])]) for name in benchmarks]
+        plan = recording.cost_plan(cases, allocators_of(costs), blocks)
 
         def measure(job):
-            if job.spec["pass"] == "warm-up":
+            measured = str(job.spec.pass_)
+            if measured == "warm-up":
                 return {}
-            ratio = costs[job.allocator][job.spec["pass"] == "memory"]
-            ratio = ratio[cases[job.case].benchmark] if isinstance(ratio, dict) else ratio
-            if job.allocator != "glibc" and job.spec["pass"] == "time":
-                ratio *= math.exp(noise * (job.spec["block"] - (blocks + 1) / 2))
-            return {job.spec["pass"]: 10 * ratio}
+            ratio = costs[job.allocator][measured == "memory"]
+            ratio = ratio[plan.cases[job.case].benchmark] if isinstance(ratio, dict) else ratio
+            if job.allocator != "glibc" and measured == "time":
+                ratio *= math.exp(noise * (job.spec.block - (blocks + 1) / 2))
+            return {"metrics": {measured: 10 * ratio}}
 
-        schedule = planning.schedule(list(cases), list(costs), rounds, random.Random(0))
-        return self._store("run", list(costs), cases, schedule, measure, {"rounds": rounds}, **how)
+        return self._store(plan, measure, **how)
 
-    def protection(self, shares, probes=("overflow/1", "overflow/2", "reuse/1"), **how):
+    def protection(self, shares, probes=("overflow/1", "overflow/2", "reuse/1"), drain=0, **how):
         """`shares` has each label's percentage stopped; a dict gives one by probe."""
         shares = {"glibc": 10} | shares
-        cases = {name: catalogue.Case("probes", name.split("/")[0], "") for name in probes}
-        spec = {"part": "probes", "size": 16, "trials": 100}
-        blocks = [Block(p, [Job(f"{p}/{a}", a, p, spec) for a in shares]) for p in probes]
+        cases = {name: ProbeCase(Part.PROBES, name.split("/")[0], "") for name in probes}
+        settings = ProtectSettings(rounds=1, drain_ms=drain)
+        plan = plan_of(Kind.PROTECT, shares, cases, ProbeSpec(Part.PROBES, 16, 100), settings)
 
         def measure(job):
             share = shares[job.allocator]
-            return counts(share[job.case] if isinstance(share, dict) else share)
+            return {"metrics": counts(share[job.case] if isinstance(share, dict) else share)}
 
-        return self._store("protect", list(shares), cases, blocks, measure, {"rounds": 1}, **how)
+        return self._store(plan, measure, **how)
 
-    def replay(self, stopped):
+    def replay(self, stopped, **how):
         """`stopped` has glibc's percentage for each case, whose name starts with its kind."""
-
-        def end(sample):
-            sample["endings"] = [{"outcome": "missed", "ending": "ran to its end", "count": 1}]
-
         cases = {n: cve_case(n, n.split()[0], n.endswith("generic")) for n in stopped}
-        blocks = [Block(name, [Job(name, "glibc", name, {"variant": ""})]) for name in cases]
-        settings = {"unavailable": {}, "trials": 100}
-        return self._store(
-            "cve",
-            ["glibc"],
-            cases,
-            blocks,
-            lambda job: counts(stopped[job.case]),
-            settings,
-            edit=end,
-        )
+        settings = ReplaySettings(unavailable={}, trials=100)
+        plan = plan_of(Kind.CVE, ["glibc"], cases, ReplaySpec(""), settings)
+        ended = {"endings": [{"outcome": "missed", "ending": "ran to its end", "count": 1}]}
+        return self._store(plan, lambda job: {"metrics": counts(stopped[job.case])} | ended, **how)
+
+    def check(self, verdicts):
+        """`verdicts` has the verdict on x for each case, whose name starts with its level."""
+        cases = {
+            n: CheckCase("", Level(n.split()[0]), "", "", False, False, False) for n in verdicts
+        }
+        plan = plan_of(Kind.CHECK, ["glibc", "x"], cases, CheckSpec(), CheckSettings(1, {}, 0))
+
+        def judge(job):
+            verdict = verdicts[job.case] if job.allocator == "x" else "pass"
+            return {
+                "verdict": verdict,
+                "observed": "",
+                "status": "fail" if verdict == "fail" else "ok",
+            }
+
+        return self._store(plan, judge)
 
     def verification(self):
         """A `cve verify` whose one check failed."""
-
-        def fail(sample):
-            sample.update(status="unverified", observed="nothing was found")
-
-        blocks = [Block("c", [Job("c", "glibc", "c", {"check": CHECKS[0]})])]
-        cases, settings = {"c": cve_case("c", "model")}, {"unavailable": {}}
-        return self._store("verify", ["glibc"], cases, blocks, lambda _: {}, settings, edit=fail)
+        cases, spec = {"c": cve_case("c", "model")}, VerifySpec(Verification.ERROR)
+        plan = plan_of(Kind.VERIFY, ["glibc"], cases, spec, CveSettings(unavailable={}))
+        seen = "nothing was found"
+        return self._store(
+            plan, lambda _: {"status": "unverified", "observed": seen, "detail": seen}
+        )
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,9 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 
-from allocbench import results
+import recording
 from allocbench.render import formats
+from allocbench.reports.folders import page_reports
 
 HOSTILE = "\"'></table></script><img src=x onerror=alert(1)>{{ 7*7 }}&amp;$\\x{"
 LONG = "very_long_" * 12
@@ -21,7 +22,7 @@ FLAGS = (
 
 
 def write_page(path, *folders):
-    reports = results.page_reports(results.read_runs(folders))
+    reports = page_reports(recording.analyses(*folders))
     path.write_text(formats.find("html").render(reports, False), encoding="utf-8")
     return path
 

@@ -7,50 +7,55 @@ from dataclasses import replace
 import pytest
 from matplotlib.text import Text
 
+import recording
 from allocbench import UserError, overview, results
-from allocbench.analyse import rates
 from allocbench.render import figures
-from allocbench.tradeoffs.protection import weighted_mean
+from allocbench.reports.folders import make_report
+from allocbench.reports.tradeoff import report as tradeoffs
+from allocbench.stats import rates
+from allocbench.stats.rates import weighted_mean
 
 
-def standings(*folders):
-    """Those of the first comparison."""
-    return overview.reports(results.read_runs(folders))[0].frame.set_index("allocator")
+def ranked(*folders):
+    """The rows of the first comparison."""
+    return tradeoffs.reports(recording.analyses(*folders))[0].frame.set_index("allocator")
 
 
 def warnings(*folders):
-    return " ".join(overview.reports(results.read_runs(folders))[0].warnings)
+    return " ".join(tradeoffs.reports(recording.analyses(*folders))[0].warnings)
 
 
 def test_only_unmatched_allocators_are_marked(record):
     cost = record.cost({"quick": (1.1, 3), "lean": (3, 1.1), "safe": (4, 4), "poor": (3.5, 3.5)})
     protection = record.protection({"quick": 60, "lean": 60, "safe": 100, "poor": 30})
-    found = standings(cost, protection)
+    found = ranked(cost, protection)
     assert set(found.index[found.best]) == {"glibc", "quick", "lean", "safe"}
     assert list(found.loc["poor", ["verdict", "reason"]]) == ["beaten", "by quick and lean"]
-    (report,) = overview.reports(results.read_runs([cost, protection]))
+    (report,) = tradeoffs.reports(recording.analyses(cost, protection))
     assert [cell.text.split(": ")[1] for cell in report.findings] == ["safe", "quick", "lean"]
 
 
 def test_benchmarks_are_averaged_geometrically_and_bug_classes_equally(record):
     cost = record.cost({"x": ({"a": 2, "b": 8}, {"a": 1, "b": 9})})
     protection = record.protection({"x": {"overflow/1": 100, "overflow/2": 0, "reuse/1": 100}})
-    found = standings(cost, protection).loc["x"]
+    found = ranked(cost, protection).loc["x"]
     assert [found.time, found.memory, found.stop_rate] == pytest.approx([4, 3, 0.75])
 
 
 def test_the_interval_is_that_of_the_runs_own_mean(record):
-    (run,) = results.read_runs([record.cost({"x": (2, 2)}, noise=0.1)])
-    own = results.make_report(run).frame.set_index(["benchmark", "allocator", "metric"])
+    folder = record.cost({"x": (2, 2)}, noise=0.1)
+    own = make_report(*recording.analyses(folder)).frame.set_index(
+        ["benchmark", "allocator", "metric"]
+    )
     own = own.loc["geomean", "x", "time"]
-    found = standings(run.folder).loc["x"]
+    found = ranked(folder).loc["x"]
     assert own.ci_low < 1.9
     assert [found.time_low, found.time_high] == pytest.approx([own.ci_low, own.ci_high])
 
 
 def test_a_lead_inside_the_noise_is_not_called_a_win(record):
     cost = record.cost({"x": (2, 2), "y": (2.1, 3), "z": (1.9, 4)}, noise=0.1)
-    found = standings(cost, record.protection({"x": 90, "y": 50, "z": 50}))
+    found = ranked(cost, record.protection({"x": 90, "y": 50, "z": 50}))
     assert found.verdict["x"] == "best trade-off"
     assert found.verdict["y"] == "probably beaten"
     assert found.reason["y"] == "by x, but not clearly in time"
@@ -59,14 +64,14 @@ def test_a_lead_inside_the_noise_is_not_called_a_win(record):
 
 def test_one_block_beats_nobody_clearly(record):
     cost = record.cost({"x": (2, 2), "y": (9, 9)}, blocks=1)
-    found = standings(cost, record.protection({"x": 90, "y": 20}))
+    found = ranked(cost, record.protection({"x": 90, "y": 20}))
     assert found.verdict["y"] == "probably beaten"
     assert found.loc["x", ["time_low", "time_high"]].isna().all()
 
 
 def test_a_missing_half_is_said(record):
     cost, protection = record.cost({"x": (2, 2)}), record.protection({"y": 90})
-    found = standings(cost, protection)
+    found = ranked(cost, protection)
     assert not found.best.any()
     assert found.reason["x"] == "protection not measured"
     assert found.reason["y"] == "cost not measured"
@@ -82,11 +87,11 @@ def test_an_allocator_that_failed_is_not_ranked_and_beats_nobody(record):
 
     costs = {"x": (1.1, 1.1), "y": ({"a": 2, "b": 50}, 2)}
     folders = record.cost(costs, edit=crash), record.protection({"x": 100, "y": 50})
-    found = standings(*folders)
+    found = ranked(*folders)
     assert (found.verdict["x"], found.reason["x"]) == ("not ranked", "failed on b (signal)")
     assert (found.best["y"], found.time["y"]) == (True, pytest.approx(2))
     assert "ratio for them: b." in warnings(*folders)
-    assert not standings(*folders, record.cost(costs, blocks=5)).best["x"]
+    assert not ranked(*folders, record.cost(costs, blocks=5)).best["x"]
 
 
 def test_a_failure_in_another_suite_is_not_hidden(record):
@@ -105,7 +110,7 @@ def test_every_prefix_of_a_run_is_weighed_and_called_incomplete(record):
         for count in range(len(lines) + 1):
             (folder / "samples.jsonl").write_text("".join(lines[:count]))
             assert ("is incomplete" in warnings(cost, protection)) == (count < len(lines))
-            assert standings(cost, protection).time.dropna().round(9).isin([1, 2]).all()
+            assert ranked(cost, protection).time.dropna().round(9).isin([1, 2]).all()
 
 
 def test_invalid_trials_are_no_protection(record):
@@ -113,14 +118,14 @@ def test_invalid_trials_are_no_protection(record):
         if sample["job"] == "reuse/1/x":
             sample["metrics"] |= {"detected": 0, "invalid": 100}
 
-    found = standings(record.cost({"x": (2, 2)}), record.protection({"x": 100}, edit=void))
+    found = ranked(record.cost({"x": (2, 2)}), record.protection({"x": 100}, edit=void))
     assert (found.stop_rate["x"], found.verdict["x"]) == (0.5, "not ranked")
 
 
 def test_one_label_with_two_settings_is_two_allocators(record):
     cost = record.cost({"x": (2, 2)}, options={"x": {"guard": "0", "bits": "9"}})
     protection = record.protection({"x": 90}, options={"x": {"guard": "1", "bits": "9"}})
-    found = standings(cost, protection)
+    found = ranked(cost, protection)
     assert found.reason["x [guard=0]"] == "protection not measured"
     assert found.reason["x [guard=1]"] == "cost not measured"
     assert "kept apart" in warnings(cost, protection)
@@ -129,7 +134,7 @@ def test_one_label_with_two_settings_is_two_allocators(record):
 def test_builds_are_rivals_only_if_measured_alike(record):
     old, new = (record.cost({"x": (t, 2)}, builds={"x": b}) for t, b in ((2, "old"), (3, "new")))
     protection = record.protection({"x": 90}, builds={"x": "new"})
-    found = standings(old, new, protection)
+    found = ranked(old, new, protection)
     assert found.time["x [build=new]"] == pytest.approx(3)
     assert found.reason["x [build=old]"] == "protection not measured"
     assert "x is not the same build" in warnings(old, protection)
@@ -139,14 +144,14 @@ def test_only_shared_benchmarks_and_probes_count(record):
     folders = [record.cost({"x": ({"a": 2, "b": 50}, 2)}), record.cost({"y": (3, 3)}, "a")]
     folders.append(record.protection({"x": {"p": 40, "q": 100}}, "pq"))
     folders.append(record.protection({"y": 70}, "p"))
-    found = standings(*folders)
+    found = ranked(*folders)
     assert list(found.loc["x", ["time", "stop_rate"]]) == pytest.approx([2, 0.4])
     assert "ran them: q." in warnings(*folders)
 
 
 def test_two_commands_of_one_name_are_not_compared(record):
     one, other = (record.cost({label: (2, 2)}, command=label) for label in "xy")
-    assert standings(one, other).time.notna().sum() == 2  # glibc and one of them
+    assert ranked(one, other).time.notna().sum() == 2  # glibc and one of them
 
 
 def test_suites_have_equal_weight_and_a_comparison_each(record):
@@ -170,9 +175,9 @@ def test_protection_travels_between_machines_but_not_architectures(record):
     cost = record.cost({"x": (2, 2)})
     assert "measured on two" in warnings(cost, record.protection({"x": 90}, host="two"))
     near, far = record.protection({"x": 20}), record.protection({"x": 90}, host="two")
-    assert standings(cost, near, far).stop_rate["x"] == 0.2
+    assert ranked(cost, near, far).stop_rate["x"] == 0.2
     assert f"nearer machine is: {far}." in warnings(cost, near, far)
-    assert standings(cost, record.protection({"x": 90}, arch="aarch64")).stop_rate.isna().all()
+    assert ranked(cost, record.protection({"x": 90}, arch="aarch64")).stop_rate.isna().all()
 
 
 def test_emulated_cost_decides_nothing(record):
@@ -184,7 +189,7 @@ def test_emulated_cost_decides_nothing(record):
 
 def test_real_cases_and_models_are_never_pooled(record):
     folder = record.replay({"real 1": 100, "real 2": 50, "model 1": 10, "model generic": 90})
-    (table,) = overview.reports(results.read_runs([folder]))[0].tables
+    (table,) = tradeoffs.reports(recording.analyses(folder))[0].tables
     cells = {name: cell.text for name, cell in zip(table.columns, *table.rows, strict=True)}
     assert (cells["real cases stopped"], cells["models stopped"]) == ("75%", "10%")
 

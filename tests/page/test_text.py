@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from allocbench import results
+import recording
 from allocbench.render import formats
 from allocbench.render.report import Cell, Report, Table
+from allocbench.reports.folders import page_reports
 
 MARKUP = [
     *("# a #", "- a", "+ a", "---", "1. a", "2) a", "> a", "```", "a|b", "**a**", "_a_", "~~a~~"),
@@ -56,8 +57,7 @@ def test_a_page_shows_no_log_from_outside_the_folder(record, how):
         name = json.dumps(str(private) if how == "absolute" else "../private.txt")
         path = folder / "samples.jsonl"
         path.write_text(path.read_text().replace(f'"logs/{log.name}"', name))
-    (run,) = results.read_runs([folder])
-    page = render("html", replace(results.page_reports([run])[-1], figures=[]))
+    page = render("html", replace(page_reports(recording.analyses(folder))[-1], figures=[]))
     assert "it failed" in page
     assert "not for the page" not in page
 
@@ -73,7 +73,7 @@ def test_the_tradeoff_is_data_too(allocbench, record):
 
 def test_a_kind_without_cost_or_protection_gets_a_section_and_no_overview(record):
     folder = record.verification()
-    page = formats.find("html").render(results.page_reports(results.read_runs([folder])), False)
+    page = formats.find("html").render(page_reports(recording.analyses(folder)), False)
     assert "Cost against protection" not in page
     assert "<h2>CVE cases</h2>" in page
     assert "<small>nothing was found</small>" in page

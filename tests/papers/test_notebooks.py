@@ -1,6 +1,9 @@
 """The notebooks, and the measured result set that they open with."""
 
+import json
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import nbclient
@@ -49,7 +52,7 @@ def test_the_shipped_results_are_small_whole_and_anonymous():
     for header in RESULTS.glob("*/run.json"):
         run = store.read(header.parent)
         assert len(run.samples) == len(run.plan.jobs)
-        assert run.provenance["host"]["name"] == "shipped"
+        assert run.provenance.host.name == "shipped"
 
 
 def test_the_overall_comparison_has_every_allocator():
@@ -72,3 +75,14 @@ def test_the_feature_table_follows_the_probes_and_not_the_paper():
     assert destroying["freeguard, measured"] == "no"
     assert destroying["freeguard-destroy, measured"] == "yes"
     assert rows["Over-provisioned allocation"]["freeguard, measured"] == "–"
+
+
+def test_a_study_lists_only_the_commands_that_were_run(tmp_path):
+    shutil.copy(RESULTS / "reproduce.json", tmp_path)
+    assert "allocbench run" not in papers.load("freeguard", tmp_path)._repr_markdown_()
+    shutil.copytree(RESULTS / "services", tmp_path / "services")
+    study = papers.load("freeguard", tmp_path)
+    words = json.loads((RESULTS / "reproduce.json").read_text())["started"]["services"]["words"]
+    (command,) = study.commands()
+    assert command == shlex.join(["allocbench", *words, "--out", str(tmp_path / "services")])
+    assert re.findall(r"^    (.*)", study._repr_markdown_(), re.MULTILINE) == [command]

@@ -6,10 +6,13 @@ import random
 
 import pytest
 
+import recording
 from allocbench.allocators import specs
-from allocbench.analyse import stats
 from allocbench.base.errors import UserError
-from allocbench.kinds.run import stopping
+from allocbench.measure.cost import stopping
+from allocbench.measure.cost.analysis import margin
+from allocbench.stats import ratios
+from allocbench.stats.interval import CONFIDENCE
 
 
 def test_a_sweep_is_every_combination():
@@ -41,20 +44,20 @@ def coverage(noise, level, trials=4000):
     rng, held = random.Random(1), 0
     for _ in range(trials):
         logs = [rng.gauss(0, noise) for _ in range(stopping.FEWEST_BLOCKS)]
-        while stopping.width(ratio := stats.ratio(logs, level)) > 0.02:
+        while margin(ratio := recording.ratio_of(logs, level)) > 0.02:
             logs.append(rng.gauss(0, noise))
-        held += ratio.within_noise
+        held += ratio.holds(1)
     return held / trials
 
 
 @pytest.mark.parametrize("noise", [0.01, 0.02, 0.03, 0.04, 0.06])
 def test_intervals_keep_their_coverage_under_the_stopping_rule(noise):
     margin = 2 * math.sqrt(0.95 * 0.05 / 4000)
-    assert 0.95 - margin < coverage(noise, stats.SEQUENTIAL_CONFIDENCE) < 0.98
+    assert 0.95 - margin < coverage(noise, ratios.SEQUENTIAL_CONFIDENCE) < 0.98
 
 
 def test_ordinary_intervals_would_not():
-    assert coverage(0.035, stats.CONFIDENCE) < 0.935
+    assert coverage(0.035, CONFIDENCE) < 0.935
 
 
 @pytest.fixture
@@ -91,8 +94,10 @@ def test_a_run_stops_at_the_first_round_that_is_precise_enough(allocbench, score
     stored = path.read_text()
     timed = [s for s in map(json.loads, stored.splitlines()) if s["pass"] == "time"]
     logs = [math.log(100 / s["metrics"]["score"]) for s in timed if s["allocator"] == "noisy"]
-    last, before = (stats.ratio(some, stats.SEQUENTIAL_CONFIDENCE) for some in (logs, logs[:-1]))
-    assert stopping.width(last) <= 0.04 < stopping.width(before)
+    last, before = (
+        recording.ratio_of(some, ratios.SEQUENTIAL_CONFIDENCE) for some in (logs, logs[:-1])
+    )
+    assert margin(last) <= 0.04 < margin(before)
     assert float(row["ci_high"]) == pytest.approx(last.high, rel=1e-4)
 
     allocbench(*command, "--resume", "out")

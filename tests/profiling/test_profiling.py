@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from allocbench.kinds.run.instruments import perf as perf_stat
+from allocbench.measure.cost.instruments import perf as perf_stat
 
 
 @pytest.fixture

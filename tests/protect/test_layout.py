@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from allocbench.kinds.protect import addresses
+from allocbench.measure.protect import addresses
 
 
 def test_entropy_of_known_traces():

@@ -2,15 +2,16 @@
 
 import pytest
 
-from allocbench.execute import outcomes
-from allocbench.execute.trials import Trial
+from allocbench.measure.trials import outcomes
+from allocbench.measure.trials.running import Trial
+from allocbench.model.trials import Outcome
 
 SMALL = ("--sizes=40", "--trials=3")
 ALARM = "allocbench: some: double free at 0x10\n"
 
 
 def outcome(row):
-    (found,) = [name for name in outcomes.OUTCOMES if row[name] == row["trials"]]
+    (found,) = [name for name in Outcome if row[name] == row["trials"]]
     return found
 
 

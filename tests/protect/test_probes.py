@@ -6,12 +6,13 @@ import subprocess
 import pytest
 
 from allocbench.base import host
-from allocbench.build import probes
 from allocbench.build.programs import build_program
-from allocbench.kinds.protect import catalogue
+from allocbench.measure.protect import catalogue
+from allocbench.measure.trials.programs import probe_program
+from allocbench.model.protect import Part
 
 CASES = catalogue.cases()
-PROBES = [name for name, case in CASES.items() if case.part == catalogue.PROBES]
+PROBES = [name for name, case in CASES.items() if case.part == Part.PROBES]
 # Memcheck 3.19 does not compare a delete's size with the block's.
 SEEN_BY_VALGRIND = [name for name in PROBES if not name.startswith("delete_as")]
 SMOKE = ("double_free_delayed", "overflow_terminator", "stale_data")
@@ -19,7 +20,7 @@ SMOKE = ("double_free_delayed", "overflow_terminator", "stale_data")
 
 @pytest.fixture(scope="module")
 def probe():
-    return build_program("probe", probes.probe_program(), host.arch())
+    return build_program("probe", probe_program(), host.arch())
 
 
 def test_manifest_and_program_list_the_same_probes(probe):

@@ -9,14 +9,19 @@ from pathlib import Path
 import pytest
 
 import allocbench as api
-from allocbench.analyse import rates
+from allocbench.measure.trials.analysis import Batch
+from allocbench.model.samples import Status
+from allocbench.model.trials import BatchSample, Counts, Outcome
+from allocbench.render.cells import percent
+from allocbench.stats import rates
+from allocbench.stats.interval import Interval
 
 PROMISED = "probe,size,allocator,trials,detected,faulted,harmless,missed,crashed,invalid,rate,"
 PROMISED += "ci_low,ci_high,stop_rate,stop_ci_low,stop_ci_high,host,arch,emulated"
 
 
 def test_wilson_intervals():
-    assert rates.wilson(81, 263) == rates.Rate(
+    assert rates.wilson(81, 263) == Interval(
         81 / 263, pytest.approx(0.2553, abs=1e-4), pytest.approx(0.3662, abs=1e-4)
     )
     assert (rates.wilson(0, 20).low, rates.wilson(20, 20).high) == (0, 1)
@@ -29,9 +34,10 @@ def test_wilson_intervals():
 
 
 def test_rates_are_over_valid_trials_and_never_rounded_to_certainty():
-    counts = dict(zip(rates.COUNTS, (12, 3, 1, 2, 3, 1, 2), strict=True))
-    assert (rates.stop_rate(counts).value, rates.rate(counts).value) == (0.4, 0.6)
-    assert list(map(rates.percent, (0, 0.001, 0.999, 1))) == ["0%", "1%", "99%", "100%"]
+    counts = Counts.of(dict(zip(Outcome, (3, 1, 2, 3, 1, 2), strict=True)))
+    batch = Batch(None, None, BatchSample("", "", "", Status.OK, metrics=counts), "")
+    assert (counts.trials, batch.stop_rate.value, batch.rate.value) == (12, 0.4, 0.6)
+    assert list(map(percent, (0, 0.001, 0.999, 1))) == ["0%", "1%", "99%", "100%"]
 
 
 def test_columns_figures_and_repeatability(protect, allocbench):
@@ -41,7 +47,7 @@ def test_columns_figures_and_repeatability(protect, allocbench):
     assert len(first) == 6 * 2 * 2
 
     def counts(rows):
-        return [[r[c] for c in rates.COUNTS] for r in rows if r["allocator"] == "guarder"]
+        return [[r[c] for c in ("trials", *Outcome)] for r in rows if r["allocator"] == "guarder"]
 
     assert counts(first) == counts(second)
     assert any(0 < int(row["missed"]) < 12 for row in first), "the trials share a seed"

@@ -9,7 +9,9 @@ import pytest
 
 from allocbench.base import host
 from allocbench.base.errors import UserError
-from allocbench.suites import adapters, manifest
+from allocbench.measure.cost.suites import manifest
+from allocbench.measure.cost.suites.selecting import adapt
+from allocbench.measure.cost.suites.selection import SuiteRequest
 
 SERVICE = Path(__file__).with_name("service.py")
 KEYS = {
@@ -139,8 +141,8 @@ def test_the_report_says_which_side_limited_the_load(allocbench, suite, tmp_path
 
 
 def select(path):
-    request = adapters.Request(["echo"], None, [1], None, host.arch())
-    return adapters.find("commands").select(manifest.read(path), request)
+    request = SuiteRequest(["echo"], None, [1], None, host.arch())
+    return adapt(manifest.read(path), request)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from allocbench.suites import servers
+from allocbench.measure.cost.suites.servers import manifest as servers
 
 OURS = ("freeguard", "guarder", "s2malloc")
 # Each suite's programs, and the allocator that `make test` gives each of its benchmarks.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from allocbench.suites import speccmds
+from allocbench.measure.cost.suites.spec import speccmds
 
 HERE = Path(__file__).parent
 KITS = {

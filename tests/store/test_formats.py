@@ -80,7 +80,7 @@ def test_a_timeline_reads_as_it_was_stored():
 
 @KEPT
 def test_a_kept_folder_names_no_machine(kept):
-    assert store.read(FORMATS / kept).provenance["host"]["name"] == "recorded"
+    assert store.read(FORMATS / kept).provenance.host.name == "recorded"
     for path in (path for path in (FORMATS / kept).rglob("*") if path.is_file()):
         assert not re.search(r"(?<![\w./])/(home|root|tmp|work)/", path.read_text()), path
 
@@ -105,7 +105,7 @@ def test_files_that_an_editor_saved_read_the_same(copy, saved):
 def test_a_file_name_that_is_not_utf8_is_no_damage(copy):
     path = (folder := copy()) / "samples.jsonl"
     path.write_text(path.read_text().replace('"status"', r'"detail":"caf\udce9","status"', 1))
-    assert store.read(folder).samples[0]["detail"] == "caf\udce9"
+    assert store.read(folder).samples[0].detail == "caf\udce9"
 
 
 @pytest.mark.parametrize("torn", [b'{"job":"qui', b'{"detail":"caf\xc3', b"\0" * 512])
@@ -130,7 +130,7 @@ def damage_first(path, pattern, replacement):
 @pytest.mark.parametrize(
     ("kind", "pattern", "replacement", "cause"),
     [
-        ("run", r'"time":[\d.]+', '"time":"1.5"', "metrics: expected `float`, got `str`"),
+        ("run", r'"time":[\d.]+', '"time":"1.5"', "metrics: expected `int | float`, got `str`"),
         ("run", r'"time":[\d.]+', '"time":true', "got `bool`"),
         ("run", r'"time":[\d.]+', '"time":NaN', "metrics: expected"),
         ("run", r'"time":[\d.]+', '"time":1e999', "metrics: expected"),
@@ -140,13 +140,13 @@ def damage_first(path, pattern, replacement):
         ("run", r'"timeline":\[', '"timeline":[[1],', "timeline[0]"),
         ("run", r'"pass":"memory"', '"pass":"m\xe9moire"', "not UTF-8"),
         pytest.param("run", r'"served":', '"served":' + "[" * 100_000, "JSON", id="deep"),
-        ("check", r'"verdict":"pass"', '"verdict":"fine"', "unknown verdict"),
+        ("check", r'"verdict":"pass"', '"verdict":"fine"', "verdict: invalid enum value 'fine'"),
         ("check", r'"observed"', '"seen"', "`observed`"),
-        ("check", r'"value"', '"figure"', "metrics.value"),
+        ("check", r'"value"', '"figure"', "metrics: object missing required field `value`"),
         ("protect", r'"missed":\d+', '"missed":99', "do not add up"),
         ("protect", r'"wins"', '"losses"', "no wins"),
         ("protect", r'"per_process":\{', '"metrics":{},"per_process":{', "is missing"),
-        ("cve", r'"detected":0', '"detected":0.5', "not a count"),
+        ("cve", r'"detected":0', '"detected":0.5', "metrics.detected: expected `int`"),
         ("cve", r'"endings"', '"ends"', "no endings"),
         ("profile", r'"allocations"', '"calls"', "metrics.allocations"),
         ("profile", r'"sizes":\[', '"sizes":[[0,1],', "not positive"),

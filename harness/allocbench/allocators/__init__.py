@@ -1,1 +1,1 @@
-"""What is declared: allocators, their options, and the TOML that describes them."""
+"""Turns the text given to -a into an allocator, and writes new plugins."""

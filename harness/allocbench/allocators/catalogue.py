@@ -6,8 +6,8 @@ from pathlib import Path
 
 from allocbench.allocators import options
 from allocbench.base import paths, toml
+from allocbench.model.allocators import BASELINE
 
-BASELINE = "glibc"
 PLUGINS = paths.DATA / "allocators"
 
 

@@ -5,13 +5,14 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from allocbench.allocators import catalogue, options, peers
-from allocbench.allocators.catalogue import BASELINE, Entry
+from allocbench.allocators.catalogue import Entry
 from allocbench.base import elf, host, paths
 from allocbench.base.errors import UserError, unknown
+from allocbench.model.allocators import BASELINE, Allocator
 
 DEFAULT = ("freeguard", "guarder", "s2malloc")
 MOST_IN_SWEEP = 256
@@ -23,24 +24,6 @@ _TUNING = re.compile(
     r"LD_PRELOAD$|LD_AUDIT$|GLIBC_TUNABLES$|ALLOCBENCH_(COUNTERS|WITNESS)$"
     r"|(JE_|_RJEM_)?MALLOC_|MIMALLOC_|TCMALLOC_|SCUDO_|SNMALLOC_"
 )
-
-
-@dataclass(frozen=True)
-class Allocator:
-    """One column of a report. Plain data, so that another machine can build it."""
-
-    label: str
-    name: str
-    origin: str
-    folder: str = ""  # a plugin's sources, as a portable path
-    library: str = ""  # a library built elsewhere; with neither, this is glibc
-    options: dict[str, str] = field(default_factory=dict)  # effective, so defaults too
-    env: dict[str, str] = field(default_factory=dict)
-    limits: list[str] = field(default_factory=list)
-    drain_ms: int = 0
-    text: str = field(default="", compare=False)  # as given to -a
-    version: str = ""  # of a packaged allocator
-    caveat: str = ""  # what every report must say about it
 
 
 def _find(target: str, arch: str) -> Entry:

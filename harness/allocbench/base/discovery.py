@@ -1,4 +1,8 @@
-"""Finds modules by name, so that adding a command, kind, executor or format edits no list."""
+"""Finds modules by name, so that a new command, report format or paper needs no list edited.
+
+Names that are stored in results or manifests are looked up in explicit tables instead, because
+those must keep working when a module is renamed.
+"""
 
 import importlib
 import pkgutil

@@ -4,11 +4,34 @@ import os
 import platform
 import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 ARCHITECTURES = ("x86_64", "aarch64")
-# Samples taken under different values of these must not meet in one run.
+# A run can be resumed only on a host that agrees with the first one in all of these fields.
 IDENTITY = ("name", "arch", "cpu", "cpus", "kernel", "libc", "page_size", "huge_pages")
+
+
+class Host(Struct, frozen=True, kw_only=True):
+    name: str
+    arch: str
+    cpu: str
+    cpus: Annotated[int, Meta(ge=1, le=2**53)]
+    memory_mib: int | None = None
+    kernel: str
+    system: str = ""
+    libc: str
+    page_size: int | None = None
+    huge_pages: str = ""
+    governor: str = ""
+    max_map_count: str = ""
+    load: Annotated[float, Meta(ge=0, le=1e50)] = 0
+
+    @property
+    def busy(self) -> bool:
+        """Whether other work was likely to disturb a measurement."""
+        return self.load > self.cpus / 2
 
 
 def arch() -> str:
@@ -27,19 +50,19 @@ def _first(pattern: str, path: str) -> str:
     return found[1].strip() if found else ""
 
 
-def describe() -> dict[str, Any]:
-    return {
-        "name": platform.node(),
-        "arch": arch(),
-        "cpu": _first(r"^(?:model name|CPU part)\s*:(.*)", "/proc/cpuinfo"),
-        "cpus": cpus(),
-        "memory_mib": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
-        "kernel": platform.release(),
-        "system": _first(r'^PRETTY_NAME="?([^"\n]*)', "/etc/os-release"),
-        "libc": " ".join(platform.libc_ver()),
-        "page_size": os.sysconf("SC_PAGE_SIZE"),
-        "huge_pages": _first(r"\[(\w+)\]", "/sys/kernel/mm/transparent_hugepage/enabled"),
-        "governor": _first(r"(.+)", "/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
-        "max_map_count": _first(r"(\d+)", "/proc/sys/vm/max_map_count"),
-        "load": round(os.getloadavg()[0], 2),
-    }
+def describe() -> Host:
+    return Host(
+        name=platform.node(),
+        arch=arch(),
+        cpu=_first(r"^(?:model name|CPU part)\s*:(.*)", "/proc/cpuinfo"),
+        cpus=cpus(),
+        memory_mib=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
+        kernel=platform.release(),
+        system=_first(r'^PRETTY_NAME="?([^"\n]*)', "/etc/os-release"),
+        libc=" ".join(platform.libc_ver()),
+        page_size=os.sysconf("SC_PAGE_SIZE"),
+        huge_pages=_first(r"\[(\w+)\]", "/sys/kernel/mm/transparent_hugepage/enabled"),
+        governor=_first(r"(.+)", "/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        max_map_count=_first(r"(\d+)", "/proc/sys/vm/max_map_count"),
+        load=round(os.getloadavg()[0], 2),
+    )

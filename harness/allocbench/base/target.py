@@ -5,9 +5,8 @@ another architecture. Planning therefore asks here, and not `host` or `shutil.wh
 """
 
 import functools
-import importlib
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -17,9 +16,10 @@ from allocbench.base import host
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-Question = dict[str, Any]
+Question = tuple[str, Sequence[Any], dict[str, Any]]  # a function's name and its arguments
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/dev", "/proc", "/sys")
+_questions: dict[str, Callable[..., Any]] = {}
 _elsewhere: ContextVar[Callable[[Question], Any] | None] = ContextVar("elsewhere", default=None)
 
 
@@ -33,21 +33,25 @@ def answered_by(ask: Callable[[Question], Any]) -> Iterator[None]:
 
 
 def on_target(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Run a module-level function on the target. Its arguments and result must be JSON."""
+    """Make a function run on the target machine. Its arguments and result must be JSON values.
+
+    The worker on that machine can answer only for functions whose modules it has imported.
+    """
+    name = f"{function.__module__}.{function.__name__}"
+    _questions[name] = function
 
     @functools.wraps(function)
     def asked(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         if ask := _elsewhere.get():
-            name = {"module": function.__module__, "function": function.__name__}
-            return cast(_R, ask(name | {"args": args, "kwargs": kwargs}))
+            return cast(_R, ask((name, args, kwargs)))
         return function(*args, **kwargs)
 
     return asked
 
 
 def answer(question: Question) -> Any:
-    function = getattr(importlib.import_module(question["module"]), question["function"])
-    return function(*question["args"], **question["kwargs"])
+    name, args, kwargs = question
+    return _questions[name](*args, **kwargs)
 
 
 def owns(path: Path) -> bool:

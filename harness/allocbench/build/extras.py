@@ -6,10 +6,10 @@ import shlex
 import shutil
 from pathlib import Path
 
-from allocbench.allocators.specs import Allocator
 from allocbench.base import host, paths
 from allocbench.base.errors import UserError
 from allocbench.build import cache, toolchain
+from allocbench.model.allocators import Allocator
 
 OLDEST_LLVM = 14
 

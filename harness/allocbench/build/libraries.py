@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from allocbench.allocators.catalogue import PLUGINS
-from allocbench.allocators.specs import Allocator
 from allocbench.base import elf, host, paths
 from allocbench.base.errors import UserError
 from allocbench.build import cache, toolchain
+from allocbench.model.allocators import Allocator
 
 # CMake reads these from the environment, so they are part of the recipe.
 _FLAG_VARIABLES = ("CFLAGS", "LDFLAGS")

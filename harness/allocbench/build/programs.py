@@ -3,23 +3,15 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from allocbench.base import paths
 from allocbench.build import cache, toolchain
+from allocbench.model.plan import Program
 
 _CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".def", ".inc")
 _INCLUDE_ELSEWHERE = re.compile(rb'^#include "([^"\n]*/[^"\n]*)"', re.MULTILINE)
-
-
-@dataclass(frozen=True)
-class Program:
-    """How to build one program. Headers beside its sources, or named by path, count as sources."""
-
-    sources: list[str]  # portable paths
-    flags: list[str] = field(default_factory=list)  # placed last, so they may override and link
 
 
 def _headers(sources: list[Path]) -> list[Path]:

@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from allocbench.base import host
+from allocbench.base import host, target
 from allocbench.base.errors import UserError
 
 _LOG_LINES = 25
@@ -45,6 +45,16 @@ def compiler(arch: str, cxx: bool = False) -> tuple[str, ...]:
     raise UserError(
         f"no {language} compiler for {arch}; install the package {package.replace('_', '-')}"
     )
+
+
+@target.on_target
+def why_no_cxx(arch: str) -> str:
+    """Return the reason why C++ cannot be compiled for this architecture, or "" if it can."""
+    try:
+        compiler(arch, cxx=True)
+    except UserError as error:
+        return str(error)
+    return ""
 
 
 @functools.cache

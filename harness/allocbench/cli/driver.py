@@ -3,17 +3,16 @@
 import secrets
 import shlex
 import time
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import click
+from msgspec import structs
 
-from allocbench import kinds, store
+from allocbench import store
 from allocbench.allocators import specs
 from allocbench.base import target
 from allocbench.base.errors import UserError
@@ -21,16 +20,23 @@ from allocbench.cli import INTERRUPTED, placement
 from allocbench.cli.options import NOT_PLANNING, Measuring
 from allocbench.cli.progress import Display, duration
 from allocbench.execute import executors
-from allocbench.plan import Plan, Sample
+from allocbench.execute.executors.protocol import Execution, Lost, Session
+from allocbench.measure.cost import stopping
+from allocbench.measure.kinds import analyse, performer
+from allocbench.model.allocators import Allocator
+from allocbench.model.plan import AnyPlan, Kind
+from allocbench.model.provenance import Placement
+from allocbench.model.runs import AnyRun, Run
+from allocbench.model.samples import Sample
 from allocbench.render import figures, terminal
 from allocbench.render.report import Cell, Table
 
 # Makes a plan from the allocators, the architecture and the seed.
-Planner = Callable[[list[specs.Allocator], str, int], Plan]
+Planner = Callable[[list[Allocator], str, int], AnyPlan]
 
 
-def drive(kind: str, flags: Measuring, planner: Planner) -> int:
-    """Returns the exit status."""
+def drive(kind: Kind, flags: Measuring, planner: Planner) -> int:
+    """AnyPlan, run and report, and return the exit status."""
     if flags.out and flags.resume:
         raise UserError("--resume continues in its own folder, so leave out --out")
     if flags.out:
@@ -39,7 +45,7 @@ def drive(kind: str, flags: Measuring, planner: Planner) -> int:
     earlier = store.read(flags.resume) if flags.resume else None
     where = placement.settle(flags.placement, earlier.provenance if earlier else None)
 
-    def make_plan() -> Plan:
+    def make_plan() -> AnyPlan:
         seed = secrets.randbits(32) if flags.seed is None else flags.seed
         with executors.find(where.executor).planning(where, flags.arch):
             arch = flags.arch or target.arch()
@@ -52,7 +58,7 @@ def drive(kind: str, flags: Measuring, planner: Planner) -> int:
     if flags.dry_run:
         _show(plan, earlier.samples if earlier else [])
         return 0
-    if earlier and len(earlier.samples) == len(plan.jobs):
+    if earlier and not earlier.missing:
         return _report(earlier.folder)
     try:
         folder = _carry_out(plan, flags.out, where, earlier)
@@ -61,7 +67,7 @@ def drive(kind: str, flags: Measuring, planner: Planner) -> int:
     return _report(folder) if folder else INTERRUPTED
 
 
-def _check_same_work(kind: str, run: store.Run, make_plan: Callable[[], Plan]) -> None:
+def _check_same_work(kind: Kind, run: AnyRun, make_plan: Callable[[], AnyPlan]) -> None:
     folder = run.folder
     if run.plan.kind != kind:
         raise UserError(f"{folder} holds the results of `{run.plan.kind}`; resume it with that")
@@ -74,8 +80,8 @@ def _check_same_work(kind: str, run: store.Run, make_plan: Callable[[], Plan]) -
         )
 
 
-def _show(plan: Plan, finished: list[Sample]) -> None:
-    blocks = plan.remaining({sample["job"] for sample in finished})
+def _show(plan: AnyPlan, finished: list[Sample]) -> None:
+    blocks = plan.remaining({sample.job for sample in finished})
     jobs = Counter(job.case for block in blocks for job in block.jobs)
     rows = [
         [Cell(a.label), Cell(a.library or a.origin), Cell(" ".join(map("=".join, a.env.items())))]
@@ -117,7 +123,7 @@ def _kept(folder: Path) -> str:
 
 
 def _carry_out(
-    plan: Plan, out: Path | None, where: executors.Placement, earlier: store.Run | None
+    plan: AnyPlan, out: Path | None, where: Placement, earlier: AnyRun | None
 ) -> Path | None:
     """Returns the folder of results, or None if the run was interrupted."""
     started, folder = time.monotonic(), None
@@ -130,35 +136,35 @@ def _carry_out(
             stack.enter_context(recorder)
             if earlier:
                 recorder.writer = stack.enter_context(store.Writer(earlier.folder))
-                finished = _read_quietly(earlier.folder).samples  # now that no one else can add
-            request = executors.Request(
+                finished = store.read(earlier.folder, quietly=True).samples  # under the lock
+            execution = Execution(
                 plan=plan,
-                perform=kinds.find(plan.kind).perform,
+                performer=performer,
                 observer=recorder,
                 say=recorder.say,
                 placement=where,
                 near=next(filter(Path.is_dir, (out or Path("results", "new")).absolute().parents)),
                 earlier=earlier.provenance if earlier else None,
             )
-            session = stack.enter_context(executors.find(where.executor).connect(request))
+            session = stack.enter_context(executors.find(where.executor).connect(execution))
             if earlier:
                 store.check_resumable(earlier, session.provenance())
                 folder, provenance = earlier.folder, earlier.provenance
             else:
-                provenance = session.provenance() | {"placement": asdict(where)}
+                provenance = structs.replace(session.provenance(), placement=where)
                 new = out or store.fresh_folder(plan.kind)
                 store.create(new, plan, provenance)
                 recorder.writer, folder = stack.enter_context(store.Writer(new)), new
-                if dropped := provenance["dropped_variables"]:
+                if dropped := provenance.dropped_variables:
                     recorder.say(f"Ignoring {', '.join(dropped)}: settings come from -a alone.")
             count = f"{'up to ' if plan.checkpoints else ''}{len(plan.jobs) - len(finished)}"
             recorder.say(f"Running {count} jobs into {folder}")
-            _execute(session, recorder, store.Run(folder, plan, provenance, list(finished)))
+            _execute(session, recorder, Run(folder, plan, provenance, list(finished)))
     except KeyboardInterrupt:
         if folder:
             recorder.say(f"Interrupted, {_kept(folder)}")
         return None
-    except executors.Lost as error:
+    except Lost as error:
         if not folder:
             raise
         recorder.say(f"allocbench: error: {error}")
@@ -168,33 +174,26 @@ def _carry_out(
     return folder
 
 
-def _execute(session: executors.Session, recorder: _Recorder, run: store.Run) -> None:
-    """Perform what is left of the plan, or as much of it as its kind wants."""
+def _execute(session: Session, recorder: _Recorder, run: AnyRun) -> None:
+    """Perform what is left of the plan, or stop at a checkpoint if that is enough."""
     recorder.samples = run.samples
-    finished = {sample["job"] for sample in run.samples}
+    finished = {sample.job for sample in run.samples}
     for stage in run.plan.stages():
         if blocks := stage.remaining(finished):
             session.execute(blocks, run.folder)
         finished -= stage.jobs.keys()
         last = stage.blocks[-1].id
         # Samples beyond this checkpoint show that the run had already gone past it.
-        if last in run.plan.checkpoints and not finished:
-            kind = cast(kinds.OpenEnded, kinds.find(run.plan.kind))
-            if reason := kind.enough(run):
-                recorder.writer.stop(last, reason)
-                return
-
-
-def _read_quietly(folder: Path) -> store.Run:
-    with warnings.catch_warnings(action="ignore", category=store.StoreWarning):
-        return store.read(folder)
+        if last in run.plan.checkpoints and not finished and (reason := stopping.enough(run)):
+            recorder.writer.stop(last, reason)
+            return
 
 
 def _report(folder: Path) -> int:
-    # Not before now: pandas starts threads, and has no business running beside a measurement.
-    from allocbench import results
+    # Reports need pandas, which starts threads, so they are loaded only after the measuring.
+    from allocbench.reports.folders import make_report
 
-    report = results.make_report(_read_quietly(folder))
+    report = make_report(analyse(store.read(folder, quietly=True)))
     click.echo(terminal.to_text([report], coloured=True), nl=False)
     charts = [figure for figure in report.figures if not figure.detail]
     saved = [folder / f"{figure.name}.png" for figure in charts]

@@ -10,7 +10,7 @@ import click
 
 from allocbench.base import host
 from allocbench.cli import placement
-from allocbench.execute.executors import Placement
+from allocbench.model.provenance import Placement
 
 ALLOC_HELP = (
     "ALLOC is [label=]name[:option=value,...], label=/path/to/any.so[:env.NAME=value,...], "

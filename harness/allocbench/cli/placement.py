@@ -1,17 +1,15 @@
 """The flags that say where a plan is carried out."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from allocbench.base.errors import UserError
 from allocbench.execute import executors
-from allocbench.execute.executors import Placement
+from allocbench.model.provenance import Placement, Provenance
 
 NAMES = frozenset(field.name for field in fields(Placement))
 
@@ -38,7 +36,7 @@ def _absolute(_: click.Context, __: click.Parameter, paths: tuple[Path, ...]) ->
 OPTIONS = (
     click.option(
         "--executor",
-        type=click.Choice(executors.names()),
+        type=click.Choice(executors.NAMES),
         default="local",
         show_default=True,
         help="Where the jobs run.",
@@ -78,12 +76,11 @@ def given(name: str) -> bool:
     return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
-def settle(flags: Placement, provenance: Mapping[str, Any] | None) -> Placement:
+def settle(flags: Placement, provenance: Provenance | None) -> Placement:
     """A resumed run stays where it was, and keeps each setting that is not given anew."""
     placement = flags
     if provenance is not None:
-        stored = provenance.get("placement", {})
-        earlier = Placement(**{name: stored[name] for name in NAMES & stored.keys()})
+        earlier = provenance.placement
         placement = replace(earlier, **{n: getattr(flags, n) for n in NAMES if given(n)})
         for name in ("executor", "image"):
             if getattr(placement, name) != getattr(earlier, name):

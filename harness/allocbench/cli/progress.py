@@ -3,14 +3,16 @@
 import math
 import time
 from collections import Counter, defaultdict
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
 from allocbench.base import host
-from allocbench.plan import Job, Plan, Sample
+from allocbench.model.cost import CostSettings
+from allocbench.model.plan import AnyPlan, Job
+from allocbench.model.samples import Sample
 from allocbench.render.text import printable
 
 _LOG_EVERY_SECONDS = 10
@@ -27,21 +29,25 @@ def duration(seconds: float) -> str:
 
 
 class Forecast:
-    """Time remaining. Jobs differ a hundredfold, so each is predicted from its nearest kin: the
-    same case and allocator, or else the same case, or else any job."""
+    """Estimates the time that is left.
 
-    def __init__(self, plan: Plan) -> None:
+    Jobs differ a hundredfold, so each is predicted from finished jobs of the same case and
+    allocator, or else of the same case, or else from all finished jobs.
+    """
+
+    def __init__(self, plan: AnyPlan) -> None:
         self._left = Counter((job.case, job.allocator) for job in plan.jobs.values())
         self._workers = host.cpus() if plan.parallel else 1
         self._seconds: dict[tuple[str, ...], float] = defaultdict(float)
-        self._budget: float = plan.settings.get("budget") or math.inf
+        budget = plan.settings.budget if isinstance(plan.settings, CostSettings) else None
+        self._budget = budget or math.inf
         self._count: Counter[tuple[str, ...]] = Counter()
 
     def record(self, sample: Sample) -> None:
-        key = (sample["case"], sample["allocator"])
+        key = (sample.case, sample.allocator)
         self._left[key] -= 1
         for kin in (key, key[:1], ()):
-            self._seconds[kin] += sample.get("elapsed", 0)
+            self._seconds[kin] += sample.elapsed
             self._count[kin] += 1
 
     def seconds_left(self) -> float | None:
@@ -55,7 +61,7 @@ class Forecast:
 
 
 class Display:
-    def __init__(self, plan: Plan, earlier: list[Sample]) -> None:
+    def __init__(self, plan: AnyPlan, earlier: list[Sample]) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._total, self._done = len(plan.jobs), len(earlier)
         self._forecast = Forecast(plan)
@@ -96,17 +102,17 @@ class Display:
     def building(self, what: str) -> None:
         self._bar.update(self._task, description=f"building {printable(what)}")
 
-    def started(self, job: Job) -> None:
+    def started(self, job: Job[Any]) -> None:
         self._bar.update(self._task, description=printable(job.id))
 
     def finished(self, sample: Sample) -> None:
         self._done += 1
         self._forecast.record(sample)
-        cell = (sample["case"], sample["allocator"])
-        news = sample["status"] != "ok" and cell not in self._failures
+        cell = (sample.case, sample.allocator)
+        news = not sample.ok and cell not in self._failures
         if news and len(self._failures) < _MOST_FAILURES_SHOWN:
             self._failures.add(cell)
-            self.say(f"{cell[1]} on {cell[0]}: {sample.get('detail', sample['status'])}")
+            self.say(f"{cell[1]} on {cell[0]}: {sample.detail or sample.status}")
         now = time.monotonic()
         if now - self._estimated_at >= _ESTIMATE_EVERY_SECONDS:
             self._estimated_at = now

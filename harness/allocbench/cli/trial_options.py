@@ -9,6 +9,7 @@ import click
 
 from allocbench.base.errors import UserError
 from allocbench.cli import values
+from allocbench.model.trials import TrialRules
 
 _OPTIONS = (
     click.option(
@@ -50,10 +51,9 @@ def trial_options(function: Callable[..., int]) -> Callable[..., int]:
 
     @wraps(function)
     def gathered(*arguments: Any, **flags: Any) -> int:
-        names = ("timeout", "memory_mib", "drain_ms", "diagnostic")
-        rules = {name: flags.pop(name) for name in names}
+        rules = TrialRules(**{name: flags.pop(name) for name in TrialRules.__struct_fields__})
         try:
-            re.compile(rules["diagnostic"])
+            re.compile(rules.diagnostic)
         except re.error as error:
             raise UserError(f"--diagnostic is not a regular expression: {error}") from None
         return function(*arguments, rules=rules, **flags)

@@ -14,12 +14,14 @@ gives up on the other after a silence.
 import json
 from typing import Any
 
+from allocbench.store import records
+
 PING_SECONDS = 15
 PATIENCE_SECONDS = 180
 
 
 def encode(**message: Any) -> bytes:
-    return json.dumps(message).encode() + b"\n"
+    return records.dumps(message).encode() + b"\n"
 
 
 class Lines:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from allocbench.allocators.specs import Allocator, without_tuning
+from allocbench.allocators.specs import without_tuning
 from allocbench.base import elf, host, paths
 from allocbench.base.errors import UserError
 from allocbench.build.libraries import library_of
@@ -16,7 +16,7 @@ from allocbench.execute import preload
 from allocbench.execute.launcher import Command
 from allocbench.execute.native import build_idler
 from allocbench.execute.workbench import Workbench
-from allocbench.plan import Plan
+from allocbench.model.allocators import Allocator
 
 
 def _check_program(program: Path) -> None:
@@ -29,10 +29,9 @@ def _check_program(program: Path) -> None:
 
 def _check_library(allocator: Allocator) -> None:
     """The loader only warns about a library that it cannot use, and then carries on with glibc."""
-    plan = Plan("exec", host.arch(), 0, [allocator], {}, [])
-    idle = Command([str(build_idler(plan.arch))], timeout=30)
+    idle = Command([str(build_idler(host.arch()))], timeout=30)
     with paths.scratch() as scratch:
-        result = Workbench(plan, scratch).run(idle, allocator.label, scratch)
+        result = Workbench(scratch, host.arch(), [allocator]).run(idle, allocator.label, scratch)
         if result.usage.exit_status == 0 and (failure := result.proof.failure):
             raise UserError(f"{allocator.library} cannot serve as an allocator ({failure.detail})")
 

@@ -3,12 +3,11 @@
 import os
 import re
 import subprocess
-from typing import Any
 
 from allocbench.base.errors import UserError
 from allocbench.build import toolchain
 from allocbench.execute.native import build_idler
-from allocbench.plan import Plan
+from allocbench.model.provenance import Emulator
 
 _POINTER_BYTES = 8
 
@@ -25,22 +24,22 @@ def variables(page_size: int | None) -> dict[str, str]:
     return {"QEMU_PAGESIZE": str(page_size), "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
 
 
-def describe(plan: Plan, env: dict[str, str]) -> dict[str, Any] | None:
-    """The emulator, with the page size that its guests really see; None if there is no need."""
-    emulator = toolchain.emulator(plan.arch)
+def describe(arch: str, page_size: int | None, env: dict[str, str]) -> Emulator | None:
+    """Return the emulator and the page size that its guests really see, or None if native."""
+    emulator = toolchain.emulator(arch)
     if not emulator:
-        if plan.page_size not in (None, os.sysconf("SC_PAGE_SIZE")):
+        if page_size not in (None, os.sysconf("SC_PAGE_SIZE")):
             raise UserError(
-                f"--page-size needs an emulated --arch: on {plan.arch} itself the kernel sets it"
+                f"--page-size needs an emulated --arch: on {arch} itself the kernel sets it"
             )
         return None
-    command = [*emulator, "-E", "LD_SHOW_AUXV=1", str(build_idler(plan.arch))]
+    command = [*emulator, "-E", "LD_SHOW_AUXV=1", str(build_idler(arch))]
     done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
     version = toolchain.version((emulator[0],))
     shown = re.search(r"AT_PAGESZ:\s*(\d+)", done.stdout)
     if done.returncode or not shown:
         said = done.stderr.strip().rpartition("\n")[2]
-        raise UserError(f"{version} cannot run {plan.arch} programs here: {said}")
-    if plan.page_size not in (None, int(shown[1])):
+        raise UserError(f"{version} cannot run {arch} programs here: {said}")
+    if page_size not in (None, int(shown[1])):
         raise UserError(f"{version} ignores the page size; --page-size needs qemu-user 7 or 8")
-    return {"version": version, "page_size": int(shown[1])}
+    return Emulator(version=version, page_size=int(shown[1]))

@@ -5,12 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from allocbench.allocators.specs import Allocator
 from allocbench.base import paths
-
-
-def is_libc(allocator: Allocator) -> bool:
-    return not allocator.folder and not allocator.library
+from allocbench.model.allocators import Allocator
 
 
 def loadable(library: Path) -> str:
@@ -30,4 +26,4 @@ def entry(allocator: Allocator, library: Path) -> str:
 
     It goes by its soname, so that each program finds the libc that its own loader belongs to.
     """
-    return "libc.so.6" if is_libc(allocator) else loadable(library)
+    return "libc.so.6" if allocator.is_libc else loadable(library)

@@ -8,21 +8,17 @@ from pathlib import Path
 
 from allocbench.base import elf
 from allocbench.execute.launcher import Usage
+from allocbench.model.cost import Served
+from allocbench.model.samples import Failure, Status
 
 _FIELDS = 6
-
-
-@dataclass(frozen=True)
-class Failure:
-    status: str
-    detail: str
 
 
 @dataclass
 class Proof:
     failure: Failure | None = None
     # Each distinct program of the tree, with the objects behind its malloc, free and operator new.
-    served: list[dict[str, str]] = field(default_factory=list)
+    served: list[Served] = field(default_factory=list)
 
 
 def _same_file(first: str, second: Path) -> bool:
@@ -58,7 +54,7 @@ def examine(
         in_use = program if elf.defines(program, "malloc") else malloc
         objects = {"malloc": in_use, "free": free, "new": new}
         names = {function: Path(path).name for function, path in objects.items()}
-        proof.served.append({"program": Path(program).name, **names})
+        proof.served.append(Served(Path(program).name, **names))
         if Path(program).name in exempt or proof.failure:
             continue
         for function, path in objects.items():
@@ -73,7 +69,7 @@ def examine(
     if missed or all(Path(row[1]).name in exempt for row in rows):
         who = missed[0] if missed else "the program"
         proof.failure = Failure(
-            "not-preloaded",
+            Status.NOT_PRELOADED,
             f"{who} did not load the allocator: it is statically linked or set-user-ID, or was "
             "started without LD_PRELOAD",
         )
@@ -91,4 +87,4 @@ def _wrong_allocator(program: str, function: str, path: str, library: Path) -> F
             f"{name} took {function} from {Path(path).name}: {library.name} exports no "
             f"{function}, or could not be loaded"
         )
-    return Failure("wrong-allocator", detail)
+    return Failure(Status.WRONG_ALLOCATOR, detail)

@@ -9,16 +9,19 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from allocbench.plan import Plan, Sample
+from allocbench.base.files import write_atomically
+from allocbench.model.plan import AnyPlan
+from allocbench.model.provenance import Provenance
+from allocbench.model.samples import Sample
+from allocbench.store import records
 
 
 @dataclass(frozen=True)
 class Order:
-    plan: Plan
+    plan: AnyPlan
     tasks: list[list[str]]  # the ids of each task's jobs
-    expected: dict[str, Any] | None  # the provenance that a node must match; None to report its own
+    expected: Provenance | None  # what a node must match; with None, the node reports its own
 
 
 @dataclass(frozen=True)
@@ -26,32 +29,32 @@ class Spool:
     folder: Path
 
     def _write(self, name: str, data: object) -> None:
-        staged = self.folder / f".{name}"
-        with staged.open("w") as file:
-            print(json.dumps(data), file=file, flush=True)
-            os.fsync(file.fileno())
-        staged.rename(self.folder / name)
+        write_atomically(self.folder / name, records.dumps(data))
 
     def write_order(self, order: Order) -> None:
-        self._write("order.json", vars(order) | {"plan": order.plan.to_json()})
+        self._write("order.json", order)
 
     def read_order(self) -> Order:
-        data = json.loads((self.folder / "order.json").read_bytes())
-        return Order(Plan.from_json(data["plan"]), data["tasks"], data["expected"])
+        stored = json.loads((self.folder / "order.json").read_bytes())
+        expected = stored["expected"] and records.decode_provenance(stored["expected"])
+        return Order(records.decode_plan(stored["plan"]), stored["tasks"], expected)
 
-    def write_provenance(self, provenance: dict[str, Any]) -> None:
+    def write_provenance(self, provenance: Provenance) -> None:
         self._write("provenance.json", provenance)
 
-    def read_provenance(self) -> dict[str, Any] | None:
-        found = next(self.folder.glob("provenance.*"), None)  # listing outwits NFS's cache
-        return dict(json.loads(found.read_bytes())) if found else None
+    def read_provenance(self) -> Provenance | None:
+        found = next(self.folder.glob("provenance.*"), None)  # listing bypasses NFS's stale cache
+        return records.decode_provenance(json.loads(found.read_bytes())) if found else None
 
     def publish(self, block: str, samples: list[Sample]) -> None:
         self._write(f"block-{hashlib.sha256(os.fsencode(block)).hexdigest()[:24]}.json", samples)
 
-    def collect(self) -> Iterator[Sample]:
-        """A block's file goes only after its last sample has been taken, so a reader that dies
-        loses none, and the next one meets some again."""
+    def collect(self, plan: AnyPlan) -> Iterator[Sample]:
+        """Yield the published samples, and remove each block's file after its last sample.
+
+        A reader that dies therefore loses no sample, though the next reader may see some again.
+        """
         for path in sorted(self.folder.glob("block-*.json")):
-            yield from json.loads(path.read_bytes())
+            for document in json.loads(path.read_bytes()):
+                yield records.decode_sample(document, plan)
             path.unlink()

@@ -7,12 +7,11 @@ import platform
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from allocbench.allocators.specs import without_tuning
 from allocbench.base import host, paths
@@ -25,8 +24,11 @@ from allocbench.execute import emulation, messages, preload
 from allocbench.execute.accounts import Account
 from allocbench.execute.launcher import Command, LauncherError, Tree, Usage, tail
 from allocbench.execute.native import build_idler, build_launcher, build_witness
-from allocbench.execute.proof import Failure, Proof, examine
-from allocbench.plan import Plan
+from allocbench.execute.proof import Proof, examine
+from allocbench.model.allocators import Allocator
+from allocbench.model.plan import Program
+from allocbench.model.provenance import Library, Provenance
+from allocbench.model.samples import Failure, Status
 
 MEMORY_METHODS = ("traced", "polled")
 _LOG_BYTES = 16 * 1024
@@ -63,14 +65,14 @@ class Result:
         """Why this was not a clean run under the named allocator, if it was not."""
         usage = self.usage
         if usage.start_error:
-            return Failure("not-started", usage.ending)
+            return Failure(Status.NOT_STARTED, usage.ending)
         if usage.timed_out:
-            return Failure("timeout", usage.ending)
+            return Failure(Status.TIMEOUT, usage.ending)
         if usage.exit_status == expected_status:
             return self.proof.failure
         stderr = tail(self.stderr, _LOG_BYTES)
         said = messages.misuse(stderr) or stderr.strip().rpartition("\n")[2][:200]
-        status = "exit" if usage.signal is None else "signal"
+        status = Status.EXIT if usage.signal is None else Status.SIGNAL
         return Failure(status, f"{usage.ending}: {said}" if said else usage.ending)
 
 
@@ -83,30 +85,37 @@ class Running:
 
 
 class Workbench:
-    """Kinds start every process through this. Its methods may be called from several threads."""
+    """Measurements start every process through this. Several threads may use it at once."""
 
     def __init__(
-        self, plan: Plan, scratch: Path, announce: Callable[[str], None] = lambda _: None
+        self,
+        scratch: Path,
+        arch: str,
+        allocators: Sequence[Allocator] = (),
+        programs: Mapping[str, Program] | None = None,
+        page_size: int | None = None,
+        announce: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self.plan = plan
-        self.allocators = {allocator.label: allocator for allocator in plan.allocators}
-        self.env = without_tuning(os.environ, plan.allocators) | emulation.variables(plan.page_size)
+        self.arch = arch
+        self.allocators = {allocator.label: allocator for allocator in allocators}
+        self.env = without_tuning(os.environ, allocators) | emulation.variables(page_size)
+        self._page_size = page_size
         self._scratch = scratch
-        self._emulator = toolchain.emulator(plan.arch)
+        self._emulator = toolchain.emulator(arch)
         self._trees: set[Tree] = set()
         self._cancelled = threading.Event()
         announce("the launcher")
         self._launcher = build_launcher()
-        self._witness = build_witness(plan.arch)
+        self._witness = build_witness(arch)
         self.libraries: dict[str, Path] = {}
         self._copies: dict[Path, Path] = {}
         for label, allocator in self.allocators.items():
             announce(label)
-            self.libraries[label] = library_of(allocator, plan.arch)
+            self.libraries[label] = library_of(allocator, arch)
         self.programs: dict[str, Path] = {}
-        for name, program in plan.programs.items():
+        for name, program in (programs or {}).items():
             announce(name)
-            self.programs[name] = build_program(name, program, plan.arch)
+            self.programs[name] = build_program(name, program, arch)
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
@@ -144,7 +153,7 @@ class Workbench:
             if not allocator:
                 return Result(usage, Proof(), files)
             library = self.usable(self.libraries[allocator], command.account)
-            libc = preload.is_libc(self.allocators[allocator])
+            libc = self.allocators[allocator].is_libc
             verdict = examine(files / "witness", usage, library, libc, exempt)
             return Result(usage, verdict, files)
 
@@ -223,21 +232,21 @@ class Workbench:
             except LauncherError:
                 return "polled"
 
-    def provenance(self) -> dict[str, Any]:
-        """What the samples taken here depend on."""
-        files = self.programs | {name: paths.locate(name) for name in self.plan.files}
-        return {
-            "allocbench": __version__,
-            "python": platform.python_version(),
-            "host": host.describe(),
-            "emulated": bool(self._emulator),
-            "emulator": emulation.describe(self.plan, self.env),
-            "compiler": toolchain.version(toolchain.compiler(self.plan.arch)),
-            "memory_method": self.memory_method,
-            "libraries": {
-                label: {"path": str(path), "sha256": cache.sha256(path)}
+    def provenance(self, files: Iterable[str] = ()) -> Provenance:
+        """Describe what the samples taken here depend on, which includes these portable paths."""
+        hashed = self.programs | {name: paths.locate(name) for name in files}
+        return Provenance(
+            allocbench=__version__,
+            python=platform.python_version(),
+            host=host.describe(),
+            emulated=bool(self._emulator),
+            emulator=emulation.describe(self.arch, self._page_size, self.env),
+            compiler=toolchain.version(toolchain.compiler(self.arch)),
+            memory_method=self.memory_method,
+            libraries={
+                label: Library(path=str(path), sha256=cache.sha256(path))
                 for label, path in self.libraries.items()
             },
-            "programs": {name: cache.sha256(path) for name, path in files.items()},
-            "dropped_variables": sorted(os.environ.keys() - self.env.keys()),
-        }
+            programs={name: cache.sha256(path) for name, path in hashed.items()},
+            dropped_variables=sorted(os.environ.keys() - self.env.keys()),
+        )

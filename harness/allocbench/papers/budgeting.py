@@ -3,22 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from allocbench.allocators.catalogue import BASELINE
+from allocbench.model.allocators import BASELINE
 from allocbench.papers.choosing import Task
 from allocbench.papers.model import PROFILE, PROTECT, REPLAY, RUN, Scale
 
 DEFAULT = 600  # seconds
 _START_UP = 4  # seconds for a command to plan, and to report afterwards
-_FEWEST_BLOCKS = 2  # that give an interval
-_FEW_BLOCKS = 3  # up to these are asked for by number, since one fewer widens an interval most
-_LEADING_BLOCKS = 5  # that the leading experiment must have room for at any size but the smallest
-_ROOMY_BLOCKS = 10  # with time for these, memory is measured three times
+_FEWEST_BLOCKS = 2  # fewer give no interval
+_FEW_BLOCKS = 3  # up to this many get --repeat, since losing one would widen intervals most
+_LEADING_BLOCKS = 5  # the first experiment moves to a larger size only if this many fit
+_ROOMY_BLOCKS = 10  # if this many fit, memory is measured three times
 # Each step up is a workload's nth size, and a number of blocks.
 _STEPS = ((0, 3), (1, 3), (1, 5), (2, 5), (3, 5), (4, 5))
 
 
 @dataclass(frozen=True)
-class Command:
+class PlannedCommand:
     words: list[str]  # after `allocbench`, and without --out
     size: str
     seconds: float  # a guess
@@ -39,7 +39,7 @@ def least(task: Task) -> float:
 
 
 def affordable(tasks: Sequence[Task], budget: float) -> list[Task]:
-    """Those that fit at their smallest, taking each in turn."""
+    """Return the tasks that fit the budget at their smallest size. Earlier tasks have priority."""
     kept = []
     for task in tasks:
         if least(task) <= budget:
@@ -49,7 +49,11 @@ def affordable(tasks: Sequence[Task], budget: float) -> list[Task]:
 
 
 def _first_share(tasks: Sequence[Task], budget: float) -> tuple[Scale, float]:
-    """The first task's size and seconds, once all have had their turn at each step up."""
+    """Divide the budget among all the tasks, and return the first one's size and seconds.
+
+    All start at their smallest. Each step of `_STEPS` is then offered to every task in turn, for as
+    long as the budget lasts.
+    """
     scales = [task.workload.scales[0] for task in tasks]
     costs = [least(task) for task in tasks]
     for rung, blocks in _STEPS:
@@ -58,7 +62,7 @@ def _first_share(tasks: Sequence[Task], budget: float) -> tuple[Scale, float]:
             _seconds(task, offer, _LEADING_BLOCKS if task.leading and rung else blocks)
             for task, offer in zip(tasks, offers, strict=True)
         ]
-        # After the leading experiment come the cheap steps of short runs, which gain most.
+        # The first experiment chooses first. Cheap steps of short runs follow, as they gain most.
         turns = [
             (not task.leading, (price - cost) * scale.seconds)
             for task, price, cost, scale in zip(tasks, prices, costs, scales, strict=True)
@@ -76,8 +80,8 @@ def _repeats(task: Task) -> bool:
     return task.experiment.verb == RUN and not task.experiment.once
 
 
-def command(tasks: Sequence[Task], budget: float, sizes: Mapping[str, str]) -> Command:
-    """That of the first of the tasks that are left. `sizes` are those of the earlier ones."""
+def command(tasks: Sequence[Task], budget: float, sizes: Mapping[str, str]) -> PlannedCommand:
+    """Return the command line of the first task. `sizes` holds the sizes that earlier tasks got."""
     task = tasks[0]
     experiment, workload = task.experiment, task.workload
     scale, seconds = _first_share(tasks, budget)
@@ -98,11 +102,11 @@ def command(tasks: Sequence[Task], budget: float, sizes: Mapping[str, str]) -> C
         words += ["-a", text.format_map(scale.variables)]
     if not _repeats(task):
         words += ["--repeat", "1"] * (experiment.verb == RUN)
-        return Command(words, scale.size, _seconds(task, scale, 1))
+        return PlannedCommand(words, scale.size, _seconds(task, scale, 1))
     roomy = _seconds(task, scale, _ROOMY_BLOCKS) <= seconds
     words += ["--memory-repeat", "3" if roomy else "1"]
     for blocks in (_FEWEST_BLOCKS, _FEW_BLOCKS):
         if seconds < _seconds(task, scale, blocks + 1):
             words += ["--repeat", str(blocks)]
-            return Command(words, scale.size, _seconds(task, scale, blocks))
-    return Command([*words, "--budget", f"{seconds - _START_UP:.0f}s"], scale.size, seconds)
+            return PlannedCommand(words, scale.size, _seconds(task, scale, blocks))
+    return PlannedCommand([*words, "--budget", f"{seconds - _START_UP:.0f}s"], scale.size, seconds)

@@ -5,20 +5,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from allocbench.allocators import specs
-from allocbench.allocators.catalogue import BASELINE
 from allocbench.base import host, target
 from allocbench.base.errors import UserError
-from allocbench.kinds.run import selecting
+from allocbench.measure.cost.suites import manifest, selecting
+from allocbench.model.allocators import BASELINE
 from allocbench.papers import workloads
 from allocbench.papers.model import PROFILE, RUN, Experiment, Scale, Workload, label
-from allocbench.suites import manifest
 
 _TREES = ("parsec", "spec2017", "spec2006", "mimalloc-bench")  # SPEC 2017 has 2006's marker too
 
 
 @dataclass(frozen=True)
 class Machine:
-    """What the user has brought."""
+    """The trees and allocators that the user has given to `reproduce`."""
 
     trees: Mapping[str, str] = field(default_factory=dict)  # folders, by suite
     config: str | None = None  # SPEC's
@@ -36,7 +35,7 @@ class Task:
     allocators: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what it lacks, whichever paper it serves
     swaps: list[str] = field(default_factory=list)  # what it stands in for, and why
-    leading: bool = False  # the first that was asked for
+    leading: bool = False  # it is the first experiment that was asked for
 
     @property
     def timed(self) -> bool:
@@ -96,21 +95,16 @@ def _task(experiment: Experiment, wanted: Workload, machine: Machine) -> Task:
 
     counted, notes, error = {}, {}, UserError()
     for scale in workload.scales:
-        wishes = selecting.Workload(
+        options = selecting.WorkloadOptions(
             suites=workload.suites,
             suite_dir=tree,
             suite_config=config,
             benchmarks=workload.benchmarks,
             size=scale.size or None,
             threads=list(workload.threads) or None,
-            connections=None,
-            timeout=None,
-            output_check=True,
-            exempt=(),
-            command=(),
         )
         try:
-            selection = selecting.select(wishes, host.arch())
+            selection = selecting.select(options, host.arch())
         except UserError as refusal:
             error = refusal
             continue
@@ -138,7 +132,7 @@ def _add_allocators(task: Task, texts: Iterable[str]) -> None:
 def choose(
     experiments: Iterable[Experiment], machine: Machine
 ) -> tuple[list[Task], dict[str, str]]:
-    """The tasks in the experiments' order, and why each of the others cannot be run."""
+    """Return the tasks in the experiments' order, and why each of the others cannot be run."""
     tasks: dict[str, Task] = {}
     impossible = {}
     for experiment in experiments:

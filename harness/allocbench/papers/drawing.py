@@ -1,18 +1,14 @@
 """What the exhibits share, beyond `allocbench.figures`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from allocbench import figures
-from allocbench.analyse import rates
-from allocbench.execute.outcomes import OUTCOMES
-from allocbench.papers.evidence import Row
-from allocbench.papers.published import ABSENT
-from allocbench.render.report import Cell
 from allocbench.render.styles import Style
 from allocbench.render.text import printable
+from allocbench.reports import figures
+from allocbench.stats.interval import Interval
 
 PAPER_MARK = {
     "marker": "D",
@@ -27,14 +23,16 @@ PAPER_MARK = {
 def curve(
     axes: Axes,
     label: str,
-    points: Sequence[tuple[float, float, float, float]],
+    points: Mapping[int, Interval],
     style: Style | None = None,
     band: bool = True,
 ) -> None:
-    """Each point is x, y, and the ends of y's interval."""
     if not points:
         return
-    xs, ys, lows, highs = zip(*sorted(points), strict=True)
+    xs, ys, lows, highs = zip(
+        *((x, y.value, *(y.bounds or (y.value, y.value))) for x, y in sorted(points.items())),
+        strict=True,
+    )
     style = style or figures.style(label)
     axes.plot(xs, ys, label=printable(label), **style.line)
     if band:
@@ -48,7 +46,7 @@ def log_ticks(axes: Axes, ticks: Mapping[int, str]) -> None:
 
 
 def legend(figure: Figure, columns: int) -> None:
-    """One for all panels, with each name once."""
+    """Add one legend for all the panels, with each name once."""
     handles = {
         name: handle
         for axes in figure.axes
@@ -61,21 +59,3 @@ def mark_failures(axes: Axes, names: Iterable[str]) -> None:
     if failed := ", ".join(dict.fromkeys(names)):
         text = printable(f"No data: {failed}")
         axes.text(0.02, 0.98, text, transform=axes.transAxes, va="top", color="#B2182B", wrap=True)
-
-
-def outcomes(row: Row | None) -> Cell:
-    """How a batch of trials ended."""
-    if row is None:
-        return ABSENT
-    if not row["trials"]:
-        return Cell(row["status"], tone="muted")
-    shares = {name: row[name] / row["trials"] for name in OUTCOMES if row[name]}
-    ordered = sorted(shares, key=shares.__getitem__, reverse=True)
-    return Cell(", ".join(f"{rates.percent(shares[name])} {name}" for name in ordered))
-
-
-def case_kind(row: Row | None) -> Cell:
-    """What stood for a paper's vulnerable program."""
-    if row is None:
-        return ABSENT
-    return Cell("generic model" if row["generic"] else row["kind"])

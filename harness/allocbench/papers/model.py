@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 RUN, PROFILE, PROTECT, REPLAY = "run", "profile", "protect", "cve replay"
 
-Part: TypeAlias = "Figure | Table | str"  # a string is a remark on the parts before it
+Piece: TypeAlias = "Figure | Table | str"  # a string is a remark on the parts before it
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Experiment:
 class Exhibit:
     name: str  # as the paper numbers it: figure 4
     title: str
-    make: Callable[[Evidence], Iterator[Part]]
+    make: Callable[[Evidence], Iterator[Piece]]
 
 
 @dataclass(frozen=True)
@@ -82,5 +82,5 @@ class Paper:
 
 
 def label(allocator: str) -> str:
-    """Of a text for -a, as experiments write it."""
+    """Return the label that reports use for an experiment's `-a` argument."""
     return allocator.partition("=")[0]

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from allocbench.render.cells import ABSENT
 from allocbench.render.report import Cell, Table
 
 MEASURED = "measured"
-ABSENT = Cell("–", tone="muted")
 
 
 @dataclass(frozen=True)
@@ -27,29 +27,29 @@ class Printed:
         return f"{self.paper}, {self.where}"
 
     def text(self, *names: str) -> str:
-        """The cell that the first names' row and the last name's column share."""
+        """Return a cell. The last name is that of its column, and the others name its row."""
         *key, column = names
         row = next(row for row in self.rows if row[: len(key)] == key)
         return row[self.columns.index(column)]
 
     def number(self, *names: str) -> float:
-        """A percentage comes back as a fraction."""
+        """Return a cell as a number. A percentage is returned as a fraction."""
         text = self.text(*names).replace(",", "")
         return float(text.rstrip("%x")) / (100 if text.endswith("%") else 1)
 
     def ratio(self, *names: str) -> float:
-        """A cost against the baseline, whether it is printed as 20% or as 1.2x."""
+        """Return a cost ratio, whether it is printed as 20% or as 1.2x."""
         return self.number(*names) + self.text(*names).endswith("%")
 
     def beside(self, title: str, measured: Iterable[Sequence[Cell]]) -> Table:
-        """Our rows, which have the same columns, each under the paper's row of the same name."""
+        """Make a table in which each measured row stands under the paper's row of the same name."""
         ours = [[*row[: self.keys], Cell(MEASURED), *row[self.keys :]] for row in measured]
         where = f"paper, {self.where}"
         theirs = [
             [Cell(text) if text else ABSENT for text in (*r[: self.keys], where, *r[self.keys :])]
             for r in self.rows
         ]
-        # What we measured leads. Within a name, the paper's rows come first.
+        # The names that we measured come first. Within one name, the paper's rows come first.
         groups = list(dict.fromkeys(_name(row, 1) for row in ours + theirs))
         names = list(dict.fromkeys(_name(row, self.keys) for row in theirs + ours))
         rows = sorted(

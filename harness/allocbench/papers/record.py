@@ -3,10 +3,12 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from allocbench.base.errors import UserError
+from allocbench.base.files import write_atomically
 from allocbench.papers.choosing import Machine
+from allocbench.store import documents
+from allocbench.store.reading import Version
 
 NAME, _FORMAT = "reproduce.json", 1
 
@@ -30,9 +32,7 @@ class Record:
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        staged = folder / f".{NAME}"
-        staged.write_text(json.dumps({"format": _FORMAT, **asdict(self)}, indent=1) + "\n")
-        staged.rename(folder / NAME)
+        write_atomically(folder / NAME, json.dumps({"format": _FORMAT, **asdict(self)}, indent=1))
 
 
 def read(folder: Path) -> Record:
@@ -41,11 +41,9 @@ def read(folder: Path) -> Record:
         problem = f"has no {NAME}" if folder.exists() else "does not exist"
         raise UserError(f"{folder} {problem}; give a folder that `allocbench reproduce` wrote")
     try:
-        data: dict[str, Any] = json.loads(path.read_bytes())
-        if data.pop("format") > _FORMAT:
+        document = documents.parse(path.read_bytes())
+        if documents.typed(document, Version).format > _FORMAT:
             raise UserError(f"{path} is from a newer allocbench; upgrade allocbench")
-        data["machine"] = Machine(**data["machine"])
-        data["started"] = {name: Entry(**entry) for name, entry in data["started"].items()}
-        return Record(**data)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{path}: damaged: {error}") from None
+        return documents.typed(document, Record)
+    except documents.Damage as damage:
+        raise UserError(f"{path}: damaged: {damage}") from None

@@ -4,7 +4,6 @@ import shlex
 import subprocess
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from allocbench.papers.choosing import Task
 from allocbench.papers.record import Entry, Record
 
 _GRACE = 3  # seconds for a command to see the terminal's interrupt by itself
-_RESERVE = 0.04  # of the budget is promised to no task, so that the last one is seldom cut short
+_RESERVE = 0.04  # this share of the budget is kept back, so the last task is seldom cut short
 _SPENT = "the budget was spent"
 
 
@@ -24,16 +23,14 @@ def command_line(words: list[str], folder: Path) -> str:
 
 
 def _state(folder: Path) -> tuple[bool, bool]:
-    """Whether the run there has begun, and whether it has finished."""
+    """Return whether the run there has begun, and whether it has finished."""
     if not (folder / "run.json").is_file():
         return False, False
-    with warnings.catch_warnings(action="ignore", category=store.StoreWarning):
-        run = store.read(folder)
-    return True, len(run.samples) == len(run.plan.jobs)
+    return True, not store.read(folder, quietly=True).missing
 
 
 def _perform(words: list[str], seconds: float) -> int | None:
-    """The command's exit status, or None if its time ran out. Its progress goes to our stderr."""
+    """Run a command and return its exit status, or None if its time ran out."""
     command = [sys.executable, "-m", "allocbench", *words]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as child:
         try:
@@ -75,12 +72,12 @@ class Reproduction:
             if task not in self.tasks:
                 least = budgeting.least(task)
                 record.left_out[task.name] = f"the budget lacks the {least:.0f} s that it needs"
-        # Timed runs go first, and what they leave over goes to more trials. The longest lead, so
-        # that the others can make up for a bad guess.
+        # Timed experiments run first, and the time that they leave over goes to more trials. The
+        # longest run first, so that shorter ones can absorb an error in the time estimate.
         self.tasks.sort(key=lambda t: (not t.timed, not t.leading, -budgeting.least(t)))
 
     def _next(self, index: int, seconds: float) -> tuple[Entry, float]:
-        """A task's entry in the record, with `seconds` left for it and those after it."""
+        """Plan a task, given the seconds left for it and the later ones. Return its cost too."""
         task, started = self.tasks[index], self.record.started
         sizes = {name: entry.size for name, entry in started.items()}
         promised = 0 if self.smallest else seconds - _RESERVE * self.budget
@@ -90,7 +87,7 @@ class Reproduction:
         return started[task.name], made.seconds
 
     def rehearse(self) -> Iterator[tuple[str, Entry, float]]:
-        """Each task's name, entry and seconds, if every guess came true."""
+        """Yield each task's name, entry and seconds, supposing that every estimate is right."""
         left = self.budget
         for index, task in enumerate(self.tasks):
             entry, seconds = self._next(index, left)

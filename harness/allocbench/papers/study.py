@@ -10,15 +10,16 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from allocbench import figures, papers
+from allocbench import papers
 from allocbench.base.errors import UserError, unknown
-from allocbench.papers import budgeting, running
+from allocbench.base.host import Host
+from allocbench.papers import running
 from allocbench.papers.evidence import Evidence
-from allocbench.papers.model import Exhibit, Part
-from allocbench.papers.record import Record
+from allocbench.papers.model import Exhibit, Piece
 from allocbench.render import formats
 from allocbench.render.formats import md
 from allocbench.render.report import Report, Table
+from allocbench.reports import figures
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,14 @@ class Markdown:
 
 @dataclass(frozen=True)
 class Sheet:
-    """An exhibit, made. In a notebook, `display(*sheet)` shows its parts in order."""
+    """One of a paper's figures or tables, made from our results.
+
+    In a notebook, `display(*sheet)` shows its parts in order.
+    """
 
     name: str
     title: str
-    parts: list[Part]
+    parts: list[Piece]
     missing: str  # why some or all of it could not be made
 
     @property
@@ -86,7 +90,7 @@ class Study:
         return map(self._make, self.paper.exhibits)
 
     def _make(self, exhibit: Exhibit) -> Sheet:
-        parts: list[Part] = []
+        parts: list[Piece] = []
         missing = ""
         self._evidence.used.clear()
         try:
@@ -99,25 +103,19 @@ class Study:
         return Sheet(exhibit.name, exhibit.title, parts, missing)
 
     def commands(self) -> list[str]:
-        """Those that made these results. For what is missing, those that would."""
-        folder, record = self._evidence.folder, self._evidence.record
-        entries = dict(record.started) if record else {}
-        own = [
-            experiment.folder(data.workload if data else experiment.workloads[-1])
-            for experiment in self.paper.experiments
-            for data in [self._evidence.get(experiment)]
+        """Return the command lines that made these results, as far as `reproduce` recorded them."""
+        started = self._evidence.record.started if self._evidence.record else {}
+        found = (self._evidence.get(experiment) for experiment in self.paper.experiments)
+        folders = dict.fromkeys(data.folder for data in found if data)
+        return [
+            running.command_line(started[f.name].words, f) for f in folders if f.name in started
         ]
-        if not entries.keys() >= set(own):
-            fresh = running.Reproduction(Record([self.name]), folder / "new", budgeting.DEFAULT)
-            entries = {name: entry for name, entry, _ in fresh.rehearse()} | entries
-        named = (name for name in dict.fromkeys(own) if name in entries)
-        return [running.command_line(entries[name].words, folder / name) for name in named]
 
     def _repr_markdown_(self) -> str:
         paper, record = self.paper, self._evidence.record
         found = [data for e in paper.experiments if (data := self._evidence.get(e))]
         facts = [f"The paper's machine: {paper.machine}."] * bool(paper.machine)
-        facts += dict.fromkeys(f"Ours: {_machine(d.run.provenance['host'])}." for d in found)
+        facts += dict.fromkeys(f"Ours: {_machine(d.run.provenance.host)}." for d in found)
         facts += paper.differences
         for data in found:
             entry = record.started.get(data.folder.name) if record else None
@@ -127,17 +125,15 @@ class Study:
             facts += [f"Experiment {data.folder.name}: {note}." for note in notes]
         absent = (e for e in paper.experiments if not self._evidence.get(e))
         facts += [f"Not measured: {self._evidence.why_not(e)}." for e in absent]
-        return "\n\n".join(
-            [
-                md.paragraph(paper.citation),
-                "\n".join(f"- {md.paragraph(fact)}" for fact in dict.fromkeys(facts)),
-                f"`allocbench reproduce {self.name}` runs these commands, sized to its budget:",
-                textwrap.indent("\n".join(self.commands()), "    "),
-            ]
-        )
+        parts = [md.paragraph(paper.citation)]
+        parts.append("\n".join(f"- {md.paragraph(fact)}" for fact in dict.fromkeys(facts)))
+        if commands := self.commands():
+            parts.append(f"`allocbench reproduce {self.name}` ran these commands:")
+            parts.append(textwrap.indent("\n".join(commands), "    "))
+        return "\n\n".join(parts)
 
     def save(self, folder: Path | str) -> list[Sheet]:
-        """Figures as PDF, SVG and PNG, tables as LaTeX, and everything in one README.md."""
+        """Write figures as PDF, SVG and PNG, tables as LaTeX, and everything in one README.md."""
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         sheets = list(self)
@@ -164,5 +160,5 @@ class Study:
         return sheets
 
 
-def _machine(host: dict[str, object]) -> str:
-    return "{cpu} ({arch}), {cpus} CPUs, Linux {kernel}, {libc}".format_map(host)
+def _machine(host: Host) -> str:
+    return f"{host.cpu} ({host.arch}), {host.cpus} CPUs, Linux {host.kernel}, {host.libc}"

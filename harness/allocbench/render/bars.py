@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from allocbench.render import figures
-from allocbench.render.figures import COLUMN, PAGE, Gap, Point, Published
+from allocbench.render.figures import COLUMN, PAGE, Gap, Published
 from allocbench.render.report import Figure
 from allocbench.render.styles import style, warn_of_twins
+from allocbench.stats.interval import Interval
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -28,7 +29,7 @@ _LOG_ABOVE = {True: 8, False: 100}  # the spread of ratios, and of other values
 @dataclass(frozen=True)
 class Group:
     name: str
-    bars: dict[str, Point | Gap]  # by allocator
+    bars: dict[str, Interval | Gap]  # by allocator
     total: bool = False  # a mean, which is shaded
     marks: list[tuple[str, str, float]] = field(default_factory=list)  # source, allocator, value
 
@@ -77,7 +78,7 @@ def wraps(panels: Sequence[Panel], width: float | None) -> bool:
 
 def _scale(axes: Axes, panel: Panel) -> None:
     """From the whole panel, so that its rows share it."""
-    points = [bar for g in panel.groups for bar in g.bars.values() if isinstance(bar, Point)]
+    points = [bar for g in panel.groups for bar in g.bars.values() if isinstance(bar, Interval)]
     values = [p.value for p in points] + [mark[2] for g in panel.groups for mark in g.marks]
     values += [1] if panel.ratios or not values else []
     ends = values + [end for p in points for end in (p.low, p.high) if end is not None]
@@ -126,7 +127,7 @@ def _draw_row(
     intervals = []
     for label, offset in offsets.items():
         found = [(n + offset, group.bars.get(label)) for n, group in enumerate(groups)]
-        points = [(x, bar) for x, bar in found if isinstance(bar, Point)]
+        points = [(x, bar) for x, bar in found if isinstance(bar, Interval)]
         _boxes(axes, [(x, base, p.value) for x, p in points], 0.46 * step, **style(label).bar)
         intervals += [(x, p.low, p.high) for x, p in points if p.low is not None]
         gaps = [(x, bar) for x, bar in found if isinstance(bar, Gap) and not bar.inherited]

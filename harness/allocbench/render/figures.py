@@ -30,7 +30,7 @@ COLUMN, PAGE = 3.33, 7.0  # inches, in the two-column formats of USENIX and the 
 FORMATS = ("pdf", "svg", "png")
 FONT, POINTS = "DejaVu Sans", 7  # it comes with matplotlib, so every machine draws alike
 LINE = 1.25 * POINTS / 72  # the height of a line of text, in inches
-FAILED, ABSENT = "#B2182B", "#888888"
+RED, GREY = "#B2182B", "#888888"
 _LONGEST_NAME = 96
 _SLASH = (2, 2, -30)  # a level dash would read as a value
 _PAPER_MARKERS = "Dos^vph"
@@ -52,15 +52,8 @@ class Published:
 
 
 @dataclass(frozen=True)
-class Point:
-    value: float
-    low: float | None = None
-    high: float | None = None
-
-
-@dataclass(frozen=True)
 class Gap:
-    """Why there is no figure."""
+    """Stands where a chart has no value, and says why."""
 
     reason: str
     failed: bool = True  # otherwise it was never measured
@@ -158,7 +151,7 @@ def key(**look: Any) -> Artist:
 
 
 def gap_look(failed: bool) -> dict[str, Any]:
-    marker, colour = ("x", FAILED) if failed else (_SLASH, ABSENT)
+    marker, colour = ("x", RED) if failed else (_SLASH, GREY)
     return {"marker": marker, "color": colour, "linestyle": "", "markersize": 4, "mew": 1}
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from allocbench.analyse import rates
 from allocbench.render import figures
+from allocbench.render.cells import whole_percent
 from allocbench.render.figures import COLUMN, PAGE, Gap
 from allocbench.render.report import Figure
 from allocbench.render.styles import style
@@ -60,7 +60,7 @@ def _draw_cells(axes: Axes, rows: dict[int, Row], each: int, inches: float) -> N
                 if end > start:
                     boxes[part].append(_box(x + start * width, y, (end - start) * width))
             if inches >= _NARROWEST_NUMBERED:
-                text = rates.percent(cell.stopped)[:-1] + "†" * cell.partial
+                text = str(whole_percent(cell.stopped)) + "†" * cell.partial
                 axes.text(*middle, text, ha="center", va="center", size=6, in_layout=False)
     for part, colour in _PARTS.items():
         axes.add_collection(PolyCollection(boxes[part], facecolor=colour, lw=0), autolim=False)

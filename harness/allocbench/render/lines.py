@@ -9,15 +9,16 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from allocbench.render import figures
-from allocbench.render.figures import COLUMN, PAGE, Gap, Point, Published
+from allocbench.render.figures import COLUMN, PAGE, Gap, Published
 from allocbench.render.report import Figure
 from allocbench.render.styles import style
+from allocbench.stats.interval import Interval
 
 if TYPE_CHECKING:
     import matplotlib.figure
     from matplotlib.axes import Axes
 
-Curve = Sequence[tuple[float, Point | Gap | None]]  # None lifts the pen
+Curve = Sequence[tuple[float, Interval | Gap | None]]  # None lifts the pen
 _NARROWEST_PANEL = 1.6  # inches
 _MOST_MARKERS, _MOST_TICKS, _MOST_NAMED = 12, 8, 3
 _MOST_IN_NARROW = 6  # lines
@@ -66,11 +67,11 @@ def _marked(count: int, phase: float, log_x: bool) -> list[int]:
 
 def _draw_curve(axes: Axes, label: str, curve: Curve, labels: list[str], log_x: bool) -> None:
     xs = [x for x, _ in curve]
-    ys = [point.value if isinstance(point, Point) else math.nan for _, point in curve]
+    ys = [point.value if isinstance(point, Interval) else math.nan for _, point in curve]
     look, dense = style(label), len(curve) > _MOST_MARKERS
     every = _marked(len(curve), labels.index(label) / len(labels), log_x) if dense else None
     axes.plot(xs, ys, markevery=every, **look.line)
-    known = [(x, p.low, p.high) for x, p in curve if isinstance(p, Point) and p.low is not None]
+    known = [(x, p.low, p.high) for x, p in curve if isinstance(p, Interval) and p.low is not None]
     if known and dense:
         alpha = min(0.15, 0.5 / len(labels))  # or many bands would add up to mud
         at, lows, highs = zip(*known, strict=True)
@@ -86,7 +87,7 @@ def _draw_curve(axes: Axes, label: str, curve: Curve, labels: list[str], log_x: 
 
 def _scale(axes: Axes, panel: Panel, axis: Axis) -> None:
     """By the values. A wild interval may run off the edge."""
-    points = [p for curve in panel.curves.values() for _, p in curve if isinstance(p, Point)]
+    points = [p for curve in panel.curves.values() for _, p in curve if isinstance(p, Interval)]
     values = [p.value for p in points] + [y for p in panel.published for y in p.values.values()]
     values += [1] if axis.y == "ratio" or not values else []
     ends = values + [end for p in points for end in (p.low, p.high) if end is not None]
@@ -134,7 +135,7 @@ def _entitle(axes: Axes, panel: Panel, inches: float) -> int:
     for gap, labels in by_reason.items():
         more = len(labels) - _MOST_NAMED
         who = ", ".join(labels[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
-        mark, colour = ("×", figures.FAILED) if gap.failed else ("–", figures.ABSENT)
+        mark, colour = ("×", figures.RED) if gap.failed else ("–", figures.GREY)
         text = f"{mark} {gap.reason}" if gap.inherited else f"{mark} {gap.reason}: {who}"
         note = figures.legible(text, figures.columns_in(inches * 1.2))
         place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}

@@ -1,4 +1,4 @@
-"""What a kind makes of its samples, in a form that any renderer can show."""
+"""Tables, figures and notes, in a form that every output format can show."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Cell:
     text: str
     detail: str = ""  # shown after the text, less prominently: an interval, say
     tone: Tone = "plain"
-    # What it sorts by, for a text that does not start with its number.
+    # The number to sort by, if the text does not start with it.
     value: float | None = field(default=None, compare=False)
     share: float | None = field(default=None, compare=False)  # 0 to 1: how deeply to shade it
 
@@ -37,7 +37,7 @@ class Table:
     caption: list[str] = field(default_factory=list)  # paragraphs between the title and the rows
     command: str = ""  # after the caption, and kept on one line so that it can be copied
     detail: bool = False  # so long that it is shown only when asked for
-    supporting: bool = False  # one of many behind a broader table, so a page folds it away
+    supporting: bool = False  # it gives the details of a broader table, so the page folds it away
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Incident:
-    """Jobs that failed alike, with the output of the first."""
+    """Jobs that failed in the same way, with the output of the first of them."""
 
     allocator: str
     case: str
@@ -75,12 +75,11 @@ class Report:
     data: dict[str, Callable[[], pd.DataFrame]] = field(default_factory=dict)
     # Those of the notes that give a reason to doubt the figures, such as a busy machine.
     warnings: list[str] = field(default_factory=list)
-    analysis: object = None  # what the kind worked out on the way, to save doing that again
-    # The rest is for a format with room for it, and `results` fills it in.
+    # The rest is shown only on the HTML page.
     incidents: list[Incident] = field(default_factory=list)
     provenance: list[Table] = field(default_factory=list)
     source: str = ""  # the result folder; empty for a report across folders
     headline_last: bool = False  # the tables end with the broadest, as suits a terminal
     findings: list[Cell] = field(default_factory=list)  # its conclusions, each with its evidence
     topic: str = ""  # the heading of the section that it shares with others
-    view: bool = False  # one of its topic's alternatives, of which a page shows one at a time
+    view: bool = False  # the page shows only one such report of a topic at a time

@@ -1,6 +1,6 @@
 """A run is a folder: run.json, an append-only samples.jsonl and logs (docs/result-format.md)."""
 
-from allocbench.store.reading import Run, StoreWarning, read
+from allocbench.store.reading import StoreWarning, read, read_documents, read_runs
 from allocbench.store.writing import (
     Writer,
     check_resumable,
@@ -11,7 +11,6 @@ from allocbench.store.writing import (
 )
 
 __all__ = [
-    "Run",
     "StoreWarning",
     "Writer",
     "check_resumable",
@@ -20,4 +19,6 @@ __all__ = [
     "differences",
     "fresh_folder",
     "read",
+    "read_documents",
+    "read_runs",
 ]

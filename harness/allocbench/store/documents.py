@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 Keys = tuple[str | int, ...]  # from the top of a document to one of its values
 
+_T = TypeVar("_T")
 _BETWEEN = re.compile(r"[\s,:]*")
 _STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 
@@ -38,8 +39,8 @@ def parse(data: bytes) -> Any:
             ) from None
 
 
-def typed(value: Any, shape: Any, *keys: str | int) -> Any:
-    """The value as that type. `keys` say where in its document it is."""
+def typed(value: Any, shape: type[_T], *keys: str | int) -> _T:
+    """Convert a parsed value to that type. `keys` say where in its document the value is."""
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
@@ -65,7 +66,7 @@ def refuse_unknown_keys(value: Any, made: Any, *keys: str | int) -> None:
 
 
 def _members(text: str, start: int) -> Iterator[tuple[str | int, int]]:
-    """The keys of the object or array that starts here, each with where its value starts."""
+    """Yield each key of the object or array at `start`, with the position of its value."""
 
     def after(position: int) -> int:
         gap = _BETWEEN.match(text, position)
@@ -81,7 +82,7 @@ def _members(text: str, start: int) -> Iterator[tuple[str | int, int]]:
 
 
 def line_of(data: bytes, keys: Keys) -> int:
-    """In a valid document, the line of that value, or else of the nearest that holds it."""
+    """Return the line of a value in a valid document, or else that of its nearest container."""
     text = data.decode(json.detect_encoding(data), "surrogatepass")
     position = len(text) - len(text.lstrip())
     for wanted in keys:

@@ -1,18 +1,25 @@
 """Reads a result folder, and refuses one that is damaged."""
 
 import gc
+import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from allocbench.base.errors import UserError
-from allocbench.plan import Job, Plan, Sample
-from allocbench.store import documents, header, schema
+from allocbench.model.numbers import Positive
+from allocbench.model.plan import AnyPlan
+from allocbench.model.provenance import Provenance
+from allocbench.model.runs import AnyRun, Run
+from allocbench.model.samples import Sample
+from allocbench.store import documents, records
 from allocbench.store.documents import Damage
-from allocbench.store.timelines import Timeline
 
 FORMAT = 1
 HEADER, SAMPLES, STOP = "run.json", "samples.jsonl", "stop.json"
@@ -22,43 +29,44 @@ class StoreWarning(UserWarning):
     """Something was skipped, and the rest of the results are sound."""
 
 
-@dataclass(frozen=True)
-class Run:
-    folder: Path
-    plan: Plan
-    provenance: dict[str, Any]
-    samples: list[Sample]
-    emulated_ratios: bool = False  # the reader wants ratios even from an emulated run
-
-    @property
-    def has_ratios(self) -> bool:
-        return self.emulated_ratios or not self.emulated
-
-    @property
-    def emulated(self) -> bool:
-        return bool(self.provenance["emulated"])
-
-    def finished(self) -> list[tuple[Job, Sample]]:
-        """Each job that has a sample, with it, in the plan's order."""
-        stored = {sample["job"]: sample for sample in self.samples}
-        return [(job, stored[job.id]) for job in self.plan.jobs.values() if job.id in stored]
-
-    @property
-    def columns(self) -> dict[str, Any]:
-        """What every row of this run has in common."""
-        return {
-            "host": self.provenance["host"]["name"],
-            "arch": self.plan.arch,
-            "emulated": self.emulated,
-            "run": str(self.folder),
-        }
+class Version(Struct):
+    format: Positive
 
 
-def read(folder: Path) -> Run:
+class _Header(Struct):
+    provenance: Any
+    plan: Any
+    created: str = ""
+
+
+class Stop(Struct):
+    """stop.json: the block after which a run had measured enough, and why."""
+
+    after: str
+    reason: str
+
+
+def read(folder: Path, quietly: bool = False) -> AnyRun:
+    """Read a result folder. A torn last line is skipped, with a warning unless `quietly`."""
     with _no_collection():
         plan, provenance = _read_header(folder)
         plan = _cut_short(plan, folder / STOP)
-        return Run(folder, plan, provenance, _read_samples(folder / SAMPLES, plan))
+        return Run(folder, plan, provenance, _read_samples(folder / SAMPLES, plan, quietly))
+
+
+def read_runs(dirs: Iterable[str | PathLike[str]], emulated_ratios: bool = False) -> list[AnyRun]:
+    """Read several result folders. A folder that is named twice is read once."""
+    folders = {Path(folder).resolve(): Path(folder) for folder in dirs}
+    if not folders:
+        raise UserError("name at least one result folder")
+    return [replace(read(folder), emulated_ratios=emulated_ratios) for folder in folders.values()]
+
+
+def read_documents(run: AnyRun) -> list[dict[str, Any]]:
+    """Return `run.samples` as they are stored, with any keys that this version does not know."""
+    with (run.folder / SAMPLES).open("rb") as lines:
+        stored = itertools.islice((line for line in lines if not line.isspace()), len(run.samples))
+        return list(map(documents.parse, stored))
 
 
 @contextmanager
@@ -78,21 +86,21 @@ def _damaged(path: Path, data: bytes, damage: Damage, remedy: str) -> UserError:
     return UserError(f"{path}:{line}: damaged: {damage}; {remedy}")
 
 
-def _cut_short(plan: Plan, path: Path) -> Plan:
+def _cut_short(plan: AnyPlan, path: Path) -> AnyPlan:
     """A run that had measured enough is complete at the checkpoint where it stopped."""
     if not path.exists():
         return plan
     data = path.read_bytes()
     try:
-        stop = documents.typed(documents.parse(data), schema.Stop)
-        if all(block.id != stop["after"] for block in plan.blocks):
+        stop = documents.typed(documents.parse(data), Stop)
+        if all(block.id != stop.after for block in plan.blocks):
             raise Damage("the plan has no such block", ("after",))
     except Damage as damage:
         raise _damaged(path, data, damage, "delete it, and --resume will write it anew") from None
-    return replace(plan.up_to(stop["after"]), notes=[*plan.notes, stop["reason"]])
+    return replace(plan.up_to(stop.after), notes=[*plan.notes, stop.reason])
 
 
-def _read_header(folder: Path) -> tuple[Plan, dict[str, Any]]:
+def _read_header(folder: Path) -> tuple[AnyPlan, Provenance]:
     path = folder / HEADER
     if not path.is_file():
         inside = sorted(found.parent for found in folder.glob(f"*/{HEADER}"))
@@ -104,58 +112,38 @@ def _read_header(folder: Path) -> tuple[Plan, dict[str, Any]]:
     data = path.read_bytes()
     try:
         document = documents.parse(data)
-        if (version := documents.typed(document, schema.Version)["format"]) > FORMAT:
+        if (version := documents.typed(document, Version).format) > FORMAT:
             raise UserError(
                 f"{path}:{documents.line_of(data, ('format',))}: format version {version} is newer "
                 f"than this allocbench reads ({FORMAT}); upgrade allocbench"
             )
-        return header.checked(document)
+        header = documents.typed(document, _Header)
+        return records.decode_plan(header.plan), records.decode_provenance(header.provenance)
     except Damage as damage:
         raise _damaged(path, data, damage, "restore it from a copy") from None
 
 
-def _check(sample: Any, plan: Plan, stored: schema.Stored, seen: set[str]) -> None:
-    documents.typed(sample, stored.SAMPLE)
-    job = plan.jobs.get(sample["job"])
-    if job is None or (job.allocator, job.case) != (sample["allocator"], sample["case"]):
-        raise Damage(f"job {sample['job']!r} is not in this run's plan")
-    if job.id in seen:
-        raise Damage(f"a second sample of job {job.id!r}")
-    if problem := stored.problem(job, sample):
-        raise Damage(problem)
-    seen.add(job.id)
-
-
-def _compact(sample: Sample, plan: Plan) -> Sample:
-    """With the plan's own strings and a packed timeline, since a run may have a million."""
-    job = plan.jobs[sample["job"]]
-    sample["job"], sample["allocator"], sample["case"] = job.id, job.allocator, job.case
-    if isinstance(points := sample.get("timeline"), list):
-        sample["timeline"] = Timeline.of(points)
-    return sample
-
-
-def _read_samples(path: Path, plan: Plan) -> list[Sample]:
+def _read_samples(path: Path, plan: AnyPlan, quietly: bool) -> list[Sample]:
     if not path.is_file():
         raise UserError(f"{path} is missing; copy the whole result folder")
-    samples, stored = [], schema.of_kind(plan.kind)
-    seen: set[str] = set()
+    samples: dict[str, Sample] = {}
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             if line.isspace():
                 continue
             try:
-                sample = documents.parse(line)
-                _check(sample, plan, stored, seen)
+                sample = records.decode_sample(documents.parse(line), plan)
+                if samples.setdefault(sample.job, sample) is not sample:
+                    raise Damage(f"a second sample of job {sample.job!r}")
             except Damage as damage:
                 # A sample is written with its newline, so only a line without one can be torn.
                 if damage.line and not line.endswith(b"\n"):
                     message = f"{path}:{number}: skipped a torn (unfinished) last line"
-                    warnings.warn(message, StoreWarning, stacklevel=2)
+                    if not quietly:
+                        warnings.warn(message, StoreWarning, stacklevel=2)
                     break
                 raise UserError(
                     f"{path}:{number}: damaged: {damage}; delete line {number} and use --resume "
                     "to take that sample again"
                 ) from None
-            samples.append(_compact(sample, plan))
-    return samples
+    return list(samples.values())

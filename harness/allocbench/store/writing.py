@@ -8,12 +8,17 @@ import re
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from allocbench.base import host
 from allocbench.base.errors import UserError
-from allocbench.plan import Plan, Sample
-from allocbench.store.reading import FORMAT, HEADER, SAMPLES, STOP, Run
+from allocbench.base.files import write_atomically
+from allocbench.model.plan import AnyPlan
+from allocbench.model.provenance import Provenance
+from allocbench.model.runs import AnyRun
+from allocbench.model.samples import Sample
+from allocbench.store import records
+from allocbench.store.reading import FORMAT, HEADER, SAMPLES, STOP, Stop
 
 
 def fresh_folder(kind: str) -> Path:
@@ -39,54 +44,50 @@ def check_unused(folder: Path) -> None:
         raise UserError(f"{folder} exists and is not an empty folder; choose another --out")
 
 
-def create(folder: Path, plan: Plan, provenance: dict[str, Any]) -> None:
+def create(folder: Path, plan: AnyPlan, provenance: Provenance) -> None:
     header = {
         "format": FORMAT,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "provenance": provenance,
-        "plan": plan.to_json(),
+        "plan": plan,
     }
-    text = json.dumps(header, indent=1)
+    text = records.dumps(header, indent=1)
     folder.mkdir(parents=True, exist_ok=True)
     check_unused(folder)
     (folder / SAMPLES).touch(exist_ok=False)  # of two runs that race for the folder, one fails here
-    staged = folder / f".{HEADER}"
-    with staged.open("w") as file:
-        print(text, file=file, flush=True)
-        os.fsync(file.fileno())
-    staged.rename(folder / HEADER)
+    write_atomically(folder / HEADER, text)
 
 
-def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """Why samples taken under these two provenances would not be comparable."""
+def differences(then: Provenance, now: Provenance) -> list[str]:
+    """Return the reasons why samples taken under these two provenances cannot be compared."""
     changes = [
-        f"the host's {key} was {then['host'].get(key)} and is now {now['host'][key]}"
+        f"the host's {key} was {getattr(then.host, key)} and is now {getattr(now.host, key)}"
         for key in host.IDENTITY
-        if then["host"].get(key) != now["host"][key]
+        if getattr(then.host, key) != getattr(now.host, key)
     ]
     changes += [
         f"the library of {label} has changed"
-        for label, library in now["libraries"].items()
-        if then["libraries"].get(label, {}).get("sha256") != library["sha256"]
+        for label in now.libraries
+        if then.build_of(label) != now.build_of(label)
     ]
     changes += [
         f"the program {name} has changed"
-        for name, digest in now["programs"].items()
-        if then["programs"].get(name) != digest
+        for name, digest in now.programs.items()
+        if then.programs.get(name) != digest
     ]
-    changes += [
-        f"{key} was version {then.get(key)} and is now {now[key]}"
-        for key in ("allocbench", "python")
-        if then.get(key) != now[key]
-    ]
-    if then["memory_method"] != now["memory_method"]:
-        changes.append(f"memory was {then['memory_method']} and would be {now['memory_method']}")
-    if "emulator" in then and then["emulator"] != now["emulator"]:
+    versions = {
+        "allocbench": (then.allocbench, now.allocbench),
+        "python": (then.python, now.python),
+    }
+    changes += [f"{n} was version {a} and is now {b}" for n, (a, b) in versions.items() if a != b]
+    if then.memory_method != now.memory_method:
+        changes.append(f"memory was {then.memory_method} and would be {now.memory_method}")
+    if then.emulator != now.emulator:
         changes.append("the emulator or its page size has changed")
     return changes
 
 
-def check_resumable(run: Run, now: dict[str, Any]) -> None:
+def check_resumable(run: AnyRun, now: Provenance) -> None:
     """Refuse to add samples that would not be comparable with those already stored."""
     if changes := differences(run.provenance, now):
         raise UserError(
@@ -130,22 +131,18 @@ class Writer:
     def stop(self, after: str, reason: str) -> None:
         """Record that the run is complete with this block."""
         os.fsync(self._file.fileno())
-        staged = self._folder / f".{STOP}"
-        with staged.open("w") as file:
-            print(json.dumps({"after": after, "reason": reason}), file=file, flush=True)
-            os.fsync(file.fileno())
-        staged.rename(self._folder / STOP)
+        write_atomically(self._folder / STOP, records.dumps(Stop(after, reason)))
 
     def append(self, sample: Sample) -> None:
         """Store a sample. Its `log` text, if any, moves to a file whose name takes its place."""
         if not self._mended:
             self._mend_last_line()
-        if log := sample.pop("log", None):
-            readable = re.sub(r"[^A-Za-z0-9.=]+", "-", sample["job"]).strip("-.")[:100]
-            unique = hashlib.sha256(os.fsencode(sample["job"])).hexdigest()[:6]
-            sample["log"] = f"logs/{readable}-{unique}.log"
+        if log := sample.log:
+            readable = re.sub(r"[^A-Za-z0-9.=]+", "-", sample.job).strip("-.")[:100]
+            unique = hashlib.sha256(os.fsencode(sample.job)).hexdigest()[:6]
+            sample.log = f"logs/{readable}-{unique}.log"
             (self._folder / "logs").mkdir(exist_ok=True)
-            (self._folder / sample["log"]).write_text(log, encoding="utf-8", errors="replace")
-        line = json.dumps(sample, separators=(",", ":"), allow_nan=False)
+            (self._folder / sample.log).write_text(log, encoding="utf-8", errors="replace")
+        line = records.dumps(sample, separators=(",", ":"), allow_nan=False)
         self._file.write(line.encode() + b"\n")
         self._file.flush()

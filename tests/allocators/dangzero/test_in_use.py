@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from allocbench.base import paths
-from allocbench.suites import servers
+from allocbench.measure.cost.suites.servers import manifest as servers
 
 NGINX = """
 daemon off; master_process on; worker_processes 1; pid nginx.pid; error_log stderr warn;

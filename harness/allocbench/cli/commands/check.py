@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from allocbench.cli import options, values
+from allocbench.model.plan import Kind
 
 
 @click.command("check", epilog=options.ALLOC_HELP)
@@ -36,6 +37,6 @@ def command(flags: options.Measuring, **own: Any) -> int:
     glibc-compatible case fails.
     """
     from allocbench.cli.driver import drive
-    from allocbench.kinds.check.planning import Wishes, make_plan
+    from allocbench.measure.check.plan import CheckOptions, make_plan
 
-    return drive("check", flags, partial(make_plan, Wishes(**own)))
+    return drive(Kind.CHECK, flags, partial(make_plan, CheckOptions(**own)))

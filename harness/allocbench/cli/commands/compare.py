@@ -52,7 +52,8 @@ def command(
     one has risen by more than the limit, beyond the noise, or if a benchmark has begun to fail.
     """
     from allocbench import store
-    from allocbench.compare import changes, matching, reporting
+    from allocbench.reports.compare import changes, matching
+    from allocbench.reports.compare import report as reporting
 
     pair = matching.match(store.read(old), store.read(new), labels, metrics)
     report = reporting.report(changes.compare(pair, limit), fail_unresolved)

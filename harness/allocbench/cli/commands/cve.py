@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from allocbench.cli import options
 from allocbench.cli.trial_options import trial_options
+from allocbench.model.plan import Kind
+from allocbench.model.trials import TrialRules
 
 if TYPE_CHECKING:
-    from allocbench.cves.planning import Request
+    from allocbench.measure.cve.plan import CveOptions
 
 _IDS_HELP = (
     "ID is a case from `allocbench list cves`, `real` or `model` for all of a kind, or the path "
@@ -26,10 +28,10 @@ def command() -> None:
     """Replay known heap bugs under each allocator."""
 
 
-def _request(flags: options.Measuring, names: tuple[str, ...], settings: dict[str, Any]) -> Request:
-    from allocbench.cves.planning import Request
+def _options(flags: options.Measuring, names: tuple[str, ...], rules: TrialRules) -> CveOptions:
+    from allocbench.measure.cve.plan import CveOptions
 
-    return Request(names, settings, None if flags.dry_run else partial(click.echo, err=True))
+    return CveOptions(names, rules, None if flags.dry_run else partial(click.echo, err=True))
 
 
 @command.command("replay", epilog=_IDS_HELP)
@@ -44,34 +46,30 @@ def _request(flags: options.Measuring, names: tuple[str, ...], settings: dict[st
 )
 @trial_options
 @options.measuring
-def replay(
-    flags: options.Measuring, names: tuple[str, ...], trials: int, rules: dict[str, Any]
-) -> int:
+def replay(flags: options.Measuring, names: tuple[str, ...], trials: int, rules: TrialRules) -> int:
     """Measure what each allocator does about real, long-fixed heap bugs.
 
     Real cases run the vulnerable release, which is installed from conda-forge into the cache.
     Models need only a compiler. Each goes as far as the memory error and a marker value.
     """
     from allocbench.cli.driver import drive
-    from allocbench.cves.planning import make_plan
-    from allocbench.kinds.cve.performing import jobs_of
+    from allocbench.measure.cve.plan import replay_plan
 
-    request = _request(flags, names, rules | {"trials": trials})
-    return drive("cve", flags, partial(make_plan, "cve", jobs_of, request))
+    return drive(Kind.CVE, flags, partial(replay_plan, _options(flags, names, rules), trials))
 
 
 @command.command("verify", epilog=_IDS_HELP)
 @_ids
 @trial_options
 @options.measuring
-def verify(flags: options.Measuring, names: tuple[str, ...], rules: dict[str, Any]) -> int:
+def verify(flags: options.Measuring, names: tuple[str, ...], rules: TrialRules) -> int:
     """Show with valgrind that each case has the error that it claims.
 
     Also checks that the fixed code is clean, and raises no alarm under any allocator: without -a,
     all are tried. Exits with 1 if a case does not verify.
     """
     from allocbench.cli.driver import drive
-    from allocbench.kinds.verify.planning import make_plan
+    from allocbench.measure.cve.plan import verify_plan
 
     flags = replace(flags, allocators=flags.allocators or ("all",))
-    return drive("verify", flags, partial(make_plan, _request(flags, names, rules)))
+    return drive(Kind.VERIFY, flags, partial(verify_plan, _options(flags, names, rules)))

@@ -65,12 +65,12 @@ def command(
     percent: bool,
 ) -> None:
     """Draw figures for a paper from stored results."""
-    from allocbench.figures import plotting, save, selecting
     from allocbench.render import figures, tex
+    from allocbench.reports.figures import plotting, save, selecting
 
     inches, labels = selecting.inches(width), selecting.listed(allocators)
-    selection = selecting.Selection(selecting.read(dirs), [*benchmarks], labels, inches, baseline)
-    found = plotting.figures(selection, plotting.Wishes(names, metrics, absolute, percent))
+    scope = selecting.Scope(selecting.read(dirs), [*benchmarks], labels, inches, baseline)
+    found = plotting.figures(scope, plotting.PlotOptions(names, metrics, absolute, percent))
     formats = formats or figures.FORMATS
     for figure in found:
         for path in save(figures.make(figure).settled(), output / figure.name, formats):

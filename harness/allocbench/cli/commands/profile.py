@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from allocbench.cli import options, workload
+from allocbench.model.plan import Kind
 
 
 @click.command("profile", epilog=options.ALLOC_HELP, context_settings=workload.CONTEXT)
@@ -18,7 +19,7 @@ def command(flags: options.Measuring, **own: Any) -> int:
     time is spent inside each allocator.
     """
     from allocbench.cli.driver import drive
-    from allocbench.kinds.profile.planning import make_plan
-    from allocbench.kinds.run.selecting import Workload
+    from allocbench.measure.cost.plan import profile_plan
+    from allocbench.measure.cost.suites.selecting import WorkloadOptions
 
-    return drive("profile", flags, partial(make_plan, Workload(**own)))
+    return drive(Kind.PROFILE, flags, partial(profile_plan, WorkloadOptions(**own)))

@@ -9,6 +9,8 @@ import click
 from allocbench.base.errors import UserError
 from allocbench.cli import options
 from allocbench.cli.trial_options import trial_options
+from allocbench.model.plan import Kind
+from allocbench.model.trials import TrialRules
 
 _SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
 
@@ -57,16 +59,16 @@ _SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
 )
 @trial_options
 @options.measuring
-def command(flags: options.Measuring, rules: dict[str, Any], **own: Any) -> int:
+def command(flags: options.Measuring, rules: TrialRules, **own: Any) -> int:
     """Measure how often an allocator stops each kind of heap bug.
 
     Runs each probe in many fresh processes, measures how predictable the heap's layout is, and
     plays S2malloc's use-after-free game. A missed probe is a result, not a failure.
     """
     from allocbench.cli.driver import drive
-    from allocbench.kinds.protect.planning import Wishes, make_plan
+    from allocbench.measure.protect.plan import ProtectOptions, make_plan
 
-    wishes = Wishes(rules=rules, **own)
-    if wishes.sizes and min(wishes.sizes) < _SMALLEST_SIZE:
+    chosen = ProtectOptions(rules=rules, **own)
+    if chosen.sizes and min(chosen.sizes) < _SMALLEST_SIZE:
         raise UserError(f"--sizes must be at least {_SMALLEST_SIZE}, to hold a marker and a field")
-    return drive("protect", flags, partial(make_plan, wishes))
+    return drive(Kind.PROTECT, flags, partial(make_plan, chosen))

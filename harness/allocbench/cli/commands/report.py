@@ -47,15 +47,18 @@ def command(
     if data and destination.format not in ("csv", "json"):
         raise UserError("--data chooses the rows of csv or json; add --format csv")
     with _uncollected():
-        from allocbench import overview, results
+        from allocbench import store
+        from allocbench.measure.kinds import analyse
+        from allocbench.reports import folders
+        from allocbench.reports.tradeoff import report as tradeoff
 
-        runs = results.read_runs(dirs, emulated_ratios)
+        analyses = [analyse(run) for run in store.read_runs(dirs, emulated_ratios)]
         if destination.format == "html":
-            reports = results.page_reports(runs)
+            reports = folders.page_reports(analyses)
         elif data == "tradeoff":
-            if not (reports := overview.reports(runs)):
+            if not (reports := tradeoff.reports(analyses)):
                 raise UserError("--data tradeoff needs a folder of `run` or `protect`")
         else:
-            reports = [results.make_report(run, details, data) for run in runs]
-            reports += results.joined_reports(runs)
+            reports = [folders.make_report(analysis, details, data) for analysis in analyses]
+            reports += folders.joined_reports(analyses)
     destination.write(reports)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from allocbench.cli import options, values, workload
+from allocbench.model.plan import Kind
 
 
 def _precision(_: click.Context, __: click.Parameter, fraction: float | None) -> float | None:
@@ -52,6 +53,6 @@ def command(flags: options.Measuring, **own: Any) -> int:
     Runs a suite, or your own COMMAND, under each allocator in shuffled blocks.
     """
     from allocbench.cli.driver import drive
-    from allocbench.kinds.run.planning import Wishes, make_plan
+    from allocbench.measure.cost.plan import RunOptions, run_plan
 
-    return drive("run", flags, partial(make_plan, Wishes(**own)))
+    return drive(Kind.RUN, flags, partial(run_plan, RunOptions(**own)))

@@ -27,5 +27,5 @@ def attempt(subject: str, look: Callable[[], str], otherwise: State = "absent") 
 
 
 def examine() -> list[Finding]:
-    modules = (discovery.module(__name__, name, "checkup") for name in discovery.names(__name__))
+    modules = (discovery.module(__name__, name, "topic") for name in discovery.names(__name__))
     return [finding for module in modules for finding in module.findings()]

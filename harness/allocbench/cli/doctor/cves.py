@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 
 from allocbench.cli.doctor import Finding
-from allocbench.cves import releases
+from allocbench.measure.cve import releases
 
 
 def findings() -> Iterator[Finding]:

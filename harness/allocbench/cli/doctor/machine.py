@@ -7,7 +7,6 @@ from allocbench.base import host, paths
 from allocbench.build import toolchain
 from allocbench.cli.doctor import Finding, attempt
 from allocbench.execute.workbench import Workbench
-from allocbench.plan import Plan
 
 
 def _compiler(arch: str, cxx: bool = False) -> str:
@@ -24,16 +23,14 @@ def _emulator(arch: str) -> str:
 
 def _memory_method() -> str:
     with paths.scratch() as scratch:
-        return Workbench(Plan("doctor", host.arch(), 0, [], {}, []), scratch).memory_method
+        return Workbench(scratch, host.arch()).memory_method
 
 
 def findings() -> Iterator[Finding]:
     facts = host.describe()
-    yield Finding("CPU", "ok", f"{facts['cpu']}, {facts['arch']}, {facts['cpus']} usable")
-    if facts["libc"].startswith("glibc"):
-        yield Finding(
-            "system", "ok", f"{facts['system']}, Linux {facts['kernel']}, {facts['libc']}"
-        )
+    yield Finding("CPU", "ok", f"{facts.cpu}, {facts.arch}, {facts.cpus} usable")
+    if facts.libc.startswith("glibc"):
+        yield Finding("system", "ok", f"{facts.system}, Linux {facts.kernel}, {facts.libc}")
     else:
         yield Finding("system", "missing", "allocbench needs Linux with glibc")
     yield attempt("C compiler", partial(_compiler, host.arch()), "missing")
@@ -50,9 +47,9 @@ def findings() -> Iterator[Finding]:
         yield Finding(method.subject, "note", "polled: without ptrace, short spikes can be missed")
     else:
         yield method
-    if facts["load"] > facts["cpus"] / 2:
-        yield Finding("load", "note", f"{facts['load']}: other work will widen the intervals")
-    if facts["governor"] not in ("", "performance"):
-        yield Finding("governor", "note", f"{facts['governor']}: 'performance' is steadier")
-    if facts["huge_pages"] == "always":
+    if facts.busy:
+        yield Finding("load", "note", f"{facts.load}: other work will widen the intervals")
+    if facts.governor not in ("", "performance"):
+        yield Finding("governor", "note", f"{facts.governor}: 'performance' is steadier")
+    if facts.huge_pages == "always":
         yield Finding("huge pages", "note", "always: memory figures are coarser than with madvise")

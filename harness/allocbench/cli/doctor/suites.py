@@ -6,13 +6,15 @@ from functools import partial
 from allocbench.base import host
 from allocbench.base.errors import UserError
 from allocbench.cli.doctor import Finding, attempt
-from allocbench.suites import adapters, manifest
+from allocbench.measure.cost.suites import manifest
+from allocbench.measure.cost.suites.selecting import adapt
+from allocbench.measure.cost.suites.selection import SuiteRequest
 
 
 def _runnable(suite: manifest.Suite) -> str:
     names, tree = list(suite.benchmarks), suite.find_tree(None)
-    request = adapters.Request(names, None, [suite.default_threads], tree, host.arch())
-    selection = adapters.find(suite.adapter).select(suite, request)
+    request = SuiteRequest(names, None, [suite.default_threads], tree, host.arch())
+    selection = adapt(suite, request)
     skipped = "; ".join(f"{name}: {reason}" for name, reason in selection.skipped.items())
     if not selection.cases:
         raise UserError(skipped)

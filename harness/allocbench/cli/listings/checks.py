@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from allocbench.kinds.check import contract
+from allocbench.measure.check import contract
 from allocbench.render.report import Cell, Table
 
 

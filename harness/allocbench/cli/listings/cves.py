@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from allocbench.cves import manifest
+from allocbench.measure.cve import manifest
 from allocbench.render.report import Cell, Table
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from allocbench.kinds.protect import catalogue
+from allocbench.measure.protect import catalogue
 from allocbench.render.report import Cell, Table
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from allocbench.measure.cost.suites import manifest
 from allocbench.render.report import Cell, Table
-from allocbench.suites import manifest
 
 
 def items() -> list[dict[str, Any]]:

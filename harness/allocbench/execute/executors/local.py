@@ -1,38 +1,37 @@
 """Performs a plan on this machine."""
 
-from __future__ import annotations
-
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from allocbench.base import host, paths
+from allocbench.execute.executors.protocol import Execution, Observer, Performer
 from allocbench.execute.workbench import Workbench
-from allocbench.plan import Block, Job, Plan, Sample
-
-if TYPE_CHECKING:
-    from allocbench.execute.executors import Observer, Perform, Placement, Request
+from allocbench.model.plan import AnyPlan, Block, Job
+from allocbench.model.provenance import Placement, Provenance
+from allocbench.model.samples import Sample
 
 
 @dataclass
 class LocalSession:
+    plan: AnyPlan
     bench: Workbench
-    perform: Perform
+    perform: Callable[[Job[Any]], Sample]
     observer: Observer
 
-    def provenance(self) -> dict[str, Any]:
-        return self.bench.provenance()
+    def provenance(self) -> Provenance:
+        return self.bench.provenance(self.plan.files)
 
-    def execute(self, blocks: list[Block], folder: Path) -> None:
+    def execute(self, blocks: list[Block[Any]], folder: Path) -> None:
         self.perform_blocks(blocks)
 
-    def perform_blocks(self, blocks: list[Block]) -> None:
+    def perform_blocks(self, blocks: list[Block[Any]]) -> None:
         jobs = [job for block in blocks for job in block.jobs]
-        if not self.bench.plan.parallel:
+        if not self.plan.parallel:
             for job in jobs:
                 self.observer.finished(self._sample(job))
             return
@@ -47,24 +46,26 @@ class LocalSession:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _sample(self, job: Job) -> Sample:
+    def _sample(self, job: Job[Any]) -> Sample:
         self.observer.started(job)
         started, clock = time.time(), time.monotonic()
-        sample = self.perform(job, self.bench)
-        identity = {"job": job.id, "allocator": job.allocator, "case": job.case}
-        timing = {"started": round(started, 3), "elapsed": round(time.monotonic() - clock, 4)}
-        return identity | sample | timing
+        sample = self.perform(job)
+        sample.started, sample.elapsed = round(started, 3), round(time.monotonic() - clock, 4)
+        return sample
 
 
 @contextmanager
-def session(plan: Plan, perform: Perform, observer: Observer) -> Iterator[LocalSession]:
+def session(plan: AnyPlan, performer: Performer, observer: Observer) -> Iterator[LocalSession]:
     with paths.scratch() as scratch:
-        yield LocalSession(Workbench(plan, scratch, observer.building), perform, observer)
+        bench = Workbench(
+            scratch, plan.arch, plan.allocators, plan.programs, plan.page_size, observer.building
+        )
+        yield LocalSession(plan, bench, performer(plan, bench), observer)
 
 
 def planning(placement: Placement, arch: str | None) -> AbstractContextManager[None]:
     return nullcontext()
 
 
-def connect(request: Request) -> AbstractContextManager[LocalSession]:
-    return session(request.plan, request.perform, request.observer)
+def connect(execution: Execution) -> AbstractContextManager[LocalSession]:
+    return session(execution.plan, execution.performer, execution.observer)

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from allocbench.base.errors import UserError
-from allocbench.execute.executors import Lost, Placement, Request
+from allocbench.execute.executors.protocol import Execution, Lost
 from allocbench.execute.launcher import tail
 from allocbench.execute.spool import Order, Spool
-from allocbench.plan import Block
+from allocbench.model.plan import Block
+from allocbench.model.provenance import Placement, Provenance
 
 _DEFAULT_ARRAY_SIZE = 64
 _PREFIX = "allocbench-"
@@ -35,7 +36,7 @@ def _slurm(*argv: str, script: str = "") -> str:
     return done.stdout.strip()
 
 
-def split(blocks: list[Block], most: int) -> list[list[str]]:
+def split(blocks: list[Block[Any]], most: int) -> list[list[str]]:
     """The jobs of each task. A case stays whole, so its warm-up is on the node that times it."""
     cases = dict.fromkeys(block.jobs[0].case for block in blocks)
     task_of = {case: number % most for number, case in enumerate(cases)}
@@ -109,21 +110,21 @@ class Array(Spool):
 
 @dataclass
 class SlurmSession:
-    request: Request
-    _provenance: dict[str, Any]
+    execution: Execution
+    _provenance: Provenance
 
-    def provenance(self) -> dict[str, Any]:
+    def provenance(self) -> Provenance:
         return self._provenance
 
-    def execute(self, blocks: list[Block], folder: Path) -> None:
-        request, home = self.request, folder / "slurm"
+    def execute(self, blocks: list[Block[Any]], folder: Path) -> None:
+        execution, home = self.execution, folder / "slurm"
         pending = {job.id for block in blocks for job in block.jobs}
 
         def collect(array: Array) -> None:
-            for sample in array.collect():
-                if sample["job"] in pending:
-                    request.observer.finished(sample)
-                    pending.remove(sample["job"])
+            for sample in array.collect(execution.plan):
+                if sample.job in pending:
+                    execution.observer.finished(sample)
+                    pending.remove(sample.job)
 
         def follow(array: Array) -> None:
             """What an interruption leaves uncollected is safe in the spool for the next resume."""
@@ -134,12 +135,14 @@ class SlurmSession:
         for left in sorted(home.glob(f"{_PREFIX}*")):
             follow(Array(left))
         if pending:
-            rest = request.plan.remaining(request.plan.jobs.keys() - pending)
-            tasks = split(rest, request.placement.array_size or _DEFAULT_ARRAY_SIZE)
+            rest = execution.plan.remaining(execution.plan.jobs.keys() - pending)
+            tasks = split(rest, execution.placement.array_size or _DEFAULT_ARRAY_SIZE)
             array = Array.within(home)
             with array.cancelled_on_failure():
-                job = array.submit(Order(request.plan, tasks, self._provenance), request.placement)
-                request.say(f"Submitted Slurm job {job}, an array of {len(tasks)}")
+                job = array.submit(
+                    Order(execution.plan, tasks, self._provenance), execution.placement
+                )
+                execution.say(f"Submitted Slurm job {job}, an array of {len(tasks)}")
             follow(array)
             if pending:
                 raise Lost(
@@ -149,13 +152,13 @@ class SlurmSession:
         shutil.rmtree(home, ignore_errors=True)
 
 
-def _try_a_node(request: Request) -> dict[str, Any]:
+def _try_a_node(execution: Execution) -> Provenance:
     """Build on one node first: a mistake then costs one job, and the run has its provenance."""
-    array = Array.within(request.near)
+    array = Array.within(execution.near)
     try:
         with array.cancelled_on_failure():
-            job = array.submit(Order(request.plan, [[]], None), request.placement)
-            request.say(f"Waiting for Slurm job {job}, which builds on one node")
+            job = array.submit(Order(execution.plan, [[]], None), execution.placement)
+            execution.say(f"Waiting for Slurm job {job}, which builds on one node")
             array.wait()
         if provenance := array.read_provenance():
             return provenance
@@ -178,8 +181,8 @@ def planning(placement: Placement, arch: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def connect(request: Request) -> Iterator[SlurmSession]:
+def connect(execution: Execution) -> Iterator[SlurmSession]:
     if not shutil.which("sbatch"):
         raise UserError("sbatch was not found; use --executor slurm on a cluster's login node")
     # Every task compares its node with the stored provenance, so a resumed run needs no trial.
-    yield SlurmSession(request, request.earlier or _try_a_node(request))
+    yield SlurmSession(execution, execution.earlier or _try_a_node(execution))

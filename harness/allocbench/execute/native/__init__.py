@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from allocbench.base import host
-from allocbench.build.programs import Program, build_program
+from allocbench.build.programs import build_program
+from allocbench.model.plan import Program
 
 
 def program(*names: str, flags: tuple[str, ...] = ()) -> Program:

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 
 from matplotlib.axes import Axes
 
-from allocbench import figures
-from allocbench.allocators.catalogue import BASELINE
-from allocbench.analyse import rates
-from allocbench.kinds.protect import games
+from allocbench.measure.protect.analysis import ProbeBatch, Side, curve
+from allocbench.model.allocators import BASELINE
+from allocbench.model.protect import Part
 from allocbench.papers import drawing, published, workloads
+from allocbench.papers.cells import case_kind, outcomes
 from allocbench.papers.evidence import Evidence
-from allocbench.papers.model import PROTECT, REPLAY, Experiment, Part, Workload
-from allocbench.papers.published import ABSENT
-from allocbench.plan import Sample
+from allocbench.papers.model import PROTECT, REPLAY, Experiment, Piece, Workload
+from allocbench.render.cells import ABSENT, share_cell
 from allocbench.render.report import Cell
+from allocbench.reports import figures
+from allocbench.stats.interval import Interval
 
 _PRINTED = published.read("s2malloc")
 # From 48 bytes on, each leaves a quarter of its slot for the offset. With half kept for it,
@@ -21,7 +22,7 @@ _PRINTED = published.read("s2malloc")
 _SIZES = {16: "16", 48: "48", 768: "768", 6144: "6K", 24576: "24K"}
 _HEADLINE_SIZE, _MRUBY_SIZE = 48, 16
 _ROUNDS = (1, 5, 10, 50, 100, 500)
-_SIDES = {"stops": "protection", "wins": "attack"}
+_SIDES = {Side.DETECTION: "protection", Side.SUCCESS: "attack"}
 
 # As the analysis assumes: a short canary in every free slot, and no alarm from the heap canary.
 _ASSUMED = "s2malloc-assumed"
@@ -67,17 +68,20 @@ SPRAYS = Experiment(
 CVES = Experiment((workloads.CVES,), ("s2malloc", "guarder"), REPLAY)
 
 
-def _curve(axes: Axes, name: str, index: int, samples: list[Sample], side: str) -> None:
-    ends = {s["size"]: games.curve(s, side, _ROUNDS[-1])[-1:] for s in samples}
-    points = [(x, 100 * r.value, 100 * r.low, 100 * r.high) for x, end in ends.items() for r in end]
+def _curve(axes: Axes, name: str, index: int, games: list[ProbeBatch], side: Side) -> None:
+    points = {
+        game.job.spec.size or 0: Interval(*(100 * x for x in (end.value, *(end.bounds or ()))))
+        for game in games
+        for end in curve(game, side, _ROUNDS[-1])[-1:]
+    }
     # So many shades of one allocator's colour, or so many bands, could not be told apart.
     style = figures.style(f"setting {index}" if index else "s2malloc")
     drawing.curve(axes, name, points, style, band=index == 0)
 
 
 def _panels(
-    lines: dict[tuple[str, str], list[Sample]], letters: str, headline: bool
-) -> Iterator[Part]:
+    lines: dict[tuple[str, str], list[ProbeBatch]], letters: str, headline: bool
+) -> Iterator[Piece]:
     """`lines` holds the games of each strategy and name."""
     printed = _PRINTED["headline"]
     panels = [(strategy, side) for strategy in ("S1", "S2") for side in _SIDES]
@@ -85,12 +89,12 @@ def _panels(
         row = figure.subplots(1, len(panels), sharey=True)
         for axes, letter, (strategy, side) in zip(row, letters, panels, strict=True):
             own = {name: games for (played, name), games in lines.items() if played == strategy}
-            for index, (name, samples) in enumerate(own.items()):
-                _curve(axes, name, index, samples, side)
+            for index, (name, games) in enumerate(own.items()):
+                _curve(axes, name, index, games, side)
             drawing.mark_failures(
-                axes, (n for n, each in own.items() if any(s["status"] != "ok" for s in each))
+                axes, (n for n, each in own.items() if any(not game.sample.ok for game in each))
             )
-            if headline and side == "stops":
+            if headline and side is Side.DETECTION:
                 rate = 100 * printed.number(strategy, "protection rate")
                 axes.plot([_HEADLINE_SIZE], [rate], label=printed.source, **drawing.PAPER_MARK)
             drawing.log_ticks(axes, _SIZES)
@@ -101,23 +105,27 @@ def _panels(
     yield figure
 
 
-def by_size(evidence: Evidence) -> Iterator[Part]:
-    lines: dict[tuple[str, str], list[Sample]] = {}
-    for sample in evidence.need(GAMES).samples:
-        if sample["allocator"] in _SETTINGS:
-            lines.setdefault((sample["model"], sample["allocator"]), []).append(sample)
+def _games(evidence: Evidence, experiment: Experiment) -> list[ProbeBatch]:
+    return evidence.need(experiment).protection.batches[Part.GAME]
+
+
+def by_size(evidence: Evidence) -> Iterator[Piece]:
+    lines: dict[tuple[str, str], list[ProbeBatch]] = {}
+    for game in _games(evidence, GAMES):
+        if game.allocator in _SETTINGS:
+            lines.setdefault((game.case.model, game.allocator), []).append(game)
     yield from _panels(lines, "abcd", headline=True)
     rows = [
-        [Cell(strategy), rates.cell(rates.stop_rate(sample["metrics"]))]
+        [Cell(strategy), share_cell(game.stop_rate)]
         for strategy in ("S1", "S2")
-        for sample in lines.get((strategy, _ASSUMED), ())
-        if sample["size"] == _HEADLINE_SIZE
+        for game in lines.get((strategy, _ASSUMED), ())
+        if game.job.spec.size == _HEADLINE_SIZE
     ]
     yield _PRINTED["headline"].beside("Protection of a 64-byte slot after 500 rounds", rows)
     lines = {}
-    for sample in evidence.need(SPRAYS).samples:
-        if sample["allocator"] == _ASSUMED:
-            lines.setdefault((sample["model"], f"spray of {sample['spray']}"), []).append(sample)
+    for game in _games(evidence, SPRAYS):
+        if game.allocator == _ASSUMED:
+            lines.setdefault((game.case.model, f"spray of {game.job.spec.spray}"), []).append(game)
     yield from _panels(lines, "efgh", headline=False)
     yield (
         "The paper plots its formulas, and these are games against the allocator, with Wilson's "
@@ -128,17 +136,17 @@ def by_size(evidence: Evidence) -> Iterator[Part]:
     )
 
 
-def by_round(evidence: Evidence) -> Iterator[Part]:
+def by_round(evidence: Evidence) -> Iterator[Piece]:
     played = {
-        (sample["model"], sample["allocator"]): sample
-        for sample in evidence.need(GAMES).samples
-        if sample["size"] == _MRUBY_SIZE and sample["allocator"] in ("s2malloc", _ASSUMED)
+        (game.case.model, game.allocator): game
+        for game in _games(evidence, GAMES)
+        if game.job.spec.size == _MRUBY_SIZE and game.allocator in ("s2malloc", _ASSUMED)
     }
     rows = []
-    for (strategy, label), sample in played.items():
+    for (strategy, label), game in played.items():
         for side, name in _SIDES.items():
-            found = games.curve(sample, side, _ROUNDS[-1])
-            cells = (rates.cell(found[number - 1] if found else None) for number in _ROUNDS)
+            found = curve(game, side, _ROUNDS[-1])
+            cells = (share_cell(found[number - 1] if found else None) for number in _ROUNDS)
             rows.append([Cell(strategy), Cell(name, label), *cells])
     yield _PRINTED["rounds"].beside("Games decided by each round, on 16-byte objects", rows)
     yield (
@@ -147,7 +155,7 @@ def by_round(evidence: Evidence) -> Iterator[Part]:
     )
 
 
-def exploits(evidence: Evidence) -> Iterator[Part]:
+def exploits(evidence: Evidence) -> Iterator[Piece]:
     printed, data = _PRINTED["exploits"], evidence.need(CVES)
     labels = ("s2malloc", "guarder", BASELINE)
     table = printed.beside("Known use-after-free bugs", [])
@@ -155,13 +163,11 @@ def exploits(evidence: Evidence) -> Iterator[Part]:
     rows = []
     for row in table.rows:
         rows.append([*row, ABSENT, ABSENT])
-        for found in data.rows(allocator=BASELINE):
-            case, _, variant = found["case"].partition(":")
-            if case == row[0].text:
-                kind = drawing.case_kind(found).text
-                cells = (
-                    drawing.outcomes(data.row(case=found["case"], allocator=a)) for a in labels
-                )
+        for found in data.replay.batches:
+            case, variant = found.job.case, found.job.spec.variant
+            if (case, found.allocator) == (row[0].text, BASELINE):
+                kind = case_kind(found).text
+                cells = (outcomes(data.replayed(case, label, variant)) for label in labels)
                 rows.append(
                     [row[0], Cell(published.MEASURED, kind), Cell(variant or "once"), *cells]
                 )

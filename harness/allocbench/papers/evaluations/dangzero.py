@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from allocbench import figures
-from allocbench.allocators.catalogue import BASELINE
+from allocbench.model.allocators import BASELINE
+from allocbench.model.cost import CostSample
 from allocbench.papers import drawing, published, workloads
-from allocbench.papers.evidence import Evidence, overhead, value
-from allocbench.papers.model import Exhibit, Experiment, Paper, Part, Workload, label
-from allocbench.papers.published import ABSENT
-from allocbench.plan import Sample
+from allocbench.papers.cells import overhead, value
+from allocbench.papers.evidence import Evidence
+from allocbench.papers.model import Exhibit, Experiment, Paper, Piece, Workload, label
+from allocbench.render.cells import ABSENT
 from allocbench.render.report import Cell
+from allocbench.reports import figures
 
 _PRINTED = published.read("dangzero")
 _OURS, _BASE, _FULL = "dangzero", "dangzero-disabling", "dangzero-reclaiming"
@@ -64,7 +65,7 @@ _GROWTH = Experiment(
 )
 
 
-def _runtime(evidence: Evidence) -> Iterator[Part]:
+def _runtime(evidence: Evidence) -> Iterator[Piece]:
     printed, slowest, data = _PRINTED["runtime"], _PRINTED["slowest"], evidence.need(_PARTS)
     labels, systems = (
         data.labels(_STAGES),
@@ -80,7 +81,7 @@ def _runtime(evidence: Evidence) -> Iterator[Part]:
     if ratios := {name: slowest.ratio(name, "DangZero") for name in names}:
         theirs.append(figures.Published(slowest.source, _FULL, ratios))
     yield figures.overhead(data.folder, allocators=labels, published=theirs)
-    costs = data.costs("time", labels)
+    costs = data.means("time", labels)
     rows = [[Cell(name, ours), overhead(costs.get(ours))] for name, ours in systems.items()]
     yield printed.beside("Run-time overhead: geometric means", rows)
     yield (
@@ -90,7 +91,7 @@ def _runtime(evidence: Evidence) -> Iterator[Part]:
     )
 
 
-def _memory(evidence: Evidence) -> Iterator[Part]:
+def _memory(evidence: Evidence) -> Iterator[Piece]:
     printed, data = _PRINTED["memory"], evidence.need(_PARTS)
     systems = {"DangZero-no-compression": _UNCOMPRESSED, "DangZero-with-compression": _FULL}
     labels = data.labels(systems.values())
@@ -101,7 +102,7 @@ def _memory(evidence: Evidence) -> Iterator[Part]:
         for n, ours in systems.items()
     ]
     yield figures.overhead(data.folder, "memory", allocators=labels, published=theirs)
-    costs = data.costs("memory", labels)
+    costs = data.means("memory", labels)
     rows = [[Cell(name, ours), overhead(costs.get(ours))] for name, ours in systems.items()]
     yield printed.beside("Memory overhead: geometric means", rows)
     yield (
@@ -111,21 +112,21 @@ def _memory(evidence: Evidence) -> Iterator[Part]:
     )
 
 
-def _throughput(evidence: Evidence) -> Iterator[Part]:
+def _throughput(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_SWEEP)
     yield figures.scaling(data.folder, by="connections", allocators=[BASELINE, *data.labels()])
     rows = []
     for name in data.labels():
-        for row in data.rows(benchmark="workers", allocator=name, metric="score"):
-            # A cost ratio r is a loss of 1 - 1/r, which `overhead` shows if given one more.
-            lost = {k: row[k] and 2 - 1 / row[k] for k in ("ratio", "ci_low", "ci_high")}
-            rows.append([Cell(name), Cell(row["params"].partition("=")[2]), overhead(row | lost)])
+        for key, case in data.cost.cases.items():
+            # The paper gives the throughput that was lost, which is 1 - 1/r for a cost ratio r.
+            lost = overhead(data.cost.shown(key, name, "time"), lambda ratio: 1 - 1 / ratio)
+            rows.append([Cell(name), Cell(case.params["connections"]), lost])
     yield _PRINTED["throughput"].beside("Nginx's throughput against the baseline's", rows)
 
 
-def _aliases(sample: Sample) -> list[tuple[float, float]]:
-    """Allocations and alias pages as they grow, each summed over the processes."""
-    series, latest, points = sample.get("series", {}), {}, []
+def _aliases(sample: CostSample) -> list[tuple[float, float]]:
+    """Return the allocations and alias pages at each moment, summed over the processes."""
+    series, latest, points = sample.series, {}, []
     pairs = zip(series.get("allocations", ()), series.get("alias_pages", ()), strict=False)
     for (_, pid, allocations), (_, _, pages) in sorted(pairs, key=lambda pair: pair[0][0]):
         latest[pid] = (allocations, pages)
@@ -133,10 +134,10 @@ def _aliases(sample: Sample) -> list[tuple[float, float]]:
     return points
 
 
-def _growth(evidence: Evidence) -> Iterator[Part]:
+def _growth(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_GROWTH)
     curves: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    curves |= {s["allocator"]: _aliases(s) for s in data.samples if s["pass"] == "memory"}
+    curves |= {s.allocator: _aliases(s) for s in data.cost.samples if s.series}
     with figures.canvas("column", 2.4) as figure:
         axes = figure.subplots()
         for name in data.labels():
@@ -156,7 +157,7 @@ def _growth(evidence: Evidence) -> Iterator[Part]:
     yield _PRINTED["aliases"].beside("Watermarks, and the alias space of all processes", rows)
     units = {"score": 1, "latency_p50": 1000, "latency_p99": 1000}
     rows = [
-        [Cell(name), *(value(data.row(allocator=a, metric=m), f) for m, f in units.items())]
+        [Cell(name), *(value(data.estimate("workers", a, m), f) for m, f in units.items())]
         for name, a in ({"Baseline": BASELINE} | ran).items()
     ]
     yield _PRINTED["watermarks"].beside("Nginx under each watermark; ours is a single run", rows)
@@ -166,10 +167,10 @@ def _growth(evidence: Evidence) -> Iterator[Part]:
     )
 
 
-def _footprint(evidence: Evidence) -> Iterator[Part]:
+def _footprint(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_GROWTH)
     yield figures.memory_over_time(data.folder, allocators=[BASELINE, *data.labels()])
-    peak = data.row(allocator=_LOW, metric="memory")
+    peak = data.estimate("workers", _LOW, "memory")
     rows = [[Cell("DangZero", _LOW), value(peak), overhead(peak)]]
     yield _PRINTED["footprint"].beside(
         "Nginx's memory at the low watermark; ours is its peak", rows

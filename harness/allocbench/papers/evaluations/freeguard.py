@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 
-from allocbench import figures
-from allocbench.allocators.catalogue import BASELINE
-from allocbench.papers import drawing, features, published, workloads
-from allocbench.papers.evidence import Evidence, overhead, value
+from allocbench.model.allocators import BASELINE
+from allocbench.papers import features, published, workloads
+from allocbench.papers.cells import case_kind, outcomes, overhead, value
+from allocbench.papers.evidence import Evidence
 from allocbench.papers.model import (
     PROFILE,
     PROTECT,
@@ -15,12 +15,14 @@ from allocbench.papers.model import (
     Exhibit,
     Experiment,
     Paper,
-    Part,
+    Piece,
     Scale,
     Workload,
 )
-from allocbench.papers.published import ABSENT
+from allocbench.render.cells import ABSENT
 from allocbench.render.report import Cell
+from allocbench.reports import figures
+from allocbench.reports.common import status_cell
 
 _PRINTED = published.read("freeguard")
 _OURS = "freeguard"
@@ -52,17 +54,17 @@ _FEATURES = Experiment(
 _CVES = Experiment((workloads.CVES,), (_OURS,), REPLAY, open=True)
 
 
-def _runtime(evidence: Evidence) -> Iterator[Part]:
+def _runtime(evidence: Evidence) -> Iterator[Piece]:
     printed, data = _PRINTED["runtime"], evidence.need(_COST)
     mean = {"the paper's geomean": printed.ratio("FreeGuard", "geometric mean")}
     theirs = figures.Published(printed.source, _OURS, mean)
     yield figures.overhead(data.folder, allocators=data.labels(), published=[theirs])
-    costs = data.costs("time", data.labels())
+    costs = data.means("time", data.labels())
     rows = []
     for label in data.labels():
-        own = data.rows(allocator=label, metric="time")
-        ratios = [row["ratio"] for row in own if row["benchmark"] != "geomean"]
-        plain = Cell(f"{statistics.fmean(ratios) - 1:.1%}") if ratios and all(ratios) else ABSENT
+        own = (data.cost.estimates[key, label, "time"].ratio for key in data.cost.cases)
+        ratios = [ratio.value if ratio else 0 for ratio in own]
+        plain = Cell(f"{statistics.fmean(ratios) - 1:.1%}") if all(ratios) else ABSENT
         rows.append([Cell(label), overhead(costs.get(label)), plain])
     yield printed.beside("Run-time overhead", rows)
     services = evidence.need(_SERVICES)
@@ -70,7 +72,7 @@ def _runtime(evidence: Evidence) -> Iterator[Part]:
     yield "These are Apache (threaded) and Memcached (mixed), whose cost is in throughput."
 
 
-def _features(evidence: Evidence) -> Iterator[Part]:
+def _features(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_FEATURES)
     yield features.table(data, _PRINTED["features"], [BASELINE, *data.labels()])
     yield features.RULE
@@ -80,29 +82,26 @@ def _features(evidence: Evidence) -> Iterator[Part]:
     )
 
 
-def _programs(evidence: Evidence) -> Iterator[Part]:
+def _programs(evidence: Evidence) -> Iterator[Piece]:
     data, census = evidence.need(_COST), evidence.get(_CENSUS)
     rows = []
-    for name in data.benchmarks():
-        timed = data.row(benchmark=name, allocator=BASELINE, metric="time")
-        counts = [ABSENT, ABSENT]
-        if census and timed and (own := census.rows(benchmark=name, size=timed["size"])):
-            counted = {row["metric"]: row for row in own}
-            counts[0] = value(counted["allocations"], whole=True)
-            if counted["allocations"]["value"] is not None:
-                sizes = {m.removeprefix("size."): row["value"] for m, row in counted.items()}
-                large = sum(n for top, n in sizes.items() if top.isdecimal() and int(top) > _LARGE)
-                counts[1] = Cell(f"{large:,.0f}")
-        peaks = (data.row(benchmark=name, allocator=a, metric="max_rss") for a in (BASELINE, _OURS))
+    for name, key in data.benchmarks().items():
+        timed, counts = data.estimate(name, BASELINE, "time"), [ABSENT, ABSENT]
+        if census and key in census.profile.cases:
+            calls = census.profile.calls(key)
+            counts[0] = status_cell(calls.status)
+            if calls.counts:
+                totals = (calls.counts["allocations"], calls.larger_than(_LARGE))
+                counts = [Cell(f"{total:,.0f}") for total in totals]
+        peaks = (data.estimate(name, label, "max_rss") for label in (BASELINE, _OURS))
         rows.append([Cell(name), value(timed), *counts, *map(value, peaks)])
     yield _PRINTED["programs"].beside("Run time and allocations under glibc, and peak memory", rows)
     yield "Our memory is max_rss, as in the paper, in MiB. A large allocation is one over 1 MiB."
-    both = (data.rows(allocator=a, metric="max_rss") for a in (BASELINE, _OURS))
-    pairs = [
-        (base["value"], ours["value"])
-        for base, ours in zip(*both, strict=False)
-        if base["benchmark"] != "geomean" and base["value"] and ours["value"]
-    ]
+    both = (
+        [data.cost.estimates[key, label, "max_rss"].value for label in (BASELINE, _OURS)]
+        for key in data.cost.cases
+    )
+    pairs = [(base, ours) for base, ours in both if base and ours]
     if pairs:
         total = sum(ours for _, ours in pairs) / sum(base for base, _ in pairs) - 1
         title = "Peak memory summed over the programs, against glibc"
@@ -110,16 +109,13 @@ def _programs(evidence: Evidence) -> Iterator[Part]:
     evidence.need(_CENSUS)  # says why, if the allocations were not counted
 
 
-def _syscalls(evidence: Evidence) -> Iterator[Part]:
+def _syscalls(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_SYSCALLS)
     columns = [(label, f"syscalls.{call}") for label in (BASELINE, _OURS) for call in _CALLS]
     rows = [
         [
             Cell(name),
-            *(
-                value(data.row(benchmark=name, allocator=a, metric=m), whole=True)
-                for a, m in columns
-            ),
+            *(value(data.estimate(name, a, m), whole=True) for a, m in columns),
         ]
         for name in data.benchmarks()
     ]
@@ -127,8 +123,7 @@ def _syscalls(evidence: Evidence) -> Iterator[Part]:
     table.columns += [f"{name} madvise" for name in (BASELINE, "FreeGuard")]
     for row in table.rows:
         found = (
-            data.row(benchmark=row[0].text, allocator=label, metric="syscalls.madvise")
-            for label in (BASELINE, _OURS)
+            data.estimate(row[0].text, label, "syscalls.madvise") for label in (BASELINE, _OURS)
         )
         ours = row[1].text == published.MEASURED
         row += [value(each, whole=True) if ours else ABSENT for each in found]
@@ -139,12 +134,12 @@ def _syscalls(evidence: Evidence) -> Iterator[Part]:
     )
 
 
-def _vulnerabilities(evidence: Evidence) -> Iterator[Part]:
+def _vulnerabilities(evidence: Evidence) -> Iterator[Piece]:
     printed, data = _PRINTED["vulnerabilities"], evidence.need(_CVES)
     rows = []
     for case, *_ in printed.rows:
-        found = [data.row(case=case, allocator=label) for label in (BASELINE, _OURS)]
-        rows.append([Cell(case), drawing.case_kind(found[0]), *map(drawing.outcomes, found)])
+        found = [data.replayed(case, label) for label in (BASELINE, _OURS)]
+        rows.append([Cell(case), case_kind(found[0]), *map(outcomes, found)])
     yield printed.beside("Known vulnerabilities", rows)
     yield (
         "A model is a small program of ours with the bug's sizes and order of calls, where a "

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from allocbench import figures
 from allocbench.papers import drawing, published, workloads
-from allocbench.papers.evidence import Data, Evidence, overhead
-from allocbench.papers.model import PROFILE, Exhibit, Experiment, Paper, Part, label
-from allocbench.papers.published import ABSENT
+from allocbench.papers.cells import overhead
+from allocbench.papers.evidence import Evidence, Results
+from allocbench.papers.model import PROFILE, Exhibit, Experiment, Paper, Piece, label
+from allocbench.render.cells import ABSENT
 from allocbench.render.report import Cell
 from allocbench.render.text import printable
+from allocbench.reports import figures
 
 _PRINTED = published.read("heapserver")
 _OURS = "heapserver"
@@ -46,18 +47,11 @@ _MESSAGES = replace(
 )
 
 
-def _figures_of(data: Data, benchmark: str, **wanted: str) -> dict[str, float]:
-    rows = data.rows(benchmark=benchmark, **wanted)
-    return {row["metric"]: row["value"] for row in rows if row["value"] is not None}
-
-
-def _requests(evidence: Evidence) -> Iterator[Part]:
-    printed, data, rates = _PRINTED["requests"], evidence.need(_CENSUS), {}
-    for name in data.benchmarks():
-        found = _figures_of(data, name)
-        if found.get("rate"):
-            rates[name] = found["rate"] * (1 + found["calls.free"] / found["allocations"])
+def _requests(evidence: Evidence) -> Iterator[Piece]:
+    printed, data = _PRINTED["requests"], evidence.need(_CENSUS)
     names = data.benchmarks()
+    found = {name: data.profile.calls(key).requests_per_second for name, key in names.items()}
+    rates = {name: rate for name, rate in found.items() if rate}
     with figures.canvas("column" if len(names) < 10 else "page", 2.5) as figure:
         axes = figure.subplots()
         heights = [rates.get(name, 0) for name in names]
@@ -78,20 +72,20 @@ def _requests(evidence: Evidence) -> Iterator[Part]:
     yield printed.beside("Allocations and deallocations per second, under glibc", rows)
 
 
-def _overheads(data: Data, settings: dict[str, str], key: str) -> Iterator[Part]:
+def _overheads(data: Results, settings: dict[str, str], key: str) -> Iterator[Piece]:
     labels = data.labels(settings.values())
     yield figures.overhead(data.folder, allocators=labels)
-    costs, where = data.costs("time", labels), Cell(f"{data.workload.title}, geometric mean")
+    costs, where = data.means("time", labels), Cell(f"{data.workload.title}, geometric mean")
     rows = [[Cell(name), where, overhead(costs.get(label(a)))] for name, a in settings.items()]
     yield _PRINTED[key].beside("Run-time overhead", rows)
 
 
-def _components(evidence: Evidence) -> Iterator[Part]:
+def _components(evidence: Evidence) -> Iterator[Piece]:
     yield from _overheads(evidence.need(_COST), _COMPONENTS, "components")
     yield f"Each adds to the one before it, and {_OURS} is the paper's FullHS."
 
 
-def _optimisations(evidence: Evidence) -> Iterator[Part]:
+def _optimisations(evidence: Evidence) -> Iterator[Piece]:
     yield from _overheads(evidence.need(_MESSAGES), _OPTIMISATIONS, "optimisations")
     yield (
         "NB is non-blocking communication, BD bulk deallocation and PA pre-allocation. "
@@ -99,12 +93,12 @@ def _optimisations(evidence: Evidence) -> Iterator[Part]:
     )
 
 
-def _occupancy(evidence: Evidence) -> Iterator[Part]:
+def _occupancy(evidence: Evidence) -> Iterator[Piece]:
     data, shares = evidence.need(_COST), {}
     names = data.benchmarks()
     for name in names:
-        found = _figures_of(data, name, allocator=_OURS)
-        spent = [found.get(f"counter.server_{part}_ns", 0) for part in _ACTIVITIES]
+        found = (data.estimate(name, _OURS, f"counter.server_{part}_ns") for part in _ACTIVITIES)
+        spent = [(estimate and estimate.value) or 0 for estimate in found]
         if total := sum(spent):
             shares[name] = [100 * part / total for part in spent]
     with figures.canvas("column" if len(names) < 10 else "page", 2.5) as figure:

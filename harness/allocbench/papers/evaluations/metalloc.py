@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from allocbench import figures
 from allocbench.papers import published, workloads
-from allocbench.papers.evidence import Evidence, overhead
-from allocbench.papers.model import Exhibit, Experiment, Paper, Part
+from allocbench.papers.cells import overhead
+from allocbench.papers.evidence import Evidence
+from allocbench.papers.model import Exhibit, Experiment, Paper, Piece
 from allocbench.render.report import Cell
+from allocbench.reports import figures
 
 _PRINTED = published.read("metalloc")["runtime"]
 _UNTRACKED = "metalloc-off"
@@ -24,7 +25,7 @@ _COST = Experiment(
 )
 
 
-def _overhead(evidence: Evidence) -> Iterator[Part]:
+def _overhead(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_COST)
     labels, theirs = data.labels(_WIDTHS.values()), []
     for width, label in _WIDTHS.items():
@@ -33,7 +34,7 @@ def _overhead(evidence: Evidence) -> Iterator[Part]:
     yield figures.overhead(
         data.folder, baseline=_UNTRACKED, allocators=labels, percent=True, published=theirs
     )
-    costs = data.costs("time", labels, baseline=_UNTRACKED)
+    costs = data.means("time", labels, baseline=_UNTRACKED)
     where = Cell(f"{data.workload.title}, geometric mean")
     rows = [[Cell(width), where, overhead(costs.get(label))] for width, label in _WIDTHS.items()]
     yield _PRINTED.beside("The cost of creating and initialising metadata", rows)

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 
-from allocbench import figures, overview
 from allocbench.allocators import catalogue
-from allocbench.allocators.catalogue import BASELINE
-from allocbench.figures.files import drawn
+from allocbench.measure.kinds import analyse
+from allocbench.model.allocators import BASELINE
 from allocbench.papers import published, workloads
-from allocbench.papers.evidence import Evidence, overhead
-from allocbench.papers.model import PROTECT, REPLAY, Exhibit, Experiment, Paper, Part
-from allocbench.papers.published import ABSENT
+from allocbench.papers.cells import overhead
+from allocbench.papers.evidence import Evidence
+from allocbench.papers.model import PROTECT, REPLAY, Exhibit, Experiment, Paper, Piece
+from allocbench.render.cells import ABSENT
 from allocbench.render.report import Cell, Table
+from allocbench.reports import figures
+from allocbench.reports.figures.files import drawn
+from allocbench.reports.tradeoff import report as tradeoff
 
 _ALL = tuple(e.name for e in catalogue.entries().values() if e.folder and e.origin != "example")
 _COST = Experiment((workloads.PARSEC, workloads.APPS), _ALL, open=True)
@@ -33,19 +36,20 @@ _HEADLINES = {
 }
 
 
-def _tradeoff(evidence: Evidence) -> Iterator[Part]:
+def _tradeoff(evidence: Evidence) -> Iterator[Piece]:
     found = (evidence.need(_COST), evidence.need(_PROBES), evidence.get(_CVES))
-    for report in overview.reports([data.narrowed() for data in found if data])[:1]:
+    analyses = [analyse(data.narrowed(data.labels())) for data in found if data]
+    for report in tradeoff.reports(analyses)[:1]:
         yield drawn(report.figures, "allocator with both its cost and its protection")
         yield from report.tables
         yield from report.notes
 
 
-def _cost(evidence: Evidence) -> Iterator[Part]:
+def _cost(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_COST)
     labels = data.labels()
     yield figures.overhead(data.folder, ["time", "memory"], allocators=labels)
-    costs, rows = [data.costs(metric, labels) for metric in ("time", "memory")], []
+    costs, rows = [data.means(metric, labels) for metric in ("time", "memory")], []
     for label in labels:
         theirs = [ABSENT] * 3
         if label in _HEADLINES:
@@ -61,12 +65,12 @@ def _cost(evidence: Evidence) -> Iterator[Part]:
     )
 
 
-def _protection(evidence: Evidence) -> Iterator[Part]:
+def _protection(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_PROBES)
     yield figures.protection(data.folder, allocators=[BASELINE, *data.labels()])
 
 
-def _cves(evidence: Evidence) -> Iterator[Part]:
+def _cves(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_CVES)
     yield figures.cves(data.folder, allocators=[BASELINE, *data.labels()])
 

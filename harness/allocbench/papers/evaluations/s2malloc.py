@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from allocbench import figures
-from allocbench.allocators.catalogue import BASELINE
+from allocbench.model.allocators import BASELINE
 from allocbench.papers import drawing, published, workloads
+from allocbench.papers.cells import overhead, value
 from allocbench.papers.evaluations import _s2malloc_security as security
-from allocbench.papers.evidence import Data, Evidence, overhead, value
-from allocbench.papers.model import Exhibit, Experiment, Paper, Part, Scale, Workload, label
-from allocbench.papers.published import ABSENT
+from allocbench.papers.evidence import Evidence, Results
+from allocbench.papers.model import Exhibit, Experiment, Paper, Piece, Scale, Workload, label
+from allocbench.render.cells import ABSENT
 from allocbench.render.report import Cell
+from allocbench.reports import figures
 
 _PRINTED = published.read("s2malloc")
 _OURS = "s2malloc"
@@ -86,32 +87,29 @@ _SQLITE = Experiment((workloads.APPS,), _PAIR, open=True)
 
 
 def _named(allocator: str) -> Cell:
-    """So that it sorts under the paper's row."""
+    """Name an allocator as the paper does, so that its row sorts under the paper's."""
     return Cell("guarder", "8 bits") if allocator == label(_PAIR[1]) else Cell(allocator)
 
 
-def _macro(evidence: Evidence) -> Iterator[Part]:
+def _macro(evidence: Evidence) -> Iterator[Piece]:
     found = {d.folder: d for d in map(evidence.get, (_SPEC, _PARSEC)) if d}
     rows = []
     for data in found.values() or [evidence.need(_PARSEC)]:
         labels = data.labels()
-        costs = [data.costs(metric, labels) for metric in ("time", "max_rss")]
+        costs = [data.means(metric, labels) for metric in ("time", "max_rss")]
         where = Cell(f"{data.workload.title}, {data.run.plan.arch}")
         rows += [[_named(a), where, *(overhead(each.get(a)) for each in costs)] for a in labels]
     yield _PRINTED["macro"].beside("Overheads on whole programs: geometric means", rows)
     yield "Memory is max_rss, as in the paper."
 
 
-def _micro(evidence: Evidence) -> Iterator[Part]:
+def _micro(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_MICRO)
-    threads = max(row["threads"] for row in data.rows())
+    threads = max(case.threads for case in data.cost.cases.values())
     rows = [
         [
             _named(name),
-            *(
-                overhead(data.row(benchmark="geomean", threads=threads, allocator=name, metric=m))
-                for m in ("time", "max_rss")
-            ),
+            *(overhead(data.cost.overall(name, m)) for m in ("time", "max_rss")),
         ]
         for name in data.labels()
     ]
@@ -119,10 +117,10 @@ def _micro(evidence: Evidence) -> Iterator[Part]:
     yield _PRINTED["micro"].beside(title, rows)
 
 
-def _options(evidence: Evidence) -> Iterator[Part]:
+def _options(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_OPTIONS)
     labels = data.labels(_SETTINGS.values())
-    costs = [data.costs(metric, labels, baseline=_OURS) for metric in ("max_rss", "time")]
+    costs = [data.means(metric, labels, baseline=_OURS) for metric in ("max_rss", "time")]
     rows = [
         [Cell(name, text.partition(":")[2]), *(overhead(each.get(label(text))) for each in costs)]
         for name, text in _SETTINGS.items()
@@ -135,13 +133,15 @@ def _options(evidence: Evidence) -> Iterator[Part]:
     )
 
 
-def _served(data: Data, name: str, benchmark: str, metrics: dict[str, float]) -> list[list[Cell]]:
+def _served(
+    data: Results, name: str, benchmark: str, metrics: dict[str, float]
+) -> list[list[Cell]]:
     """`metrics` holds the factor that gives each one the paper's unit."""
     return [
         [
             *(Cell(name), _named(allocator)),
             *(
-                value(data.row(benchmark=benchmark, allocator=allocator, metric=metric), factor)
+                value(data.estimate(benchmark, allocator, metric), factor)
                 for metric, factor in metrics.items()
             ),
         ]
@@ -149,7 +149,7 @@ def _served(data: Data, name: str, benchmark: str, metrics: dict[str, float]) ->
     ]
 
 
-def _servers(evidence: Evidence) -> Iterator[Part]:
+def _servers(evidence: Evidence) -> Iterator[Piece]:
     data, metrics = evidence.need(_WEB), {"score": 1.0, "max_rss": _KIB, "latency_p50": 1}
     rows = _served(data, "Nginx", "single", metrics) + _served(
         data, "Lighttpd", "lighttpd", metrics
@@ -158,7 +158,7 @@ def _servers(evidence: Evidence) -> Iterator[Part]:
     yield "wrk keeps its connections alive, so only the order of the allocators can be compared."
 
 
-def _databases(evidence: Evidence) -> Iterator[Part]:
+def _databases(evidence: Evidence) -> Iterator[Piece]:
     redis, sqlite = evidence.get(_REDIS), evidence.get(_SQLITE)
     rows = []
     if redis or not sqlite:
@@ -177,7 +177,7 @@ def _databases(evidence: Evidence) -> Iterator[Part]:
     evidence.need(_SQLITE)
 
 
-def _calls(evidence: Evidence) -> Iterator[Part]:
+def _calls(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_CALLS)
     labels = [BASELINE, *data.labels()]
     yield figures.overhead(
@@ -189,21 +189,16 @@ def _calls(evidence: Evidence) -> Iterator[Part]:
     )
 
 
-def _threads(evidence: Evidence) -> Iterator[Part]:
+def _threads(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_THREADS)
-    counts = sorted({row["threads"] for row in data.rows()})
+    counts = sorted({case.threads for case in data.cost.cases.values()})
     with figures.canvas("page", 2.2) as figure:
         titles = {"time": "Run time", "max_rss": "Memory (max_rss)"}
         for axes, (metric, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
             failed = []
             for name in data.labels():
-                rows = data.rows(benchmark="geomean", allocator=name, metric=metric)
-                ends = ("ci_low", "ci_high")
-                points = [
-                    (row["threads"], row["ratio"], *(row[end] or row["ratio"] for end in ends))
-                    for row in rows
-                    if row["ratio"]
-                ]
+                means = (mean for mean in data.cost.means if mean.metric == metric)
+                points = {m.threads: ratio for m in means if (ratio := m.estimates[name].ratio)}
                 drawing.curve(axes, name, points)
                 failed += [name] * (len(points) < len(counts))
             drawing.mark_failures(axes, failed)

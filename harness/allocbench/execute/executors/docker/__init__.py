@@ -8,37 +8,43 @@ from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError
+from msgspec import structs
 
 from allocbench.base import target
-from allocbench.execute.executors import Placement, Request
 from allocbench.execute.executors.docker import containers, files, images
 from allocbench.execute.executors.docker.engine import reach, reason
-from allocbench.plan import Block
+from allocbench.execute.executors.protocol import Execution
+from allocbench.model.plan import Block
+from allocbench.model.provenance import Container, Placement, Provenance
+from allocbench.store import records
 
 
 @dataclass
 class DockerSession:
-    request: Request
+    execution: Execution
     worker: containers.Worker
-    container: dict[str, Any]
+    container: Container
 
     def __post_init__(self) -> None:
-        self._provenance = self.worker.ask(self._observe, plan=self.request.plan.to_json())
+        reply = self.worker.ask(self._observe, plan=self.execution.plan)
+        self._provenance = structs.replace(
+            records.decode_provenance(reply), container=self.container
+        )
 
-    def provenance(self) -> dict[str, Any]:
-        return dict(self._provenance, container=self.container)
+    def provenance(self) -> Provenance:
+        return self._provenance
 
-    def execute(self, blocks: list[Block], folder: Path) -> None:
+    def execute(self, blocks: list[Block[Any]], folder: Path) -> None:
         self.worker.ask(self._observe, jobs=[job.id for block in blocks for job in block.jobs])
 
     def _observe(self, message: containers.Message) -> None:
-        observer = self.request.observer
+        observer = self.execution.observer
         if "building" in message:
             observer.building(message["building"])
         elif "started" in message:
-            observer.started(self.request.plan.jobs[message["started"]])
+            observer.started(self.execution.plan.jobs[message["started"]])
         elif "finished" in message:
-            observer.finished(message["finished"])
+            observer.finished(records.decode_sample(message["finished"], self.execution.plan))
 
 
 @contextmanager
@@ -60,16 +66,17 @@ def planning(placement: Placement, arch: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def connect(request: Request) -> Iterator[DockerSession]:
-    plan, placement = request.plan, request.placement
+def connect(execution: Execution) -> Iterator[DockerSession]:
+    plan, placement = execution.plan, execution.placement
     # A resumed run keeps its image, even if the name has since been given to a newer one.
-    name = (request.earlier or {}).get("container", {}).get("image") or placement.image
+    earlier = execution.earlier and execution.earlier.container
+    name = earlier.image if earlier else placement.image
     with reach() as engine, ExitStack() as stack:
         image = images.find(engine, name, plan.arch)["Id"]
         needs = files.needed(plan, placement.mount)
         arranged = files.arrange(needs, engine.sees_our_files)
         if copies := [str(path) for path in needs if path not in arranged.bound]:
-            request.say(f"Copying into the container: {', '.join(copies)}")
+            execution.say(f"Copying into the container: {', '.join(copies)}")
         start = partial(containers.start, engine, image, placement, arranged)
         granted = plan.capabilities
         try:
@@ -78,13 +85,9 @@ def connect(request: Request) -> Iterator[DockerSession]:
             if not granted or "capability" not in reason(error):
                 raise
             # The jobs then report what they could not measure, as they would on any machine.
-            request.say(f"Going on with no capability, as the engine says: {reason(error)}")
+            execution.say(f"Going on with no capability, as the engine says: {reason(error)}")
             granted = []
             worker = stack.enter_context(start(granted))
-        facts = {
-            "image": image,
-            "engine": engine.info["ServerVersion"],
-            "user": containers.NOBODY,
-            "capabilities": [f"CAP_{name}" for name in granted],
-        }
-        yield DockerSession(request, worker, facts)
+        capabilities = [f"CAP_{name}" for name in granted]
+        container = Container(image, engine.info["ServerVersion"], containers.NOBODY, capabilities)
+        yield DockerSession(execution, worker, container)

@@ -13,10 +13,11 @@ from docker.types import LogConfig, Mount
 
 from allocbench.base.errors import UserError
 from allocbench.execute import channel
-from allocbench.execute.executors import Lost, Placement
 from allocbench.execute.executors.docker import archives
 from allocbench.execute.executors.docker.engine import FAILURES, Engine, reason
 from allocbench.execute.executors.docker.files import CODE, SCRATCH, Files
+from allocbench.execute.executors.protocol import Lost
+from allocbench.model.provenance import Placement
 
 _LABEL = "allocbench.worker"
 # Not the caller, whom the image does not know: some programs crash without a passwd entry.

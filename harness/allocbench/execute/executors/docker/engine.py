@@ -16,7 +16,7 @@ from docker.utils import kwargs_from_env
 
 from allocbench.base import host
 from allocbench.base.errors import UserError
-from allocbench.execute.executors import Lost
+from allocbench.execute.executors.protocol import Lost
 
 # The SDK lets its HTTP library's exceptions through.
 FAILURES = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
@@ -48,7 +48,7 @@ class Engine:
         facts, options = host.describe(), " ".join(self.info.get("SecurityOptions") or ())
         return (
             self.address.startswith("unix:")
-            and (self.info["Name"], self.info["KernelVersion"]) == (facts["name"], facts["kernel"])
+            and (self.info["Name"], self.info["KernelVersion"]) == (facts.name, facts.kernel)
             and not any(word in options for word in ("rootless", "userns"))
         )
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from allocbench.base import target
 from allocbench.base.errors import UserError
-from allocbench.plan import Plan
+from allocbench.model.plan import AnyPlan
 
 CODE, SCRATCH, _TMP = Path("/allocbench"), Path("/var/scratch"), Path("/tmp")
 _RESERVED = (CODE, SCRATCH, Path("/opt/venv"))
@@ -27,7 +27,7 @@ class Files:
         return sorted({CODE, SCRATCH, _TMP, *self.copied} - set(self.bound))
 
 
-def needed(plan: Plan, mounts: Iterable[str]) -> list[Path]:
+def needed(plan: AnyPlan, mounts: Iterable[str]) -> list[Path]:
     """Less what we ship, what is the image's own, and what lies within another of them."""
     names = [*plan.needs, *plan.files]
     names += [name for a in plan.allocators for name in (a.folder, a.library)]

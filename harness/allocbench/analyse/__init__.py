@@ -1,1 +1,0 @@
-"""Statistics, and the neutral form that every report takes."""

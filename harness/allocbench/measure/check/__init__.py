@@ -1,0 +1,1 @@
+"""`allocbench check`: whether an allocator is a correct malloc."""

@@ -1,0 +1,1 @@
+"""`allocbench run` and `allocbench profile`: what an allocator costs in time and memory."""

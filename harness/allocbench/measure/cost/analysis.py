@@ -1,0 +1,235 @@
+"""The figures of `allocbench run`: values, cost ratios and geometric means."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import structs
+
+from allocbench.model.allocators import BASELINE
+from allocbench.model.cost import (
+    METRICS,
+    SCORE,
+    BenchmarkCase,
+    CostRun,
+    CostSample,
+    CostSpec,
+    Metric,
+)
+from allocbench.model.samples import Status
+from allocbench.stats import ratios
+from allocbench.stats.interval import CONFIDENCE, Interval
+from allocbench.stats.ratios import LogRatios
+
+# Below these values under glibc, a benchmark mostly measures the start of a process.
+START_UP_BELOW = {"time": 0.1, "memory": 1}
+_UNDECLARED = Metric("", "")
+_Key = TypeVar("_Key")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One allocator's figure for one metric, on one case or as a mean over several."""
+
+    status: Status
+    value: float | None = None  # in the metric's unit
+    n: int = 0  # blocks
+    logs: LogRatios | None = None
+    ratio: Interval | None = None  # the cost against the baseline; above 1 is always worse
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A geometric mean over the cases of one suite, at one thread count."""
+
+    suite: str
+    threads: int
+    metric: str
+    cases: list[str]
+    dropped: list[str]  # the cases that some allocator did not finish
+    estimates: dict[str, Estimate]  # by label
+
+
+def baseline_outputs(run: CostRun) -> dict[str, set[str]]:
+    """Return glibc's output digests by case. More than one means that the output varies."""
+    digests = defaultdict(set)
+    for sample in run.samples:
+        if sample.allocator == BASELINE and sample.output:
+            digests[sample.case].add(sample.output)
+    return digests
+
+
+def checked_samples(run: CostRun) -> list[CostSample]:
+    """Return the samples, with those whose output differs from glibc's marked as failed.
+
+    Outputs are compared here, and not when they are produced, so that blocks may run in any order
+    and on any machine.
+    """
+    expected = {case: own for case, own in baseline_outputs(run).items() if len(own) == 1}
+    detail = f"its output differs from {BASELINE}'s (if it may, use --no-output-check)"
+    return [
+        structs.replace(sample, status=Status.WRONG_OUTPUT, detail=detail, metrics={})
+        if sample.output and sample.case in expected and sample.output not in expected[sample.case]
+        else sample
+        for sample in run.samples
+    ]
+
+
+def by_thread_count(cases: Mapping[_Key, BenchmarkCase]) -> dict[int, list[_Key]]:
+    """Group cases for their means. A case that takes no thread count belongs to every group."""
+    counts = sorted({case.threads for case in cases.values() if case.threaded} or {1})
+    return {
+        n: [key for key, c in cases.items() if c.threads == n or not c.threaded] for n in counts
+    }
+
+
+def margin(ratio: Interval) -> float:
+    """Return how far an interval reaches above its ratio, as a fraction of the ratio."""
+    return math.inf if ratio.high is None else ratio.high / ratio.value - 1
+
+
+class CostAnalysis:
+    """Ratios are against glibc, unless another of the run's labels is given as the `baseline`."""
+
+    def __init__(self, run: CostRun, baseline: str = BASELINE) -> None:
+        self.run, self.baseline = run, baseline
+        self.cases, self.labels = run.plan.cases, run.plan.labels
+        self.samples = checked_samples(run)
+        # An emulated run mostly measures the emulator.
+        self.has_ratios = run.emulated_ratios or not run.emulated
+        self.failures: dict[tuple[str, str], list[CostSample]] = {}  # by case and label
+        self.metrics = {key: self._declared(case) for key, case in self.cases.items()}
+        self._values: dict[tuple[str, str, str], dict[int, float]] = defaultdict(dict)
+        for sample in self.samples:
+            key, label, block = sample.case, sample.allocator, self.spec(sample).block
+            if not sample.ok:
+                self.failures.setdefault((key, label), []).append(sample)
+            for metric, value in sample.metrics.items():
+                self._values[key, label, metric][block] = value
+                self.metrics[key].setdefault(metric, METRICS.get(metric, _UNDECLARED))
+        self.estimates = {
+            (key, label, metric): self._estimate(key, label, metric)
+            for key, metrics in self.metrics.items()
+            for label in self.labels
+            for metric in metrics
+        }
+        self.means = [
+            self._mean(suite, threads, metric, keys)
+            for suite in dict.fromkeys(case.suite for case in self.cases.values())
+            for threads, keys in by_thread_count(self._cases_of(suite)).items()
+            for metric, declared in METRICS.items()
+            if declared.better and len(keys) > 1
+        ]
+
+    def spec(self, sample: CostSample) -> CostSpec:
+        return self.run.plan.jobs[sample.job].spec
+
+    def headline(self, key: str, metric: str) -> str:
+        """A benchmark that runs for a fixed time shows its cost in its score, not on the clock."""
+        return SCORE if metric == "time" and SCORE in self.cases[key].metrics else metric
+
+    def shown(self, key: str, label: str, metric: str) -> Estimate:
+        """Return the estimate of a metric, with a score in place of time where there is one."""
+        return self.estimates[key, label, self.headline(key, metric)]
+
+    def overall(self, label: str, metric: str) -> Estimate | None:
+        """Return the geometric mean at the most threads, or the figure of the run's only case."""
+        if len(self.cases) == 1:
+            return self.shown(next(iter(self.cases)), label, metric)
+        means = [mean for mean in self.means if mean.metric == metric and mean.cases]
+        return means[-1].estimates[label] if means else None
+
+    def spread(self, key: str, label: str, metric: str) -> Interval | None:
+        """Return a value in its metric's unit. Its interval includes the drift between blocks."""
+        if (value := self.estimates[key, label, metric].value) is None:
+            return None
+        values = self._values[key, label, metric]
+        logs = LogRatios.paired(values, dict.fromkeys(values, 1))
+        return replace(self._interval(logs), value=value) if logs else Interval(value)
+
+    def is_start_up(self, key: str, metric: str) -> bool:
+        if metric not in START_UP_BELOW or self.headline(key, metric) != metric:
+            return False  # a score comes from the benchmark's own clock
+        value = self.estimates[key, BASELINE, metric].value
+        return value is not None and value < START_UP_BELOW[metric]
+
+    def widest_margin(self) -> float | None:
+        """Return the widest margin on time or score, or None if failures have left no ratio."""
+        found = (self.shown(key, a, "time").ratio for key in self.cases for a in self.labels[1:])
+        return max((margin(ratio) for ratio in found if ratio), default=None)
+
+    def nominal(self, confidence: float) -> float:
+        """Return the level at which this run's intervals must be formed to have that coverage."""
+        return ratios.sequential(confidence) if self.run.plan.settings.precision else confidence
+
+    def fingerprint(self, key: str) -> str:
+        """Identify the work that a case does, down to the hashes of the programs that it runs.
+
+        Cases of two runs may be set against each other only if their fingerprints are equal.
+        """
+        case, hashes = self.cases[key], self.run.provenance.programs
+        words = [word for step in case.steps for word in step.argv] + [*case.variables.values()]
+        names = {Path(word).name for word in words}
+        own = [
+            digest
+            for name, digest in hashes.items()
+            if name == case.program
+            or (name in self.run.plan.files and Path(name).name in names)
+            or (case.details.folder and Path(name).is_relative_to(case.details.folder))
+        ]
+        return repr([key, case.steps, case.variables, case.env, case.files, sorted(own)])
+
+    def _cases_of(self, suite: str) -> dict[str, BenchmarkCase]:
+        return {key: case for key, case in self.cases.items() if case.suite == suite}
+
+    @staticmethod
+    def _declared(case: BenchmarkCase) -> dict[str, Metric]:
+        metrics = {name: metric for name, metric in METRICS.items() if metric.better}
+        if SCORE in case.metrics:
+            metrics |= {"time": Metric("s", ""), "cpu": Metric("s", "")}
+        return metrics | case.metrics
+
+    def _interval(self, logs: LogRatios) -> Interval:
+        return logs.interval(self.nominal(CONFIDENCE))
+
+    def _estimate(self, key: str, label: str, metric: str) -> Estimate:
+        # One failure voids the other samples too, because those that survived are not a fair draw.
+        if failures := self.failures.get((key, label)):
+            return Estimate(failures[0].status)
+        values = self._values.get((key, label, metric))
+        if not values:
+            return Estimate(Status.PENDING if self.run.missing else Status.UNAVAILABLE)
+        value, better = ratios.typical(values.values()), self.metrics[key][metric].better
+        sound = (key, BASELINE) not in self.failures and (key, self.baseline) not in self.failures
+        if better and sound and self.has_ratios:
+            baseline = self._values.get((key, self.baseline, metric), {})
+            pair = (values, baseline) if better == "lower" else (baseline, values)
+            if logs := LogRatios.paired(*pair):
+                return Estimate(Status.OK, value, logs.blocks, logs, self._interval(logs))
+        return Estimate(Status.OK, value, len(values))
+
+    def _mean(self, suite: str, threads: int, metric: str, keys: list[str]) -> Mean:
+        if metric == "cpu":
+            keys = [key for key in keys if SCORE not in self.cases[key].metrics]
+        # An allocator that finished nothing gets no mean, and does not take the others' away.
+        present = [a for a in self.labels if any(self.shown(k, a, metric).logs for k in keys)]
+        common = [
+            k for k in keys if present and all(self.shown(k, a, metric).logs for a in present)
+        ]
+        estimates = {}
+        for label in self.labels:
+            parts = [self.shown(key, label, metric) for key in common]
+            if label not in present or not parts:
+                statuses = (self.shown(key, label, metric).status for key in keys)
+                why = next((s for s in statuses if s is not Status.OK), Status.UNAVAILABLE)
+                estimates[label] = Estimate(why)
+                continue
+            logs = LogRatios.mean([part.logs for part in parts if part.logs])
+            one_unit = all(self.headline(key, metric) == metric for key in common)
+            value = ratios.typical([part.value or 0 for part in parts]) if one_unit else None
+            estimates[label] = Estimate(Status.OK, value, logs.blocks, logs, self._interval(logs))
+        dropped = [key for key in keys if key not in common]
+        return Mean(suite, threads, metric, common, dropped, estimates)

@@ -1,0 +1,17 @@
+"""Times a workload that nothing watches. Of several commands, the times add up."""
+
+from allocbench.execute.workbench import Result
+from allocbench.measure.cost.instruments import Instrument
+
+
+class Clock(Instrument):
+    patience = 1
+
+    def read(self, results: list[Result], figures: dict[str, float]) -> None:
+        usages = [result.usage for result in results]
+        metrics = {
+            "time": sum(usage.seconds for usage in usages),
+            "cpu": sum(usage.user_seconds + usage.system_seconds for usage in usages),
+            "max_rss": max(usage.max_rss_mib for usage in usages),
+        }
+        self.sample.metrics = metrics | figures

@@ -1,0 +1,92 @@
+"""Performs the jobs of `run` and `profile`."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from allocbench.base import paths
+from allocbench.execute.workbench import Workbench
+from allocbench.measure.cost import outputs
+from allocbench.measure.cost.attempt import Attempt
+from allocbench.measure.cost.instruments import (
+    Instrument,
+    census,
+    memory,
+    perf,
+    sampled,
+    syscalls,
+    time,
+)
+from allocbench.measure.cost.suites.servers import driver as server_driver
+from allocbench.measure.cost.suites.spec import driver as spec_driver
+from allocbench.model.cost import CostJob, CostPlan, CostSample, Driver, Pass
+from allocbench.model.samples import Failed, Status
+
+_HANGS = (Status.TIMEOUT, Status.NOT_READY)
+
+
+def _run_steps(attempt: Attempt) -> None:
+    case, results = attempt.case, attempt.results
+    attempt.write_files()
+    for step in case.steps:
+        if step.measured:
+            attempt.measure(attempt.command(step))
+        else:
+            attempt.assist(attempt.command(step), Status.VALIDATION if results else Status.SETUP)
+    digest = outputs.digest(case.outputs, results, attempt.cwd)
+    attempt.instrument.read(results, outputs.figures(case.metrics, results))
+    attempt.sample.output = digest
+
+
+# A driver runs the workload and has the instrument read it, or raises `Failed`.
+_DRIVERS: dict[Driver, Callable[[Attempt], None]] = {
+    Driver.STEPS: _run_steps,
+    Driver.SERVER: server_driver.perform,
+    Driver.SPEC: spec_driver.perform,
+}
+_INSTRUMENTS: dict[Pass, type[Instrument]] = {
+    Pass.WARM_UP: time.Clock,
+    Pass.TIME: time.Clock,
+    Pass.MEMORY: memory.Footprint,
+    Pass.PERF: perf.PerfStat,
+    Pass.SYSCALLS: syscalls.SyscallCounter,
+    Pass.CENSUS: census.Census,
+    Pass.SAMPLED: sampled.PerfRecord,
+}
+
+
+class CostPerformer:
+    def __init__(self, plan: CostPlan, bench: Workbench) -> None:
+        self._plan, self._bench = plan, bench
+        # One failure voids a case for that allocator, so there is no point in waiting for it again.
+        self._hung: dict[tuple[str, str], Status] = {}
+
+    def perform(self, job: CostJob) -> CostSample:
+        sample = CostSample(*job.identity, Status.OK, pass_=job.spec.pass_, block=job.spec.block)
+        if status := self._hung.get((job.case, job.allocator)):
+            sample.status, sample.detail = status, "not run, after an earlier timeout"
+            return sample
+        with self._bench.folder() as folder:
+            attempt = self._attempt(job, sample, folder)
+            try:
+                _DRIVERS[attempt.case.driver](attempt)
+            except Failed as failed:
+                sample.status, sample.detail = failed.status, failed.detail
+            attempt.record_evidence()
+        if sample.status in _HANGS:
+            self._hung[job.case, job.allocator] = sample.status
+        if not sample.ok or job.spec.pass_ is Pass.WARM_UP:
+            sample.metrics = {}
+        return sample
+
+    def _attempt(self, job: CostJob, sample: CostSample, folder: Path) -> Attempt:
+        case = self._plan.cases[job.case]
+        (folder / "work").mkdir()
+        variables = case.variables | {
+            "program": str(self._bench.programs.get(case.program, "")),
+            "python": sys.executable,
+            "here": str(paths.locate(case.here)),
+            "scratch": str(folder / "work"),
+        }
+        instrument = _INSTRUMENTS[job.spec.pass_](self._bench, sample, folder)
+        return Attempt(case, sample, instrument, self._bench, folder, variables)

@@ -1,0 +1,162 @@
+"""Benchmarks that are command lines, written out in the manifest. See docs/suites.md."""
+
+import itertools
+from dataclasses import replace
+from pathlib import Path
+
+from allocbench.base import paths, target, template
+from allocbench.base.errors import suggest
+from allocbench.base.toml import Table
+from allocbench.measure.cost.suites.manifest import Suite, read_metrics, read_outputs, read_words
+from allocbench.measure.cost.suites.selection import Selection, SuiteRequest
+from allocbench.measure.cost.suites.servers import manifest as servers
+from allocbench.model.cost import LATE_VARIABLES, BenchmarkCase, Driver, Step
+from allocbench.model.plan import Program
+
+_KEYS = (
+    *("description", "sources", "flags", "command", "commands", "setup", "stdin", "cwd", "env"),
+    *("params", "timeout", "exit_status", "exempt", "outputs", "score", "metrics", "package"),
+    *("files", *servers.KEYS),
+)
+
+
+def select(suite: Suite, request: SuiteRequest) -> Selection:
+    suite.settings.allow()
+    suite.defaults.allow(*_KEYS)
+    selection = Selection()
+    for name in request.benchmarks:
+        table = suite.benchmarks[name].allow(*_KEYS)
+        cases = _cases(suite, name, table, request)
+        executables = dict(_executable(case, argv[0]) for case in cases for argv in _commands(case))
+        if missing := [word for word, path in executables.items() if path is None]:
+            selection.skipped[name] = f"{missing[0]} was not found{_remedy(table, missing[0])}"
+            continue
+        if "sources" in table:
+            selection.programs[cases[0].program] = _program(suite, table)
+        elif request.arch != target.arch() and not request.tree:
+            selection.skipped[name] = f"it runs this machine's programs, not {request.arch} ones"
+            continue
+        selection.cases += cases
+        selection.files += [paths.portable(Path(path)) for path in executables.values() if path]
+    return selection
+
+
+def _program(suite: Suite, table: Table) -> Program:
+    sources = [suite.folder / name for name in table.items("sources", str)]
+    if not sources:
+        raise table.error("sources", "name at least one C or C++ file")
+    for source in sources:
+        if not source.is_file():
+            raise table.error("sources", f"{source} does not exist")
+    return Program([paths.portable(source) for source in sources], table.items("flags", str))
+
+
+def _commands(case: BenchmarkCase) -> list[list[str]]:
+    commands = [step.argv for step in case.steps]
+    if server := case.details.server:
+        questions = [question.command for question in (server.ready, server.served) if question]
+        commands += filter(None, [server.load, server.warm_up, *questions])
+    return commands
+
+
+def _remedy(table: Table, program: str) -> str:
+    loads = "load" in table and read_words(table, "load", table.data["load"])[0] == program
+    package = table.get("load_package" if loads else "package", str, "")
+    return f"; install the package {package}" if package else ""
+
+
+def _executable(case: BenchmarkCase, word: str) -> tuple[str, str | None]:
+    """Return a command's program and its path: None if it is missing, "" if only a run can tell."""
+    known = case.variables | {"here": str(paths.locate(case.here))}
+    if template.names(word) - known.keys():
+        return word, ""
+    word = template.expand(word, known)
+    if "/" in word and not Path(word).is_absolute():
+        return word, ""
+    if case.driver is Driver.SERVER and word == case.steps[-1].argv[0]:
+        word = servers.locate(word, case.env)
+    return word, target.which(word, path=case.env.get("PATH"))
+
+
+def _steps(table: Table) -> list[Step]:
+    if "command" in table and "commands" in table:
+        raise table.error("commands", "give either command or commands, not both")
+    key = "commands" if "commands" in table else "command"
+    measured = table.get(key, list) if key == "commands" else [table.data.get(key)]
+    stdin = table.get("stdin", str, "")
+    steps = [Step(read_words(table, key, command), stdin) for command in measured or [None]]
+    if "setup" in table:
+        steps.insert(0, Step(read_words(table, "setup", table.data["setup"]), measured=False))
+    return steps
+
+
+def _files(table: Table) -> dict[str, str]:
+    files = table.table("files")
+    for name in files.data:
+        if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).name:
+            raise files.error(name, "must name a file within the scratch folder")
+    return {name: files.get(name, str) for name in files.data}
+
+
+def _parameter_sets(table: Table, given: dict[str, list[str]]) -> list[dict[str, str]]:
+    params, choices = table.table("params"), {}
+    for name, value in params.data.items():
+        values = value if isinstance(value, list) else [value]
+        if not values or not all(type(item) in (str, int, float) for item in values):
+            raise params.error(name, "must be a string, a number or a list of those")
+        choices[name] = list(dict.fromkeys(map(str, given.get(name, values))))
+    return [dict(zip(choices, one, strict=True)) for one in itertools.product(*choices.values())]
+
+
+def _placeholders(table: Table, case: BenchmarkCase, known: set[str]) -> set[str]:
+    """Return the placeholders that a case uses, and refuse any that is not known."""
+    if case.driver is Driver.SERVER:
+        known = known | set(servers.VARIABLES)
+    used = set()
+    for key, text in case.texts():
+        for name in sorted(template.names(text) - known):
+            raise table.error(key, f"unknown placeholder {{{name}}}; {suggest(name, known)}")
+        used |= template.names(text)
+    if case.driver is Driver.SERVER and "port" not in table and not used & {"port", "socket"}:
+        raise table.error("command", "must listen on {port} or {socket}, unless you give `port`")
+    return used
+
+
+def _cases(suite: Suite, name: str, table: Table, request: SuiteRequest) -> list[BenchmarkCase]:
+    size = request.size or suite.default_size
+    variables = suite.sizes.get(size, {}) | {"size": size}
+    if request.tree:
+        variables["tree"] = str(request.tree)
+    base = BenchmarkCase(
+        suite=suite.name,
+        benchmark=name,
+        steps=_steps(table),
+        size=size,
+        here=paths.portable(suite.folder),
+        program=f"{suite.name}/{name}" if "sources" in table else "",
+        cwd=table.get("cwd", str, "{scratch}"),
+        env=table.scalars("env"),
+        files=_files(table),
+        timeout=table.positive("timeout", suite.timeout),
+        exit_status=table.get("exit_status", int, 0),
+        exempt=table.items("exempt", str),
+        outputs=read_outputs(table),
+        metrics=read_metrics(table),
+    )
+    base = servers.attach(table, base)
+    parameter_sets = _parameter_sets(table, request.params)
+    known = {*variables, *parameter_sets[0], *LATE_VARIABLES, "threads"}
+    if not base.program:
+        known.remove("program")
+    threaded = "threads" in _placeholders(table, base, known)
+    return [
+        replace(
+            base,
+            threads=threads,
+            threaded=threaded,
+            params=params,
+            variables=variables | params | {"threads": str(threads)},
+        )
+        for params in parameter_sets
+        for threads in (request.threads if threaded else [1])
+    ]

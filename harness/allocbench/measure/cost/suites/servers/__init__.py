@@ -1,0 +1,1 @@
+"""Benchmarks that put a load on a server. See docs/servers.md."""

@@ -1,0 +1,1 @@
+"""`allocbench cve replay` and `allocbench cve verify`: known bugs in real programs."""

@@ -1,0 +1,1 @@
+"""`allocbench protect`: how often an allocator stops each kind of heap bug."""

@@ -1,0 +1,1 @@
+"""Runs a heap bug in many processes and counts the outcomes, for `protect` and `cve`."""

@@ -1,0 +1,119 @@
+"""Runs a command in many fresh processes under one allocator, through execute/native/repeat.c."""
+
+import functools
+import hashlib
+import os
+import struct
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from allocbench.base import host
+from allocbench.execute.launcher import Command, LauncherError
+from allocbench.execute.native import build_repeater
+from allocbench.execute.workbench import Workbench
+from allocbench.model.samples import Failure
+from allocbench.model.trials import TrialRules
+
+_JOURNAL = struct.Struct("=6I")  # workloads/probes/journal.h
+_EMULATED_PATIENCE = 10
+_FEWEST_TWINS, _TRIALS_PER_TWIN = 3, 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How one process ended, and its journal at that moment."""
+
+    capped: str = ""  # "time" or "memory" if we killed it
+    exit_status: int | None = 0
+    signal: int | None = None
+    reached: bool = False
+    accessing: bool = False
+    in_call: bool = False
+    missed: bool = False
+    finished: bool = False
+    round: int = 0
+    stdout: str = ""  # only the end of each
+    stderr: str = ""
+
+
+@dataclass(frozen=True)
+class Trials:
+    """The trials of one batch, before they are judged."""
+
+    trials: list[Trial]
+    unproven: Failure | None  # set unless the named allocator served the trials
+
+
+def twins_for(count: int) -> int:
+    """Return how many runs without the bug must succeed for this many trials to count."""
+    return max(_FEWEST_TWINS, count // _TRIALS_PER_TWIN)
+
+
+@functools.cache
+def _repeater() -> Path:
+    return build_repeater(host.arch())
+
+
+@dataclass(frozen=True)
+class TrialRunner:
+    bench: Workbench
+    rules: TrialRules
+    seed: int  # the plan's
+
+    def seeds(self, label: str, name: str) -> dict[str, int]:
+        """Return the seed variables of the first trial in the batch called `name`.
+
+        They follow from the plan's seed, so a run can be repeated. Only our plugins can be given a
+        seed; other allocators choose their own.
+        """
+        allocator = self.bench.allocators[label]
+        text = f"{self.seed}/{allocator.options.get('seed')}/{name}"
+        first, second = struct.unpack_from("=2Q", hashlib.sha256(text.encode()).digest())
+        own = {f"{allocator.name.upper()}_SEED": (second >> 2) + 1} if allocator.folder else {}
+        return {"PROBE_SEED": first >> 2} | own
+
+    def drain(self, label: str) -> dict[str, str]:
+        """Return the variable that makes a trial wait for an asynchronous allocator."""
+        milliseconds = max(self.rules.drain_ms, self.bench.allocators[label].drain_ms)
+        return {"PROBE_DRAIN_MS": str(milliseconds)}
+
+    @property
+    def timeout(self) -> float:
+        return self.rules.timeout * (1 if self.bench.arch == host.arch() else _EMULATED_PATIENCE)
+
+    def repeat(
+        self, label: str, command: Command, count: int, name: str, stop_at_failure: bool = False
+    ) -> Trials:
+        """Run the trials. If the command has a timeout of its own, that applies to each trial."""
+        caps = [f"-t{command.timeout or self.timeout}", f"-m{self.rules.memory_mib}"]
+        wrapper = [str(_repeater()), f"-n{count}", *caps]
+        wrapper += [f"-s{variable}={first}" for variable, first in self.seeds(label, name).items()]
+        wrapper += ["-x", "--"] if stop_at_failure else ["--"]
+        with self.bench.folder() as folder:
+            wrapped = replace(command, wrapper=wrapper, cwd=command.cwd or folder, timeout=None)
+            result = self.bench.run(wrapped, label, folder)
+            if result.usage.exit_status != 0:
+                failure = result.failure()
+                raise LauncherError(f"could not run trials: {failure.detail if failure else ''}")
+            trials = [_read(line) for line in result.stdout.read_text().splitlines()]
+        return Trials(trials, result.proof.failure)
+
+
+def _read(line: str) -> Trial:
+    ending, status, *encoded = line.split()
+    journal, stdout, stderr = (bytes.fromhex(field[1:]) for field in encoded)
+    reached, accessing, calls, missed, finished, round_ = _JOURNAL.unpack_from(journal)
+    code = os.waitstatus_to_exitcode(int(status))
+    return Trial(
+        capped="" if ending == "ended" else ending,
+        exit_status=code if code >= 0 else None,
+        signal=-code if code < 0 else None,
+        reached=bool(reached),
+        accessing=bool(accessing),
+        in_call=bool(calls),
+        missed=bool(missed),
+        finished=bool(finished),
+        round=round_,
+        stdout=stdout.decode(errors="replace"),
+        stderr=stderr.decode(errors="replace"),
+    )

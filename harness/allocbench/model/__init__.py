@@ -1,0 +1,1 @@
+"""Plain typed data: plans, cases, samples, statuses and outcomes."""

@@ -1,0 +1,55 @@
+"""A run: a plan, and the samples that have been taken of it so far."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+from allocbench.model.plan import Block, CaseT, Job, Plan, SettingsT, SpecT
+from allocbench.model.provenance import Provenance
+from allocbench.model.samples import Sample
+
+SampleT = TypeVar("SampleT", bound=Sample)
+
+
+@dataclass(frozen=True)
+class Run(Generic[CaseT, SettingsT, SpecT, SampleT]):
+    folder: Path
+    plan: Plan[CaseT, SettingsT, SpecT]
+    provenance: Provenance
+    samples: list[SampleT]
+    emulated_ratios: bool = False  # the reader wants cost ratios even from an emulated run
+
+    @property
+    def emulated(self) -> bool:
+        return self.provenance.emulated
+
+    @property
+    def missing(self) -> int:
+        """The number of jobs that have not run yet."""
+        return len(self.plan.jobs) - len(self.samples)
+
+    def finished(self) -> list[tuple[Job[SpecT], SampleT]]:
+        """Return each job that has run, with its sample, in the plan's order."""
+        stored = {sample.job: sample for sample in self.samples}
+        return [(job, stored[job.id]) for job in self.plan.jobs.values() if job.id in stored]
+
+    def narrowed(self, cases: Iterable[str], labels: Iterable[str]) -> Self:
+        """Return the run as if only these cases and allocators had been planned, in this order.
+
+        Means of the narrowed run cover only what is left. Labels that the run lacks are ignored.
+        """
+        kept_cases = {key: self.plan.cases[key] for key in cases}
+        by_label = {allocator.label: allocator for allocator in self.plan.allocators}
+        kept = {label: by_label[label] for label in labels if label in by_label}
+        case_rank = {key: rank for rank, key in enumerate(kept_cases)}
+        label_rank = {label: rank for rank, label in enumerate(kept)}
+        jobs = [j for j in self.plan.jobs.values() if j.case in kept_cases and j.allocator in kept]
+        jobs.sort(key=lambda job: (case_rank[job.case], label_rank[job.allocator]))
+        plan = replace(
+            self.plan, cases=kept_cases, allocators=list(kept.values()), blocks=[Block("", jobs)]
+        )
+        return replace(self, plan=plan, samples=[s for s in self.samples if s.job in plan.jobs])
+
+
+AnyRun = Run[Any, Any, Any, Any]

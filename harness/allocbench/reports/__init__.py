@@ -1,0 +1,1 @@
+"""Every table and chart. The figures in them come from the analyses in `measure`."""

@@ -1,0 +1,1 @@
+"""The tables, notes and charts of `allocbench run` and `allocbench profile`."""

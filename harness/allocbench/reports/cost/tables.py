@@ -1,0 +1,124 @@
+"""The overhead tables of a run."""
+
+from collections import Counter, defaultdict
+
+from allocbench.measure.cost.analysis import CostAnalysis, Estimate, Mean
+from allocbench.model.allocators import BASELINE
+from allocbench.model.cost import BenchmarkCase, Pass
+from allocbench.model.samples import Status
+from allocbench.render.cells import number, ratio_cell
+from allocbench.render.report import Cell, Table
+from allocbench.reports.common import status_cell
+
+START_UP_MARK = "*"
+
+
+def row_names(analysis: CostAnalysis) -> dict[str, str]:
+    return case_names(analysis.cases)
+
+
+def case_names(cases: dict[str, BenchmarkCase]) -> dict[str, str]:
+    """Name each case after its benchmark, and add only what tells it from the other cases."""
+    several_suites = len({case.suite for case in cases.values()}) > 1
+    several_sizes = len({case.size for case in cases.values()}) > 1
+    several_threads = len({case.threads for case in cases.values() if case.threaded}) > 1
+    names = {}
+    for key, case in cases.items():
+        parts = [
+            f"{case.suite}/{case.benchmark}" if several_suites else case.benchmark,
+            case.size if several_sizes else "",
+            f"{case.threads}t" if several_threads and case.threaded else "",
+            case.params_text,
+        ]
+        names[key] = " ".join(part for part in parts if part)
+    return names
+
+
+def mean_name(analysis: CostAnalysis, mean: Mean) -> str:
+    several_suites = len({case.suite for case in analysis.cases.values()}) > 1
+    siblings = Counter(other.suite for other in analysis.means if other.metric == mean.metric)
+    name = f"{mean.suite} geomean" if several_suites else "geomean"
+    return f"{name} {mean.threads}t" if siblings[mean.suite] > 1 else name
+
+
+def _absolute(estimate: Estimate, unit: str) -> Cell:
+    if estimate.status is not Status.OK:
+        return status_cell(estimate.status)
+    if estimate.value is None:
+        return Cell("")
+    if not unit and estimate.value == round(estimate.value):  # a count
+        return Cell(f"{estimate.value:,.0f}")
+    return Cell(f"{number(estimate.value)}{'' if unit == '%' else ' '}{unit}".strip())
+
+
+def relative(estimate: Estimate, unit: str) -> Cell:
+    return ratio_cell(estimate.ratio) if estimate.ratio else _absolute(estimate, unit)
+
+
+def _table(analysis: CostAnalysis, title: str, metric: str, keys: list[str]) -> Table:
+    names, others = row_names(analysis), analysis.labels[1:]
+    table = Table(title, ["benchmark", *analysis.labels], [])
+    for key in keys:
+        unit = analysis.metrics[key][analysis.headline(key, metric)].unit
+        mark = START_UP_MARK if analysis.is_start_up(key, metric) else ""
+        table.rows.append(
+            [
+                Cell(names[key] + mark),
+                _absolute(analysis.shown(key, BASELINE, metric), unit),
+                *(relative(analysis.shown(key, label, metric), unit) for label in others),
+            ]
+        )
+    for mean in analysis.means:
+        if mean.metric == metric and mean.cases and others:
+            cells = [relative(mean.estimates[label], "") for label in others]
+            table.footer.append([Cell(mean_name(analysis, mean)), Cell(""), *cells])
+    return table
+
+
+def _blocks(analysis: CostAnalysis, pass_: Pass) -> str:
+    # The jobs are counted, because a run that stopped by itself has fewer than its settings allow.
+    specs = (job.spec for job in analysis.run.plan.jobs.values())
+    return _basis(analysis, max(spec.block for spec in specs if spec.pass_ is pass_))
+
+
+def _basis(analysis: CostAnalysis, count: int) -> str:
+    if analysis.run.emulated:
+        ratios = f"ratio to {BASELINE}; " if analysis.has_ratios else ""
+        return f"{ratios}emulated, so not a measure of cost"
+    if count == 1:
+        return f"ratio to {BASELINE}; 1 block, so no interval"
+    return f"ratio to {BASELINE} and its 95% interval, {count} blocks"
+
+
+def _group_table(analysis: CostAnalysis, title: str, rows: list[tuple[str, str]]) -> Table:
+    names = row_names(analysis)
+    compared = [row for row in rows if analysis.metrics[row[0]][row[1]].better]
+    count = max((analysis.estimates[key, BASELINE, name].n for key, name in compared), default=0)
+    title = f"{title}: {_basis(analysis, count)}" if count else title
+    columns = ["benchmark", "metric", *analysis.labels]
+    table = Table(title, columns, [], key_columns=2, text_columns=2)
+    for key, name in rows:
+        unit = analysis.metrics[key][name].unit
+        first, *others = (analysis.estimates[key, label, name] for label in analysis.labels)
+        cells = [_absolute(first, unit), *(relative(other, unit) for other in others)]
+        table.rows.append([Cell(names[key]), Cell(name.rpartition(".")[2]), *cells])
+    return table
+
+
+def tables(analysis: CostAnalysis) -> list[Table]:
+    keys = list(analysis.cases)
+    timed, watched = _blocks(analysis, Pass.TIME), _blocks(analysis, Pass.MEMORY)
+    scored = any(analysis.headline(key, "time") != "time" for key in keys)
+    found = [
+        _table(analysis, f"{'Time or score' if scored else 'Time'}: {timed}", "time", keys),
+        _table(analysis, f"Peak memory: {watched}", "memory", keys),
+    ]
+    further, groups = defaultdict(list), defaultdict(list)
+    for key, case in analysis.cases.items():
+        for metric, declared in case.metrics.items():
+            if declared.group:
+                groups[declared.group].append((key, metric))
+            elif declared.better and metric != analysis.headline(key, "time"):
+                further[metric].append(key)
+    found += [_table(analysis, f"{m}: {timed}", m, some) for m, some in further.items()]
+    return found + [_group_table(analysis, title, rows) for title, rows in groups.items()]

@@ -1,0 +1,1 @@
+"""The tables and charts of `allocbench cve replay` and `allocbench cve verify`."""

@@ -1,0 +1,39 @@
+"""Drawing and saving, for callers of the API."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from os import PathLike
+from pathlib import Path
+
+import matplotlib.figure
+
+from allocbench.base.errors import unknown
+from allocbench.render import figures
+from allocbench.render.canvas import Canvas, blank
+from allocbench.render.report import Figure
+from allocbench.reports.figures.selecting import Names, NoData, Width, inches, listed
+
+
+def drawn(found: Sequence[Figure], needs: str) -> Canvas:
+    if not found:
+        raise NoData(f"nothing to draw: the selected results have no {needs}")
+    return figures.make(found[0])
+
+
+def canvas(width: Width = "column", height: float = 2.2) -> AbstractContextManager[Canvas]:
+    """`with canvas() as figure:` gives an empty figure, for a drawing of your own in our style."""
+    return blank((inches(width) or figures.COLUMN, height))
+
+
+def save(
+    figure: matplotlib.figure.Figure, stem: str | PathLike[str], formats: Names = figures.FORMATS
+) -> list[Path]:
+    """Writes `stem.pdf` and so on, making the folder if need be."""
+    paths = [Path(f"{Path(stem)}.{each}") for each in listed(formats)]
+    for each in listed(formats):
+        if each not in figures.FORMATS:
+            raise unknown("format", each, figures.FORMATS)
+    Path(stem).parent.mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        figure.savefig(path)
+    return paths

@@ -1,0 +1,1 @@
+"""Sets cost against protection over several result folders, and ranks the allocators."""

@@ -1,0 +1,114 @@
+"""A ranking as a table, and its headline findings in words."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import compress
+
+from allocbench.model.allocators import BASELINE
+from allocbench.render.cells import ABSENT, factor, listed, ratio_cell, share_cell, whole_percent
+from allocbench.render.report import Cell, Table, Tone
+from allocbench.reports.tradeoff import ranking
+from allocbench.reports.tradeoff.model import Candidate, Rank, Ranking
+from allocbench.stats.interval import Interval
+
+_STARS = {Rank.BEST: "★ ", Rank.PERHAPS: "☆ "}
+_ORIGINS = {"reimplementation": "re-implementation", "system": "the system's", "foreign": "library"}
+
+
+def _cost(ratio: Interval | None) -> Cell:
+    if ratio is None:
+        return ABSENT
+    if ratio == Interval(1, 1, 1):
+        return Cell("1.00×", value=1)
+    cell = ratio_cell(ratio)
+    return Cell(cell.text, cell.detail or "no interval", value=ratio.value)
+
+
+def _share(share: Interval | None) -> Cell:
+    return replace(share_cell(share), value=share.value, share=share.value) if share else ABSENT
+
+
+def _slowest(candidate: Candidate) -> Cell:
+    if candidate.slowest is None:
+        return ABSENT
+    ratio, benchmark = candidate.slowest
+    return Cell(f"{factor(ratio)}×", benchmark, value=ratio)
+
+
+def _classes(candidate: Candidate) -> Cell:
+    shares = candidate.classes.values()
+    return Cell(f"{sum(not share for share in shares)} of {len(shares)}") if shares else ABSENT
+
+
+def table(ranked: Ranking) -> Table:
+    beside = list(dict.fromkeys(name for s in ranked.candidates for name in s.evidence))
+    columns = ["allocator", "verdict", "time", "peak memory", "stopped", "or harmless"]
+    columns += ["worst time", "classes never stopped", *beside]
+    rows = []
+    for place, s in enumerate(ranked.candidates):
+        tone: Tone = (
+            "good" if s.best else "failed" if s.faults else "plain" if s.ranked else "muted"
+        )
+        rows.append(
+            [
+                Cell(s.name, _ORIGINS.get(s.origin, s.origin)),
+                Cell(_STARS.get(s.verdict, "") + s.verdict, s.reason, tone, value=place),
+                *(_cost(s.time), _cost(s.memory), _share(s.stop_rate), _share(s.rate)),
+                *(_slowest(s), _classes(s)),
+                *(s.evidence.get(name, ABSENT) for name in beside),
+            ]
+        )
+    title = (
+        f"Every allocator: cost against {BASELINE} and share of probes stopped, with 95% intervals"
+    )
+    filled = [any(cell is not ABSENT for cell in column) for column in zip(*rows, strict=True)]
+    rows = [list(compress(row, filled)) for row in rows]
+    return Table(title, list(compress(columns, filled)), rows, text_columns=2)
+
+
+def _first(axis: str, field: list[Candidate]) -> Candidate:
+    return next(c for c in field if not any(axis in ranking.leads(rival, c) for rival in field))
+
+
+def _finding(heading: str, axis: str, field: list[Candidate], everyone: list[Candidate]) -> Cell:
+    """Name the best of `field` in one figure, with whatever in the table qualifies that."""
+    first = _first(axis, field)
+    evidence = (
+        f"Stops {_share(first.stop_rate).text}, for {_cost(first.time).text} the time and "
+        f"{_cost(first.memory).text} the memory."
+    )
+    if first.origin == "reimplementation":
+        evidence += " A re-implementation."
+    if level := [r.name for r in field if r is not first and not ranking.leads(first, r).get(axis)]:
+        evidence += f" Not clearly ahead of {listed(level)}."
+    if better := [c.name for c in everyone if not c.ranked and axis in ranking.leads(c, first)]:
+        evidence += f" Ahead of it, but not ranked: {listed(better)}."
+    return Cell(f"{heading}: {first.name}", evidence)
+
+
+def _shown_stop_rate(candidate: Candidate) -> int:
+    return whole_percent(candidate.stop_rate.value) if candidate.stop_rate else 0
+
+
+def findings(ranked: Ranking) -> Iterator[Cell]:
+    """Yield the page's cards. Each is chosen by the estimates that the table below it shows."""
+    complete = [candidate for candidate in ranked.candidates if candidate.complete]
+    field = [candidate for candidate in complete if candidate.ranked]
+    if len(field) < 2:
+        return
+    yield _finding("Stops the most", "protection", field, complete)
+    baseline = next((candidate for candidate in field if candidate.name == BASELINE), None)
+    if baseline is None:
+        return
+    safer = [c for c in complete if _shown_stop_rate(c) > _shown_stop_rate(baseline)]
+    if not (field := [candidate for candidate in safer if candidate.ranked]):
+        return
+    clearly = [c for c in field if ranking.leads(c, baseline)["protection"]]
+    for word, axis in (("Fastest", "time"), ("Smallest", "memory")):
+        card = _finding(f"{word} that stops more than {BASELINE}", axis, field, safer)
+        if _first(axis, field) not in clearly:
+            doubt = f" That it stops more than {BASELINE} is within the noise."
+            if clearly:
+                doubt += f" The {word.lower()} that clearly does is {_first(axis, clearly).name}."
+            card = replace(card, detail=card.detail + doubt)
+        yield card

@@ -1,0 +1,1 @@
+"""Ratios and rates, with their confidence intervals."""
