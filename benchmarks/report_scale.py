@@ -19,7 +19,7 @@ import click
 
 from allocbench import store
 from allocbench.base import host
-from allocbench.measure.cost.plan import schedule
+from allocbench.measure.cost.plan import DEFAULT_MEMORY_REPEAT, schedule
 from allocbench.model.allocators import Allocator
 from allocbench.model.cost import (
     BenchmarkCase,

@@ -12,7 +12,7 @@ from allocbench.base.errors import unknown
 
 
 def names(package: str) -> list[str]:
-    """The public modules of a package, without importing them."""
+    """Return the public modules of a package, without importing them."""
     found = pkgutil.iter_modules(importlib.import_module(package).__path__)
     return sorted(m.name.replace("_", "-") for m in found if not m.name.startswith("_"))
 

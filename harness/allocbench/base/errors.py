@@ -9,7 +9,7 @@ class UserError(Exception):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of an error message: the nearest valid name, or else all of them."""
+    """Return the end of an error message, which offers the nearest valid name or all of them."""
     choices = sorted(known)
     if nearest := difflib.get_close_matches(name, choices, n=1):
         return f"did you mean '{nearest[0]}'?"

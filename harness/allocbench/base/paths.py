@@ -30,7 +30,7 @@ def portable(path: Path) -> str:
 
 
 def locate(name: str) -> Path:
-    """The inverse of `portable`."""
+    """Return the file that a name from `portable` stands for in this installation."""
     return DATA / name.removeprefix(_SHIPPED) if name.startswith(_SHIPPED) else Path(name)
 
 
@@ -42,7 +42,7 @@ def cache() -> Path:
 
 
 def temporary() -> Path:
-    """This user's own temporary folder. Its path is always fit for LD_PRELOAD."""
+    """Return this user's own temporary folder, whose path is always fit for LD_PRELOAD."""
     base = tempfile.gettempdir()
     folder = Path("/tmp" if UNSAFE_IN_PRELOAD.search(base) else base, f"allocbench-{os.getuid()}")
     folder.mkdir(mode=0o711, exist_ok=True)
@@ -65,7 +65,7 @@ def _locked(folder: Path, wait: bool) -> Iterator[None]:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """A folder for the length of one run. Those that killed runs left behind are swept first."""
+    """Yield a folder that lasts for one run, after removing any that killed runs left behind."""
     root = temporary()
     with _locked(root, wait=True):
         for old in root.glob("scratch-*"):

@@ -75,7 +75,7 @@ def _which(word: str, path: str | None) -> str | None:
 
 
 def which(word: str, path: str | None = None) -> str | None:
-    """`shutil.which` on the target. A program of the user's own is sent there, so it counts."""
+    """Find a program on the target. The user's own programs count, as they are sent there."""
     if "/" in word and not owns(Path(word)):
         return shutil.which(word)
     return _which(word, path)

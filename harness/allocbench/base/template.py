@@ -16,5 +16,5 @@ def expand(text: str, values: Mapping[str, str]) -> str:
 
 
 def escape(text: str) -> str:
-    """The template that expands to exactly this text."""
+    """Return the template that expands to exactly this text."""
     return re.sub(r"(?<!\$)\{[A-Za-z_]\w*\}", lambda m: f"{{{m[0]}}}", text)

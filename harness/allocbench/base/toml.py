@@ -24,7 +24,7 @@ _TYPE_NAMES = {
 
 
 def read_text(path: Path) -> str:
-    """A small text file as people save it: with or without a BOM, with LF or CRLF."""
+    """Read a small text file as people save it: with or without a BOM, with LF or CRLF."""
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
@@ -66,7 +66,7 @@ class Table:
         return self
 
     def get(self, key: str, kind: type[T], default: T | None = None) -> T:
-        """The value of `key`, which is required unless there is a default."""
+        """Return the value of `key`, which is required unless there is a default."""
         value = self.data.get(key, default)
         if value is None:
             raise self.error(key, f"missing; it must be {_TYPE_NAMES[kind]}")
@@ -101,7 +101,7 @@ class Table:
         return value
 
     def items(self, key: str, kind: type[T]) -> list[T]:
-        """A list whose items are all of one type; empty if the key is absent."""
+        """Return a list whose items must all be of one type. An absent key gives an empty list."""
         values: list[Any] = self.get(key, list, [])
         for value in values:
             if type(value) is not kind:
@@ -116,7 +116,7 @@ class Table:
         return {name: parent.table(name) for name in parent.data}
 
     def scalars(self, key: str) -> dict[str, str]:
-        """A table of strings and numbers, as text."""
+        """Return a table of strings and numbers, with every value as text."""
         table = self.table(key)
         for name, value in table.data.items():
             if type(value) not in (str, int, float):

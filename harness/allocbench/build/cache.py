@@ -22,7 +22,7 @@ def sha256(path: Path) -> str:
 def cached(
     name: str, sources: Iterable[Path], recipe: object, make: Callable[[Path], Path]
 ) -> Path:
-    """The file `name` built from these sources and this JSON-serialisable recipe.
+    """Return the file `name`, built from these sources by this JSON-serialisable recipe.
 
     `make` builds it inside the empty folder that it is given. The file appears in the cache by one
     rename, so a killed or concurrent build never leaves half of one.

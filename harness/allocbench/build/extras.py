@@ -26,7 +26,7 @@ def headers_of(allocator: Allocator) -> Path:
 
 
 def llvm_config() -> str:
-    """LLVM_CONFIG, or the one that goes with clang: a plugin loads into no other version."""
+    """Return LLVM_CONFIG, or else clang's own llvm-config. A pass loads into no other version."""
     if chosen := os.environ.get("LLVM_CONFIG"):
         if found := shutil.which(chosen):
             return found
@@ -49,7 +49,7 @@ def _major(version: str) -> int:
 
 
 def llvm_flags() -> list[str]:
-    """How to compile against LLVM, without the warnings of its headers."""
+    """Return the flags that compile against LLVM without the warnings of its headers."""
     config = llvm_config()
     asked = [config, "--version", "--includedir", "--cxxflags"]
     version, headers, flags = toolchain.run(asked, "running llvm-config").splitlines()
@@ -63,7 +63,7 @@ def llvm_flags() -> list[str]:
 
 
 def pass_of(allocator: Allocator) -> Path:
-    """It runs inside this machine's clang, and so serves every target."""
+    """Build an allocator's LLVM pass. It runs inside this machine's clang, for any target."""
     sources = sorted(_subfolder(allocator, "pass", "LLVM pass").glob("*.cpp"))
     flags = [*llvm_flags(), "-O1", "-shared", "-fPIC"]
     compiler = toolchain.compiler(host.arch(), cxx=True)

@@ -47,7 +47,7 @@ def _system_libc(arch: str) -> Path:
 
 
 def _sources(folder: Path) -> list[Path]:
-    """The files of a source tree, less other plugins, build trees and result folders."""
+    """Return the files of a source tree, without other plugins, build trees or results."""
     found = []
     for path in folder.iterdir():
         if path.name.startswith(".") or path.suffix in _NOT_SOURCES:

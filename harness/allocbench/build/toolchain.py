@@ -17,7 +17,7 @@ _LOG_LINES = 25
 
 
 def find_tool(name: str) -> str:
-    """CMake or Ninja: the one installed with allocbench, whether or not it is on PATH."""
+    """Find the CMake or Ninja that was installed with allocbench, even if it is not on PATH."""
     beside = [sysconfig.get_path("scripts"), str(Path(sys.executable).parent)]
     user = sysconfig.get_path("scripts", "posix_user")
     found = shutil.which(name, path=os.pathsep.join([*beside, *os.get_exec_path(), user]))
@@ -27,7 +27,7 @@ def find_tool(name: str) -> str:
 
 
 def compiler(arch: str, cxx: bool = False) -> tuple[str, ...]:
-    """The compiler's command. CC and CXX choose the native one."""
+    """Return the compiler's command. CC and CXX choose the compiler for this machine."""
     driver, variable, fallback = ("g++", "CXX", "c++") if cxx else ("gcc", "CC", "cc")
     if arch != host.arch():
         choices, package = [f"{arch}-linux-gnu-{driver}"], f"{driver}-{arch}-linux-gnu"
@@ -63,7 +63,7 @@ def version(command: tuple[str, ...]) -> str:
 
 
 def emulator(arch: str) -> list[str]:
-    """The words that start a program built for `arch`; none if that is this machine's own."""
+    """Return the words that start a program built for `arch`, or none if it runs natively."""
     if arch == host.arch():
         return []
     found = shutil.which(f"qemu-{arch}-static") or shutil.which(f"qemu-{arch}")
@@ -73,7 +73,7 @@ def emulator(arch: str) -> list[str]:
 
 
 def guest_root(arch: str) -> Path:
-    """Where an emulated program finds its loader and libraries."""
+    """Return the folder in which an emulated program finds its loader and libraries."""
     return Path(os.environ.get("QEMU_LD_PREFIX", f"/usr/{arch}-linux-gnu"))
 
 

@@ -36,7 +36,7 @@ Planner = Callable[[list[Allocator], str, int], AnyPlan]
 
 
 def drive(kind: Kind, flags: Measuring, planner: Planner) -> int:
-    """AnyPlan, run and report, and return the exit status."""
+    """Plan, run and report, and return the exit status."""
     if flags.out and flags.resume:
         raise UserError("--resume continues in its own folder, so leave out --out")
     if flags.out:
@@ -125,7 +125,7 @@ def _kept(folder: Path) -> str:
 def _carry_out(
     plan: AnyPlan, out: Path | None, where: Placement, earlier: AnyRun | None
 ) -> Path | None:
-    """Returns the folder of results, or None if the run was interrupted."""
+    """Run the plan, and return the folder of results, or None if the run was interrupted."""
     started, folder = time.monotonic(), None
     finished = earlier.samples if earlier else []
     recorder = _Recorder(plan, finished)

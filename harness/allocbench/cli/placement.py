@@ -77,7 +77,7 @@ def given(name: str) -> bool:
 
 
 def settle(flags: Placement, provenance: Provenance | None) -> Placement:
-    """A resumed run stays where it was, and keeps each setting that is not given anew."""
+    """Decide where to run. A resumed run keeps its executor, and any flag not given again."""
     placement = flags
     if provenance is not None:
         earlier = provenance.placement

@@ -40,7 +40,7 @@ class Percentage(click.ParamType[float]):
 
 
 def duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
-    """A callback that gives seconds."""
+    """Convert a flag's text, such as 1h30m, to seconds."""
     if text is None:
         return None
     found = re.fullmatch(rf"(?:({_NUMBER})h)?(?:({_NUMBER})m)?(?:({_NUMBER})s?)?", text[:40])

@@ -51,7 +51,7 @@ class _Conversation:
         self.tell(finished=sample)
 
     def _listen(self) -> None:
-        """Ends the process, and with it every workload, once the executor is gone or silent."""
+        """Read requests. End the process and its workloads once the executor is gone or silent."""
         lines = channel.Lines()
         try:
             while select.select([0], [], [], channel.PATIENCE_SECONDS)[0]:

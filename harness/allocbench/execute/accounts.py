@@ -31,7 +31,7 @@ class Account:
         top.chmod(0o711)
 
     def usable(self, file: Path, folder: Path) -> Path:
-        """The file itself if anyone may read it, and else a copy within `folder`."""
+        """Return the file itself if anyone may read it, or else a copy within `folder`."""
         ways = {*file.parents, *file.resolve().parents}
         reachable = all(way.stat().st_mode & stat.S_IXOTH for way in ways)
         if file.stat().st_mode & stat.S_IROTH and reachable:
@@ -44,7 +44,7 @@ class Account:
 
 
 def unprivileged() -> Account | None:
-    """None if this process has no privileges to give up."""
+    """Return the account `nobody`, or None if this process has no privileges to give up."""
     if os.geteuid() != 0:
         return None
     try:

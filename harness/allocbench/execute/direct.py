@@ -28,7 +28,7 @@ def _check_program(program: Path) -> None:
 
 
 def _check_library(allocator: Allocator) -> None:
-    """The loader only warns about a library that it cannot use, and then carries on with glibc."""
+    """Try a library out, because the loader only warns and uses glibc if it cannot load one."""
     idle = Command([str(build_idler(host.arch()))], timeout=30)
     with paths.scratch() as scratch:
         result = Workbench(scratch, host.arch(), [allocator]).run(idle, allocator.label, scratch)

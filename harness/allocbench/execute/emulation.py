@@ -13,7 +13,7 @@ _POINTER_BYTES = 8
 
 
 def variables(page_size: int | None) -> dict[str, str]:
-    """Variables, not flags, so that they reach an emulator that a workload starts in turn."""
+    """Return the variables that set the page size. Unlike flags, they reach nested emulators."""
     if not page_size:
         return {}
     # The guest's loader starts its private heap in the rest of its own last page. When that page is

@@ -58,7 +58,7 @@ class Usage:
 
     @property
     def ending(self) -> str:
-        """How it ended, in words."""
+        """How the workload ended, in words."""
         if self.start_error:
             return f"could not be started: {self.start_error}"
         if self.timed_out:
@@ -168,7 +168,7 @@ class Tree:
 
     @property
     def pid(self) -> int:
-        """The launcher's. Every process of the workload descends from it."""
+        """The launcher's process id. Every process of the workload descends from it."""
         return self._process.pid
 
     @property
@@ -200,7 +200,7 @@ class Tree:
 
 
 def tail(path: Path, size: int) -> str:
-    """The last bytes of a file as text; empty if the file is gone."""
+    """Return the last bytes of a file as text, or "" if the file is gone."""
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size))

@@ -23,7 +23,7 @@ def notes(stderr: Path) -> list[str]:
 
 
 def misuse(stderr_text: str) -> str:
-    """The allocator's report of heap misuse, or nothing."""
+    """Return the allocator's report of heap misuse, or "" if it made none."""
     found = _MISUSE.search(stderr_text)
     return found[0] if found else ""
 

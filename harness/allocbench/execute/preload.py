@@ -10,7 +10,7 @@ from allocbench.model.allocators import Allocator
 
 
 def loadable(library: Path) -> str:
-    """A path to the library that LD_PRELOAD can hold, through a link if need be."""
+    """Return a path to the library that LD_PRELOAD can hold, making a link if it must."""
     if not paths.UNSAFE_IN_PRELOAD.search(str(library)):
         return str(library)
     # Linking the folder keeps $ORIGIN right for a library with dependencies beside it.
@@ -22,8 +22,9 @@ def loadable(library: Path) -> str:
 
 
 def entry(allocator: Allocator, library: Path) -> str:
-    """The baseline is preloaded too: a program linked to jemalloc would otherwise keep it.
+    """Return an allocator's entry in LD_PRELOAD.
 
-    It goes by its soname, so that each program finds the libc that its own loader belongs to.
+    glibc is preloaded too, or a program that is linked to jemalloc would keep that. It goes by its
+    soname, so that each program finds the libc that its own loader belongs to.
     """
     return "libc.so.6" if allocator.is_libc else loadable(library)

@@ -29,7 +29,7 @@ def _same_file(first: str, second: Path) -> bool:
 
 
 def _unwitnessed(usage: Usage, witnessed: list[tuple[int, str]]) -> list[str]:
-    """The programs that the tracer saw start but that the witness never ran in."""
+    """Return the programs that the tracer saw start, but that the witness never ran in."""
     expected = Counter(usage.programs)
     # A program that was killed may not have got as far as the witness.
     expected.subtract(
@@ -45,7 +45,7 @@ def _unwitnessed(usage: Usage, witnessed: list[tuple[int, str]]) -> list[str]:
 def examine(
     record: Path, usage: Usage, library: Path, is_libc: bool, exempt: Collection[str]
 ) -> Proof:
-    """`exempt` holds the file names of programs that need not be served by the allocator."""
+    """Judge a witness's record. Programs named in `exempt` need not use the allocator."""
     fields = os.fsdecode(record.read_bytes()).split("\0")[:-1]
     rows = [fields[n : n + _FIELDS] for n in range(0, len(fields) - _FIELDS + 1, _FIELDS)]
     proof = Proof()

@@ -62,7 +62,7 @@ class Result:
         return "".join(f"--- {name} ---\n{text.rstrip()}\n" for name, text in streams if text)
 
     def failure(self, expected_status: int = 0) -> Failure | None:
-        """Why this was not a clean run under the named allocator, if it was not."""
+        """Return why this was not a clean run under the named allocator, or None if it was."""
         usage = self.usage
         if usage.start_error:
             return Failure(Status.NOT_STARTED, usage.ending)
@@ -119,7 +119,7 @@ class Workbench:
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
-        """An empty folder that is removed afterwards."""
+        """Yield an empty folder, and remove it afterwards."""
         path = Path(tempfile.mkdtemp(dir=self._scratch))
         try:
             yield path
@@ -175,7 +175,7 @@ class Workbench:
         footprint: bool = False,
         exempt: Collection[str] = (),
     ) -> Result:
-        """`start`, and wait for the end."""
+        """Start a command as `start` does, and wait for it to end."""
         with self.start(command, allocator, folder, footprint=footprint, exempt=exempt) as running:
             return running.wait()
 
@@ -186,7 +186,7 @@ class Workbench:
             tree.kill()
 
     def usable(self, file: Path, account: Account | None) -> Path:
-        """Where that account can read a built file: root's cache is closed to everyone else."""
+        """Return a path at which an account can read a built file. Root's cache is private."""
         if account is None:
             return file
         if file not in self._copies:
@@ -217,7 +217,7 @@ class Workbench:
 
     @cached_property
     def memory_method(self) -> str:
-        """`traced` where the kernel allows it, else `polled`."""
+        """The method is `traced` where the kernel allows ptrace, and otherwise `polled`."""
         chosen = os.environ.get("ALLOCBENCH_MEMORY_METHOD")
         if chosen and chosen not in MEMORY_METHODS:
             raise UserError(

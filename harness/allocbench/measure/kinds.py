@@ -50,6 +50,6 @@ def performer(plan: AnyPlan, bench: Workbench) -> Callable[[Job[Any]], Sample]:
 
 
 def analyse(run: AnyRun) -> Analysis:
-    """Every analysis has the `run`, and its `samples` with the statuses that they finally get."""
+    """Analyse a run. Every analysis has the `run`, and its `samples` with their final statuses."""
     _, make = _KINDS[run.plan.kind]
     return make(run)

@@ -32,7 +32,7 @@ def find(name: str) -> Paper:
 
 
 def load(name: str, results: str | PathLike[str]) -> Study:
-    """A paper's figures and tables, from a folder that `allocbench reproduce` wrote."""
+    """Return a paper's figures and tables, from a folder that `allocbench reproduce` wrote."""
     from allocbench.papers.study import Study
 
     return Study(name, Path(results))

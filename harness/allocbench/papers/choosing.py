@@ -76,7 +76,7 @@ def _threads(wanted: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _task(experiment: Experiment, wanted: Workload, machine: Machine) -> Task:
-    """Raises UserError if this machine can run none of the workload."""
+    """Make an experiment's task, or raise UserError if none of the workload can run here."""
     workload = replace(wanted, threads=_threads(wanted.threads))
     task = Task(experiment.folder(workload), experiment, workload, [])
     if not workload.suites:

@@ -58,7 +58,7 @@ class Experiment:
         return f"{workload.name}-{self.suffix}" if self.suffix else workload.name
 
     def substitution(self, workload: Workload) -> str:
-        """What to tell the reader about running this workload in the paper's place."""
+        """Return what to tell the reader if this workload is not the one that the paper ran."""
         if not self.stands_for or (self.exact and workload == self.workloads[0]):
             return ""
         return f"{workload.title} in place of {self.stands_for}"

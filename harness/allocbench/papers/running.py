@@ -95,7 +95,7 @@ class Reproduction:
             yield task.name, entry, seconds
 
     def carry_out(self, say: Callable[[str], None]) -> bool:
-        """Returns whether every command that ran succeeded."""
+        """Run the tasks, and return whether every command that ran succeeded."""
         deadline, succeeded = time.monotonic() + self.budget, True
         # Should this process be killed, the record says why the rest are missing.
         self.record.left_out |= {task.name: "the run was interrupted" for task in self.tasks}

@@ -19,7 +19,7 @@ _USUAL = 0.04
 
 
 def seconds(scale: Scale, label: str, watched: bool) -> float:
-    """A guess at one pass under one allocator. A pass that is `watched` measures memory."""
+    """Estimate one pass under one allocator. A pass that is `watched` measures memory."""
     known = [start for start in _DEAR if label.startswith(start)]
     calls = scale.millions * (_DEAR[max(known, key=len)] if known else _USUAL)
     if not watched:
@@ -110,13 +110,13 @@ SPEC_OR_FEW_APPS = (SPEC2006, SPEC2017, FEW_APPS)
 
 
 def web(cases: int) -> tuple[Scale, ...]:
-    """wrk runs for a fixed time. The size small adds less than more blocks would."""
+    """Return the sizes of a web suite. `small` is left out, as more blocks of `test` gain more."""
     lengths = {"test": 2.4, "medium": 12.4, "large": 35.4}
     return tuple(Scale(size, length * cases) for size, length in lengths.items())
 
 
 def trials(once: float, each: float, *counts: int) -> tuple[Scale, ...]:
-    """Under one allocator: the seconds spent whatever the count, and those for each trial."""
+    """Return a scale for each count of trials, from the fixed seconds and those for each trial."""
     return tuple(Scale(str(count), once + each * count) for count in counts)
 
 

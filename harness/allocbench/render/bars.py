@@ -43,12 +43,12 @@ class Panel:
 
 
 def bare(name: str) -> str:
-    """Without the remark that it may end in, as "geomean (3 of 4)" and "churn*" do."""
+    """Return a group's name without a closing remark, as in "geomean (3 of 4)" or "churn*"."""
     return _REMARK.sub("", name).rstrip(" *")
 
 
 def beside(groups: Sequence[Group], published: Sequence[Published]) -> list[Group]:
-    """With the papers' numbers. One for a benchmark that was not run gets a group of its own."""
+    """Add the papers' numbers. One for a benchmark that was not run gets a group of its own."""
     found = [replace(group, marks=list(group.marks)) for group in groups]
     for each in published:
         for name, value in each.values.items():
@@ -77,7 +77,7 @@ def wraps(panels: Sequence[Panel], width: float | None) -> bool:
 
 
 def _scale(axes: Axes, panel: Panel) -> None:
-    """From the whole panel, so that its rows share it."""
+    """Set the y axis from the whole panel, so that all of the panel's rows share it."""
     points = [bar for g in panel.groups for bar in g.bars.values() if isinstance(bar, Interval)]
     values = [p.value for p in points] + [mark[2] for g in panel.groups for mark in g.marks]
     values += [1] if panel.ratios or not values else []
@@ -103,7 +103,7 @@ def _scale(axes: Axes, panel: Panel) -> None:
 
 
 def _boxes(axes: Axes, spans: list[tuple[float, float, float]], half: float, **look: Any) -> None:
-    """One artist for all of an allocator's bars: hundreds of patches take seconds to draw."""
+    """Draw an allocator's bars as one artist, because hundreds of patches take seconds."""
     from matplotlib.collections import PolyCollection
 
     corners = [[(x - half, a), (x - half, b), (x + half, b), (x + half, a)] for x, a, b in spans]
@@ -167,7 +167,7 @@ def _mark_gap(axes: Axes, x: float, gap: Gap, room: float, height: float = 0.94)
 
 
 def _name_groups(axes: Axes, groups: list[Group], pitch: float) -> float:
-    """Level if the names fit, or else slanted. Returns the height that they take."""
+    """Write the groups' names, slanted if they do not fit, and return the height they take."""
     glued = (_REMARK.sub(lambda m: m[0].replace(" ", "\N{NO-BREAK SPACE}"), g.name) for g in groups)
     level = [figures.legible(name, max(figures.columns_in(pitch), 12)) for name in glued]
     whole = all(n.split() == g.name.split() for n, g in zip(level, groups, strict=True))
@@ -187,7 +187,7 @@ def _name_groups(axes: Axes, groups: list[Group], pitch: float) -> float:
 def figure(
     name: str, panels: Sequence[Panel], width: float | None, title: str, caption: str
 ) -> Figure:
-    """One panel above the other. Groups that would be too narrow go on in another row."""
+    """Stack the panels. Groups that would be too narrow in one row continue in another."""
     labels = _labels(panels)
     inches = width or (PAGE if wraps(panels, COLUMN) else COLUMN)
     rows = []

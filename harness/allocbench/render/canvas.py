@@ -68,7 +68,7 @@ class Canvas(matplotlib.figure.Figure):
     caption = ""
 
     def settled(self) -> Self:
-        """Laid out for good. Otherwise every save draws it twice."""
+        """Fix the layout. Otherwise matplotlib draws the figure twice for every save."""
         with _styled():
             if engine := self.get_layout_engine():
                 engine.execute(self)
@@ -76,7 +76,7 @@ class Canvas(matplotlib.figure.Figure):
         return self
 
     def savefig(self, fname: Any, **options: Any) -> None:
-        """How fonts are embedded is a setting that matplotlib reads only now."""
+        """Save in our style, because matplotlib reads the settings for fonts only when saving."""
         suffix = Path(fname).suffix[1:].lower() if isinstance(fname, str | Path) else ""
         if metadata := _UNDATED.get(options.get("format") or suffix):
             options.setdefault("metadata", metadata)
@@ -84,7 +84,7 @@ class Canvas(matplotlib.figure.Figure):
             super().savefig(fname, **options)
 
     def _repr_png_(self) -> bytes:
-        """What a notebook shows, even if pyplot was never imported."""
+        """Return the picture that a notebook shows, even if pyplot was never imported."""
         out = io.BytesIO()
         self.savefig(out, format="png", dpi=_NOTEBOOK_DPI)
         return out.getvalue()
@@ -92,6 +92,6 @@ class Canvas(matplotlib.figure.Figure):
 
 @contextlib.contextmanager
 def blank(size: tuple[float, float]) -> Iterator[Canvas]:
-    """An empty figure, and the style in force for what is drawn on it."""
+    """Yield an empty figure. Our style applies to whatever is drawn within the context."""
     with _styled():
         yield Canvas(figsize=size, dpi=_NOTEBOOK_DPI, layout="constrained")

@@ -61,7 +61,7 @@ class Gap:
 
 
 def make(figure: Figure) -> Canvas:
-    """Its width is kept. Its height grows with the room that its legend and names need."""
+    """Draw a figure at its width. Its height grows by the room that its legend and names need."""
     from allocbench.render.canvas import blank
 
     with blank(figure.size) as canvas:
@@ -75,7 +75,7 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def svg(figure: Figure) -> str:
-    """One `<svg>` element. Its letters are outlines, so it needs no font."""
+    """Return the figure as one `<svg>` element. Its letters are outlines, so it needs no font."""
     out = io.StringIO()
     make(figure).settled().savefig(out, format="svg")
     text = out.getvalue()
@@ -90,7 +90,7 @@ def _font() -> Any:
 
 
 def legible(text: str, columns: int = 48) -> str:
-    """A name, wrapped. What the font lacks is spelt out, since empty boxes would all look alike."""
+    """Wrap a name, and spell out letters that the font lacks: empty boxes all look alike."""
     known = _font().get_char_index
     text = "".join(c if known(ord(c)) else ascii(c)[1:-1] for c in printable(text))
     if len(text) > _LONGEST_NAME:
@@ -99,13 +99,13 @@ def legible(text: str, columns: int = 48) -> str:
 
 
 def columns_in(inches: float) -> int:
-    """How many ordinary letters fit."""
+    """Return how many ordinary letters fit in this width."""
     return int(inches * 72 / (0.58 * POINTS))
 
 
 @functools.cache
 def inches(text: str) -> float:
-    """How wide a legible text is drawn."""
+    """Return the width at which a text from `legible` is drawn."""
     from matplotlib.font_manager import FontProperties
     from matplotlib.textpath import text_to_path
 
@@ -121,7 +121,7 @@ def grow(canvas: matplotlib.figure.Figure, extra: float) -> None:
 
 
 def legend(canvas: matplotlib.figure.Figure, entries: Sequence[tuple[Artist, str]]) -> None:
-    """Above the panels, in as few rows as fit."""
+    """Draw the legend above the panels, in as few rows as will fit."""
     if not entries:
         return
     room, handle = canvas.get_figwidth() - 0.1, 3.5 * POINTS / 72
@@ -144,7 +144,7 @@ def legend(canvas: matplotlib.figure.Figure, entries: Sequence[tuple[Artist, str
 
 
 def key(**look: Any) -> Artist:
-    """A marker or a line for a legend."""
+    """Return a marker or a line for a legend."""
     from matplotlib.lines import Line2D
 
     return Line2D([], [], **look)
@@ -161,7 +161,7 @@ def gap_keys(gaps: Sequence[Gap]) -> list[tuple[Artist, str]]:
 
 
 def paper_looks(sources: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A hollow marker for each source. Nothing that was measured is drawn hollow."""
+    """Give each source a hollow marker. Nothing that was measured is drawn hollow."""
     hollow = {"linestyle": "", "mfc": "white", "mec": "black", "mew": 0.7, "markersize": 3.8}
     return {
         source: hollow | {"marker": _PAPER_MARKERS[index % len(_PAPER_MARKERS)]}
@@ -174,7 +174,7 @@ def paper_keys(looks: Mapping[str, dict[str, Any]]) -> list[tuple[Artist, str]]:
 
 
 def short(value: float, _position: object = None) -> str:
-    """A tick's number, with no exponent: 0.05, 1.5k, 3M."""
+    """Write a tick's number without an exponent, as in 0.05, 1.5k or 3M."""
     for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= unit:
             return f"{value / unit:g}{suffix}"
@@ -191,7 +191,7 @@ def linear_ticks(axes: Axes, through: int) -> None:
 
 
 def log_scale(axes: Axes, low: float, high: float) -> None:
-    """A logarithmic y axis between these limits, with a handful of round ticks."""
+    """Make the y axis logarithmic between these limits, with a handful of round ticks."""
     axes.set_yscale("log")
     for steps, base in (((1, 1.5, 2, 3, 5, 7), 10), ((1, 2, 5), 10), ((1,), 10), ((1,), 100)):
         every = (step * float(base) ** power for power in range(-12, 19) for step in steps)

@@ -70,7 +70,7 @@ def _draw_cells(axes: Axes, rows: dict[int, Row], each: int, inches: float) -> N
 
 
 def _name_columns(axes: Axes, labels: Sequence[str], inches: float) -> float:
-    """Each above a swatch of its style. Returns the height that the names take."""
+    """Write each name above a swatch of its style, and return the height that the names take."""
     from matplotlib.patches import Polygon
 
     for x, label in enumerate(labels):

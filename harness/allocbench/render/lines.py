@@ -47,7 +47,7 @@ class Axis:
 
 
 def _dodged(panel: Panel, axis: Axis) -> Iterator[tuple[str, Curve]]:
-    """At discrete values of x, each allocator steps aside a little, to keep its intervals clear."""
+    """Shift each allocator's curve a little along x, so that their intervals do not overlap."""
     first, last = min(panel.ticks, default=1), max(panel.ticks, default=1)
     count = len(panel.curves)
     step = min(0.018, 0.3 / max(len(panel.ticks), 1) / max(count, 1))
@@ -60,7 +60,7 @@ def _dodged(panel: Panel, axis: Axis) -> Iterator[tuple[str, Curve]]:
 
 
 def _marked(count: int, phase: float, log_x: bool) -> list[int]:
-    """A long curve has a few markers, staggered so that lines that coincide can still be seen."""
+    """Choose a few points of a long curve to mark, staggered so that equal curves both show."""
     places = ((third + phase) / 3 for third in range(3))
     return [*(int(count**at - 1 if log_x else count * at) for at in places), count - 1]
 
@@ -86,7 +86,7 @@ def _draw_curve(axes: Axes, label: str, curve: Curve, labels: list[str], log_x: 
 
 
 def _scale(axes: Axes, panel: Panel, axis: Axis) -> None:
-    """By the values. A wild interval may run off the edge."""
+    """Set the axes from the values. A very wide interval may run off the edge."""
     points = [p for curve in panel.curves.values() for _, p in curve if isinstance(p, Interval)]
     values = [p.value for p in points] + [y for p in panel.published for y in p.values.values()]
     values += [1] if axis.y == "ratio" or not values else []
@@ -127,7 +127,7 @@ def _gaps(panel: Panel) -> dict[str, Gap]:
 
 
 def _entitle(axes: Axes, panel: Panel, inches: float) -> int:
-    """Its title, and beneath that who is missing and why. Returns the number of lines."""
+    """Write a panel's title and which curves are missing, and return the extra lines used."""
     by_reason = defaultdict(list)
     for label, gap in _gaps(panel).items():
         by_reason[gap].append(label)

@@ -67,7 +67,7 @@ _NUMBER = re.compile(r"\d{1,18}")
 
 
 def _index(label: str) -> int:
-    """A hash that moves in step with the label's numbers.
+    """Return a hash of a label that moves in step with the numbers in it.
 
     Labels that differ in one number are then sure to differ in hatch over 11 consecutive values,
     or over 0 and ten consecutive powers of two, which is what sweeps use.
@@ -85,7 +85,7 @@ def _shade(colour: str, amount: float) -> str:
 
 @functools.cache
 def style(label: str) -> Style:
-    """A variant, such as `s2malloc:nearby=4` or `s2malloc-fast`, is a shade of its allocator."""
+    """Return a label's style. A variant such as `s2malloc:nearby=4` is a shade of its family."""
     if label in NAMED:
         return NAMED[label]
     index = _index(label)
@@ -102,7 +102,7 @@ def style(label: str) -> Style:
 
 
 def warn_of_twins(labels: Iterable[str]) -> None:
-    """There are only so many looks, and a label may not change its own to suit its company."""
+    """Warn if two labels look the same. A look depends on the label alone, so that can happen."""
     seen: dict[tuple[str, str], str] = {}
     for label in labels:
         if (twin := seen.setdefault((style(label).colour, style(label).hatch), label)) != label:

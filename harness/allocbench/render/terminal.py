@@ -19,7 +19,7 @@ _UNLIMITED = 10_000
 
 
 def console(coloured: bool) -> Console:
-    """For stdout if that is a terminal and `coloured`; otherwise plain, and never wrapping."""
+    """Return stdout's console if that is a terminal and `coloured`, or else a plain, wide one."""
     if coloured and sys.stdout.isatty():
         return Console(highlight=False, markup=False, emoji=False)
     return Console(width=_UNLIMITED, color_system=None, highlight=False, markup=False, emoji=False)

@@ -69,7 +69,7 @@ def _character(character: str) -> str:
 
 
 def length(text: str) -> int:
-    """About how many average letters wide it is set."""
+    """Estimate the width of a text when it is set, in average letters."""
     text = unicodedata.normalize("NFC", printable(text))
     capitals = sum(character.isupper() or character in "%@&#×" for character in text)
     spelt = 0 if text.isascii() else sum("[U+" in _character(character) for character in text)
@@ -87,7 +87,7 @@ def _word(word: str, breakable: bool) -> str:
 
 
 def escape(text: str, breakable: bool = False) -> str:
-    """A character that the fonts lack is spelt as its code point.
+    """Escape a text for LaTeX. A character that the fonts lack is spelt as its code point.
 
     With `breakable`, a long word such as a path may be split anywhere, and gains no hyphen.
     """
@@ -96,7 +96,7 @@ def escape(text: str, breakable: bool = False) -> str:
 
 
 def figure(drawn: Figure, folder: Path) -> str:
-    """A float for the figure's PDF, with its caption."""
+    """Return a LaTeX float that includes the figure's PDF, with its caption."""
     kind = "figure" if drawn.size[0] <= COLUMN else "figure*"
     # Any other folder is left to the paper's \graphicspath.
     plain = re.fullmatch(r"[\w-][\w/-]*", folder.as_posix(), re.ASCII)

@@ -96,7 +96,7 @@ def tables(run: AnyRun) -> list[Table]:
 
 
 def _log(run: AnyRun, sample: Sample) -> Path | None:
-    """A folder may come from someone else, and must not put the reader's other files on a page."""
+    """Return a sample's log if it is inside the folder, which may have come from a stranger."""
     if not sample.log or "\0" in sample.log:
         return None
     path = run.folder / sample.log

@@ -55,7 +55,7 @@ def typed(value: Any, shape: type[_T], *keys: str | int) -> _T:
 
 
 def refuse_unknown_keys(value: Any, made: Any, *keys: str | int) -> None:
-    """`typed` drops the keys that a dataclass lacks, so a misspelt one would become a default."""
+    """Refuse keys that `typed` dropped. A misspelt key would otherwise become a default."""
     if is_dataclass(made):
         made = {field.name: getattr(made, field.name) for field in fields(made)}
     if isinstance(made, dict | list):

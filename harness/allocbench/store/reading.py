@@ -71,7 +71,7 @@ def read_documents(run: AnyRun) -> list[dict[str, Any]]:
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """JSON has no cycles, and searching millions of new objects for them takes most of a read."""
+    """Pause the garbage collector. JSON has no cycles, and looking for them is most of a read."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

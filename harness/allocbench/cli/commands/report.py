@@ -13,7 +13,7 @@ from allocbench.cli import output
 
 @contextlib.contextmanager
 def _uncollected() -> Iterator[None]:
-    """Samples are millions of objects with no cycles, which the collector would keep visiting."""
+    """Pause the garbage collector, which would keep visiting millions of acyclic objects."""
     gc.disable()
     try:
         yield

@@ -19,7 +19,7 @@ class Finding:
 
 
 def attempt(subject: str, look: Callable[[], str], otherwise: State = "absent") -> Finding:
-    """Reuses the error that a real run would give, which already names the remedy."""
+    """Try something. If it fails, report the error of a real run, which names the remedy."""
     try:
         return Finding(subject, "ok", look())
     except UserError as error:

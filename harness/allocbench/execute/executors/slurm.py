@@ -37,7 +37,7 @@ def _slurm(*argv: str, script: str = "") -> str:
 
 
 def split(blocks: list[Block[Any]], most: int) -> list[list[str]]:
-    """The jobs of each task. A case stays whole, so its warm-up is on the node that times it."""
+    """Deal the jobs out to tasks. A case stays whole, so one node warms it up and times it."""
     cases = dict.fromkeys(block.jobs[0].case for block in blocks)
     task_of = {case: number % most for number, case in enumerate(cases)}
     tasks: dict[int, list[str]] = defaultdict(list)
@@ -98,7 +98,7 @@ class Array(Spool):
             raise
 
     def last_words(self) -> str:
-        """Why a task failed, as far as the logs show."""
+        """Say why a task failed, as far as the logs show."""
         logs = [tail(path, 2000).splitlines() for path in sorted(self.folder.glob("task-*.log"))]
         for lines in logs:
             if said := [line for line in lines if not line.startswith(("building ", "running "))]:
@@ -127,7 +127,7 @@ class SlurmSession:
                     pending.remove(sample.job)
 
         def follow(array: Array) -> None:
-            """What an interruption leaves uncollected is safe in the spool for the next resume."""
+            """Collect samples until the array ends. Any left over stay for the next resume."""
             with array.cancelled_on_failure():
                 array.wait(lambda: collect(array))
 
@@ -171,7 +171,7 @@ def _try_a_node(execution: Execution) -> Provenance:
 
 @contextmanager
 def planning(placement: Placement, arch: str | None) -> Iterator[None]:
-    """The nodes are taken to have this machine's software, as they must have its Python."""
+    """Plan on this machine. The nodes need its Python, so they are assumed to be like it."""
     for option in placement.sbatch:
         with suppress(ValueError):
             if "".join(shlex.split(option)).startswith("-"):

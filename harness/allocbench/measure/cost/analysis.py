@@ -128,7 +128,7 @@ class CostAnalysis:
         return self.run.plan.jobs[sample.job].spec
 
     def headline(self, key: str, metric: str) -> str:
-        """A benchmark that runs for a fixed time shows its cost in its score, not on the clock."""
+        """Return the metric to show. A benchmark that runs for a fixed time shows its score."""
         return SCORE if metric == "time" and SCORE in self.cases[key].metrics else metric
 
     def shown(self, key: str, label: str, metric: str) -> Estimate:

@@ -36,7 +36,7 @@ def is_installed(packages: list[str]) -> bool:
 
 
 def install(packages: list[str]) -> None:
-    """An environment cannot be moved, so it is made in place and marked when it is whole."""
+    """Install a release. An environment cannot be moved, so a marker file shows it is whole."""
     folder = prefix(packages)
     command = [client(), "create", "--yes", "--quiet", "--prefix", str(folder)]
     command += ["--override-channels", "--channel", "conda-forge", *packages]

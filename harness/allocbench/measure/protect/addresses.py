@@ -11,7 +11,7 @@ _KNOWN_PER_SIZE = 4
 
 
 def _bits(symbols: Iterable[Hashable]) -> float:
-    """Shannon entropy, with Miller and Madow's correction for the symbols not yet seen."""
+    """Return Shannon's entropy, with Miller and Madow's correction for unseen symbols."""
     counts = Counter(symbols)
     total = counts.total()
     plain = math.fsum(n * math.log2(total / n) for n in counts.values()) / total
@@ -19,7 +19,7 @@ def _bits(symbols: Iterable[Hashable]) -> float:
 
 
 def _ages(trace: Sequence[int]) -> Iterator[Hashable]:
-    """Each address as how long ago it was last returned, which is constant in a plain queue."""
+    """Describe each address by how long ago it was last returned. In a queue that is constant."""
     last: dict[int, int] = {}
     for index, address in enumerate(trace):
         yield index - last[address] if address in last else ("new", address)
@@ -27,8 +27,10 @@ def _ages(trace: Sequence[int]) -> Iterator[Hashable]:
 
 
 def _streams(trace: Sequence[int], size: int) -> Iterator[Hashable]:
-    """Each address as a step from the head of one of a few recent ascending runs, which is how
-    several bump pointers look."""
+    """Describe each address as a step from the end of one of a few recent ascending runs.
+
+    An allocator with several bump pointers has few distinct steps in this description.
+    """
     heads: list[int] = []
     reach = 4 * size + (64 << 10)
     for address in trace:
@@ -43,7 +45,7 @@ def _streams(trace: Sequence[int], size: int) -> Iterator[Hashable]:
 
 
 def entropy(trace: Sequence[int], size: int, reuses: bool) -> float:
-    """Bits needed for the next address, by the best of several ways to describe it.
+    """Return the bits needed to predict the next address, by the shortest of a few descriptions.
 
     Each description can be decoded, so each is an upper bound on what an observer does not know.
     The first tenth is left out, while buffers and quarantines fill.
@@ -54,10 +56,11 @@ def entropy(trace: Sequence[int], size: int, reuses: bool) -> float:
 
 
 def reuse_delays(trace: Sequence[int], size: int) -> list[float]:
-    """For blocks that are each freed before the next: how many allocations later one overlaps it.
+    """Return, for each block, how many allocations passed before another one overlapped it.
 
-    Only the second quarter is followed, so each block has half the trace in which to come back.
-    Infinity means that it did not.
+    Each block of the trace was freed before the next was allocated. Only the second quarter is
+    followed, so each block has half the trace in which to come back. Infinity means that it did
+    not.
     """
     upcoming: dict[int, dict[int, int]] = defaultdict(dict)  # by address // size, then address
     delays = []
@@ -73,13 +76,13 @@ def reuse_delays(trace: Sequence[int], size: int) -> list[float]:
 
 
 def adjacency(trace: Sequence[int], size: int) -> float:
-    """How often consecutive blocks are too close for another, with a header, to lie between."""
+    """Return how often consecutive blocks are too close for a third to fit between them."""
     pairs = list(itertools.pairwise(trace))
     return sum(abs(after - before) - size < size + 32 for before, after in pairs) / len(pairs)
 
 
 def size_from_neighbours(trace: Sequence[int], sizes: Sequence[int]) -> float:
-    """How often a block has the size of the nearest of a few blocks whose sizes are known."""
+    """Return how often a block has the size of the nearest of a few blocks of known size."""
     blocks = list(zip(trace, sizes, strict=True))
     known = []
     for size in set(sizes):
@@ -95,8 +98,10 @@ def size_from_neighbours(trace: Sequence[int], sizes: Sequence[int]) -> float:
 
 
 def size_from_alignment(trace: Sequence[int], sizes: Sequence[int]) -> float:
-    """How often an address's trailing zeros give its size away: learnt on the first half of the
-    trace and tried on the second."""
+    """Return how often the trailing zeros of an address give its block's size away.
+
+    The guesses are learnt on the first half of the trace, and tried on the second.
+    """
     pairs = [(address & -address, size) for address, size in zip(trace, sizes, strict=True)]
     half = len(pairs) // 2
     guesses = dict(pair for pair, _ in reversed(Counter(pairs[:half]).most_common()))

@@ -77,7 +77,7 @@ def _detection_in_round(strategy: str, given: Parameters, number: int) -> float:
 
 
 def published(strategy: str, given: Parameters | None = None, rounds: int = 500) -> Curves:
-    """Equations 3 to 13. A spray above 1 gives S1-spray and S2-spray."""
+    """Evaluate the paper's equations 3 to 13. A spray above 1 gives S1-spray and S2-spray."""
     _check(strategy)
     given = given or Parameters()
     hit = given.spray * given.hit
@@ -109,7 +109,7 @@ class _Heap:
         self.damaged: set[int] = set()
 
     def allocate(self) -> tuple[int, int]:
-        """A slot, and the block's offset in it."""
+        """Return a slot, and the block's offset in it."""
         count, nearby = len(self.ring), self.given.nearby
         index = self.chance.randrange(count)
         window = (self.ring[(index + step) % count] for step in range(-nearby, nearby + 1))
@@ -157,7 +157,7 @@ def simulated(
     games: int = 2000,
     seed: int = 1,
 ) -> Curves:
-    """The share of `games` won by each side, played exactly as `allocbench protect` plays them."""
+    """Return the share of `games` that each side wins, played as `allocbench protect` does."""
     _check(strategy)
     chance, detected, won = random.Random(seed), [0] * rounds, [0] * rounds
     for _ in range(games):

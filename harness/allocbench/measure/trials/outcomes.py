@@ -76,7 +76,7 @@ def describe(trial: Trial, diagnostic: str = "") -> str:
 
 
 def judge(trial: Trial, diagnostic: str = "") -> Judgement:
-    """`diagnostic` is a pattern for the reports of an allocator that is not one of our plugins."""
+    """Judge a trial. `diagnostic` matches the reports of an allocator that is not our plugin."""
     outcome, ending = _how_it_ended(trial, diagnostic), describe(trial, diagnostic)
     if not trial.reached:
         return Judgement(Outcome.INVALID, False, f"{ending}, before the misuse")

@@ -69,7 +69,7 @@ def _widths(table: Table) -> list[int]:
 
 
 def _groups(table: Table, widths: list[int]) -> list[list[int]]:
-    """The columns of each part, shared out evenly. Every part repeats the keys."""
+    """Share the columns out evenly among parts that fit. Every part repeats the key columns."""
     keys, rest = list(range(table.key_columns)), list(range(table.key_columns, len(widths)))
     for parts in range(1, len(rest) + 1):
         each = math.ceil(len(rest) / parts)
@@ -80,7 +80,7 @@ def _groups(table: Table, widths: list[int]) -> list[list[int]]:
 
 
 def _pages(table: Table, widths: list[int], group: list[int], room: int) -> Iterator[range]:
-    """The rows of each part, with the footer's counted after the others."""
+    """Yield the rows of each part that fits a page. The footer's rows are numbered last."""
     rows, start, used = table.rows + table.footer, 0, 0
     for number, row in enumerate(rows):
         # Wrapped text loses some of each line.

@@ -18,7 +18,7 @@ def _escape(text: str) -> str:
 
 
 def paragraph(text: str) -> str:
-    """At the start of a line, a name could also open a list or draw a rule."""
+    """Escape a text, and also any start of it that would open a list or draw a rule."""
     return _BLOCK_START.sub(r"\g<0>\\", _escape(text).lstrip())
 
 

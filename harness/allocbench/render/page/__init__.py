@@ -37,7 +37,7 @@ def _sort_key(cell: Cell) -> float | None:
 
 
 def _numeric(table: Table) -> list[bool]:
-    """Which columns sort by number. Failures and gaps among the numbers then come last."""
+    """Return which columns sort by number. Failures and gaps in such a column come last."""
     return [
         (all if index < table.text_columns else any)(
             _sort_key(row[index]) is not None for row in table.rows
@@ -63,7 +63,7 @@ def _image(figure: Figure) -> dict[str, str | int]:
 
 
 def _arranged(report: Report) -> dict[str, list[Figure]]:
-    """Before the tables, the first figure and its continuations; folded away, the very tall."""
+    """Place the first figure's parts before the tables, and fold very tall figures away."""
     places: dict[str, list[Figure]] = {"before": [], "after": [], "folded": []}
     for figure in report.figures:
         if not report.headline_last and figure.name.startswith(report.figures[0].name):
@@ -83,7 +83,7 @@ def _log(path: Path) -> list[str] | None:
 
 
 def _shown(value: object) -> object:
-    """Applied to everything that a template prints, before it is escaped."""
+    """Make a value printable. Templates apply this to everything before they escape it."""
     return value if isinstance(value, Markup | int | float) else printable(str(value))
 
 

@@ -12,7 +12,7 @@ HEADLINE = ("time", "memory")
 
 
 def panel(runs: Sequence[Points], metric: str, absolute: bool, percent: bool) -> bars.Panel:
-    """A metric that is neither better high nor low has no ratio, and is drawn as it is."""
+    """Make one metric's panel. A metric that has no better direction is drawn in its own unit."""
     declared = [run.analysis.metrics[key][metric] for run in runs for key in run.keys(metric)]
     absolute = absolute or (not any(each.better for each in declared) and metric != "time")
     view, name = runs[0].view, points.metric_name(metric, capital=True)
@@ -53,7 +53,7 @@ def overhead(
     percent: bool = False,
     split: bool = True,
 ) -> list[Figure]:
-    """A panel for each metric. With `split`, panels of several rows get a figure each."""
+    """Draw a panel for each metric. With `split`, panels of several rows get a figure each."""
     every = {metric: panel(runs, metric, absolute, percent) for metric in metrics if runs}
     panels = {metric: each for metric, each in every.items() if each.groups}
     if not panels:

@@ -130,7 +130,7 @@ def _setting(points: Points) -> tuple[str, ...]:
 
 
 def groups(runs: Sequence[Points], metric: str, absolute: bool = False) -> list[Group]:
-    """Each run has its own baseline and its own means. Nothing is averaged across runs."""
+    """Return the groups of bars. Each run keeps its own means, and nothing is averaged across."""
     merged: dict[tuple[str, tuple[str, ...]], Group] = {}
     unlike = len({tuple(run.analysis.cases) for run in runs if run.analysis.means}) > 1
     for run in runs:

@@ -36,7 +36,7 @@ def overhead(
     published: Iterable[Published] = (),
     width: Width = None,
 ) -> Canvas:
-    """Bars of cost against the baseline, with intervals and the selection's geometric mean.
+    """Draw bars of cost against the baseline, with intervals and a geometric mean.
 
     Several metrics give a panel each. `absolute` draws values in the metric's unit instead.
     """
@@ -56,7 +56,7 @@ def table(
     absolute: bool = False,
     published: Iterable[Published] = (),
 ) -> pd.DataFrame:
-    """The numbers of `overhead`. `source` is "measured", or a published number's source."""
+    """Return the numbers of `overhead`. `source` is "measured", or names a paper."""
     runs = select(Kind.RUN, results, benchmarks, allocators, None, baseline).costs(published)
     check_metrics(runs, [metric])
     values = {
@@ -92,7 +92,7 @@ def table(
 def memory_over_time(
     results: Results, *, benchmarks: Names = None, allocators: Names = None, width: Width = None
 ) -> Canvas:
-    """The footprint of the process tree, with a panel for each benchmark."""
+    """Draw the footprint of the process tree, with a panel for each benchmark."""
     runs = select(Kind.RUN, results, benchmarks, allocators, width).costs()
     return drawn(curves.memory_over_time(runs), "timeline of memory")
 
@@ -105,7 +105,7 @@ def counters_over_time(
     allocators: Names = None,
     width: Width = None,
 ) -> Canvas:
-    """An allocator's own counters, by name or glob, with a panel for each and each benchmark."""
+    """Draw an allocator's counters, chosen by name or glob, with a panel for each benchmark."""
     runs = select(Kind.RUN, results, benchmarks, allocators, width).costs()
     patterns = [name.removeprefix("counter.") for name in listed(counters)]
     found = curves.counters_over_time(runs, patterns or ["*"])
@@ -115,7 +115,7 @@ def counters_over_time(
 def latency(
     results: Results, *, benchmarks: Names = None, allocators: Names = None, width: Width = None
 ) -> Canvas:
-    """A server's latency by percentile."""
+    """Draw a server's latency by percentile."""
     runs = select(Kind.RUN, results, benchmarks, allocators, width).costs()
     return drawn(curves.latency(runs), "latencies, which the server suites measure")
 
@@ -132,7 +132,7 @@ def scaling(
     published: Iterable[Published] = (),
     width: Width = None,
 ) -> Canvas:
-    """A metric against threads or a numeric parameter. `relative` draws cost ratios."""
+    """Draw a metric against threads or a numeric parameter. `relative` draws cost ratios."""
     runs = select(Kind.RUN, results, benchmarks, allocators, width, baseline).costs(published)
     check_metrics(runs, [metric])
     found = curves.scaling(runs, metric, by, relative)
@@ -150,7 +150,7 @@ def sweep(
     published: Iterable[Published] = (),
     width: Width = None,
 ) -> Canvas:
-    """Cost against the value of an allocator's option, as swept by `-a 'NAME:option=1|2|4'`."""
+    """Draw cost against an option's value, as swept by `-a 'NAME:option=1|2|4'`."""
     runs = select(Kind.RUN, results, benchmarks, allocators, width, baseline).costs(published)
     check_metrics(runs, [metric])
     return drawn(sweeps.figures(runs, option, metric), f"allocators that differ only in {option}")

@@ -28,7 +28,7 @@ def canvas(width: Width = "column", height: float = 2.2) -> AbstractContextManag
 def save(
     figure: matplotlib.figure.Figure, stem: str | PathLike[str], formats: Names = figures.FORMATS
 ) -> list[Path]:
-    """Writes `stem.pdf` and so on, making the folder if need be."""
+    """Write `stem.pdf` and the other formats, making the folder if it is missing."""
     paths = [Path(f"{Path(stem)}.{each}") for each in listed(formats)]
     for each in listed(formats):
         if each not in figures.FORMATS:

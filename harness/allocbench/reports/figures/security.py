@@ -46,7 +46,7 @@ def protection(
     allocators: Names = None,
     width: Width = None,
 ) -> Canvas:
-    """The protection matrix, by "class", "probe" or "size". `benchmarks` are probes or classes."""
+    """Draw the protection matrix by "class", "probe" or "size". `benchmarks` picks probes."""
     if by not in LEVELS:
         raise unknown("level", by, LEVELS)
     scope = select(Kind.PROTECT, results, benchmarks, allocators, width)
@@ -65,7 +65,7 @@ def game(
     published: Iterable[Published] = (),
     width: Width = None,
 ) -> Canvas:
-    """The use-after-free game's "detection" or "success" by round. `benchmarks` are strategies."""
+    """Draw the game's "detection" or "success" by round. `benchmarks` picks strategies."""
     if outcome not in list(Side):
         raise unknown("outcome", outcome, list(Side))
     scope = select(Kind.PROTECT, results, benchmarks, allocators, width)
@@ -79,7 +79,7 @@ def game(
 
 
 def game_model(results: Results, *, benchmarks: Names = None, width: Width = None) -> Canvas:
-    """The game on s2malloc, beside its paper's formulas and a simulation of its design."""
+    """Draw the game on s2malloc, beside its paper's formulas and a simulation of its design."""
     scope = select(Kind.PROTECT, results, benchmarks, None, width)
     batches, rounds = _part(scope, Part.MODEL)
     found = [games.model_figure(batches, rounds, scope.width)] if batches else []
@@ -89,14 +89,14 @@ def game_model(results: Results, *, benchmarks: Names = None, width: Width = Non
 def cves(
     results: Results, *, benchmarks: Names = None, allocators: Names = None, width: Width = None
 ) -> Canvas:
-    """The matrix of CVE cases. `benchmarks` are their ids."""
+    """Draw the matrix of CVE cases. `benchmarks` picks them by id."""
     scope = select(Kind.CVE, results, benchmarks, allocators, width)
     batches = _pooled([b for run in scope.narrowed() for b in ReplayAnalysis(run).batches])
     return drawn(cve_chart.figures(batches, scope.labels(batches), scope.width), "cases")
 
 
 def tradeoff(results: Results, comparison: str | None = None, *, width: Width = None) -> Canvas:
-    """Time and memory against the share stopped: of the broadest comparison, or the one named."""
+    """Draw time and memory against the share stopped, for the broadest or the named comparison."""
     inches, found = selecting.inches(width), tradeoffs.tradeoff(selecting.read(results), comparison)
     figures = [found.figure] if found.figure else []
     sized = [replace(each, size=(inches or each.size[0], each.size[1])) for each in figures]

@@ -49,7 +49,7 @@ class DockerSession:
 
 @contextmanager
 def planning(placement: Placement, arch: str | None) -> Iterator[None]:
-    """The planner gets a container of its own, since the plan decides what the next one holds."""
+    """Answer the planner from a container of its own, as the plan decides what the next holds."""
     with ExitStack() as stack:
         started: list[containers.Worker] = []
 

@@ -11,7 +11,7 @@ from allocbench.base import paths
 
 
 def own_code() -> dict[str, Path]:
-    """This allocbench, laid out as a checkout whether it runs from one or from a wheel."""
+    """Return this allocbench's files by their places in a checkout, even if it is a wheel."""
     folders = {name: paths.DATA / name for name in ("allocators", "workloads", "cves")}
     found = {name: path for name, path in folders.items() if path.is_dir()}
     package = (path for path in paths.PACKAGE.iterdir() if path != paths.DATA)
@@ -19,7 +19,7 @@ def own_code() -> dict[str, Path]:
 
 
 def _published(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    """Containers run without root, so to them these files are read-only."""
+    """Give a file to root. Containers run as another user, so they can only read it."""
     if entry.isdev():
         return None
     entry.uid = entry.gid = 0
@@ -34,7 +34,7 @@ def _source(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 @contextmanager
 def packed(members: Mapping[str, Path], sources_only: bool = False) -> Iterator[IO[bytes]]:
-    """A file that holds each path under its name. Links within a folder stay links."""
+    """Yield an archive that holds each path under its name. Links within a folder stay links."""
     keep: Callable[[tarfile.TarInfo], tarfile.TarInfo | None]
     keep = _source if sources_only else _published
     with tempfile.TemporaryFile() as file:

@@ -75,7 +75,7 @@ class Worker:
         return data
 
     def _ending(self) -> Lost:
-        """Why the worker's output ended. Its container is gone, but the engine's log remains."""
+        """Find out from the engine's events why the worker's output ended."""
         filters = {"container": self._container, "event": ["oom", "die"]}
         try:
             until = self._engine.clock() + 1
@@ -106,7 +106,7 @@ class Worker:
 
 
 def _sweep(engine: Engine) -> None:
-    """The engine removes a container once it has run, but not one whose maker died before that."""
+    """Remove containers that never started. The engine removes only those that have run."""
     for found in engine.api.containers(all=True, filters={"label": _LABEL, "status": "created"}):
         if found["Created"] < engine.clock() - _ABANDONED_SECONDS:
             with suppress(*FAILURES):

@@ -36,7 +36,7 @@ class Engine:
         return str(self.info["Architecture"])
 
     def clock(self) -> int:
-        """The engine's time, which may not be ours."""
+        """Return the engine's time, which may differ from this machine's."""
         return int(datetime.fromisoformat(self.api.info()["SystemTime"]).timestamp())
 
     def lost(self, why: str) -> Lost:
@@ -54,7 +54,7 @@ class Engine:
 
 
 def reason(error: BaseException) -> str:
-    """The root cause, without the layers that the HTTP libraries wrap it in."""
+    """Return an error's root cause, without the layers that the HTTP libraries wrap it in."""
     if isinstance(error, APIError):
         return str(error.explanation)
     while cause := error.__cause__ or error.__context__:
@@ -73,7 +73,7 @@ def _settings() -> dict[str, Any]:
 
 @contextmanager
 def reach() -> Iterator[Engine]:
-    """Within the block, a failure of the engine becomes a `UserError`."""
+    """Connect to the engine. Within the context, its failures are raised as `UserError`."""
     address = os.environ.get("DOCKER_HOST") or _DEFAULT_ADDRESS
     try:
         settings = _settings()

@@ -23,12 +23,15 @@ class Files:
 
     @property
     def volumes(self) -> list[Path]:
-        """Unnamed, so they go with the container; and on disk, so not charged as its memory."""
+        """The volumes to create. They are removed with the container, and are not its memory."""
         return sorted({CODE, SCRATCH, _TMP, *self.copied} - set(self.bound))
 
 
 def needed(plan: AnyPlan, mounts: Iterable[str]) -> list[Path]:
-    """Less what we ship, what is the image's own, and what lies within another of them."""
+    """Return the paths that a container must be given.
+
+    Those that allocbench ships, that the image has, or that lie within another one are left out.
+    """
     names = [*plan.needs, *plan.files]
     names += [name for a in plan.allocators for name in (a.folder, a.library)]
     found = {Path(name) for name in names if Path(name).is_absolute()}

@@ -33,7 +33,7 @@ def _inspect(engine: Engine, name: str) -> dict[str, Any] | None:
 
 
 def find(engine: Engine, name: str | None, arch: str) -> dict[str, Any]:
-    """What the engine knows of the image for this target."""
+    """Return the engine's description of the image for this target."""
     name = name or default_name(arch)
     image = _inspect(engine, name)
     option = "" if arch == engine.arch else f" --arch {arch}"
@@ -55,7 +55,7 @@ def find(engine: Engine, name: str | None, arch: str) -> dict[str, Any]:
 
 
 def _sources() -> list[str]:
-    """Lines for sources.list. With none, mmdebstrap uses Debian's own mirrors."""
+    """Return the lines for sources.list. With none, mmdebstrap uses Debian's own mirrors."""
     main, security = mirrors.debian_mirror("Debian"), mirrors.debian_mirror("Debian-Security")
     lines = [f"deb {main} {RELEASE} main", f"deb {main} {RELEASE}-updates main"] if main else []
     return [*lines, f"deb {security} {RELEASE}-security main"] if main and security else lines

@@ -19,7 +19,7 @@ def _ask(*argv: str) -> list[str]:
 
 
 def without_credentials(text: str) -> str:
-    """An image keeps its build arguments and its apt sources for anyone to read."""
+    """Remove passwords from URLs. Anyone can read an image's build arguments and apt sources."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
@@ -40,7 +40,7 @@ def apt_settings() -> dict[str, str]:
 
 
 def debian_mirror(label: str) -> str:
-    """Where apt gets the archive with this label; nothing unless this machine uses Debian's."""
+    """Return the URL from which apt gets Debian's archive of this label, or "" if it does not."""
     asked = ("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian")
     found = [uri for uri in _ask(*asked, f"Label: {label}") if uri.startswith("http")]
     return without_credentials(found[0]) if found else ""

@@ -30,7 +30,7 @@ class Suite:
     defaults: toml.Table  # already merged into each benchmark
 
     def find_tree(self, given: Path | None) -> Path | None:
-        """The user's built tree, from --suite-dir or the suite's variable."""
+        """Return the user's built tree, which --suite-dir or the suite's variable names."""
         if self.tree is None:
             return None
         variable, advice = self.tree.get("variable", str, ""), self.tree.get("help", str, "")
@@ -46,7 +46,7 @@ class Suite:
 
 
 def _merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """`own` wins. Tables of names, such as `params`, add up; a `score` or `ready` is replaced."""
+    """Lay `own` over `base`. Tables such as `params` are merged, and other keys are replaced."""
     merged = base | own
     for key in base.keys() & own.keys() & set(_ADDITIVE):
         if isinstance(base[key], dict) and isinstance(own[key], dict):
@@ -55,7 +55,7 @@ def _merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 
 
 def _extended(table: toml.Table) -> toml.Table:
-    """The table, over the shipped one that it `extends`."""
+    """Lay a table over the shipped one that its key `extends` names."""
     if "extends" not in table:
         return table
     bases = {path.stem: path for path in (paths.DATA / "workloads" / "loads").glob("*.toml")}
@@ -103,7 +103,7 @@ def shipped() -> dict[str, Suite]:
 
 
 def find(text: str) -> Suite:
-    """A shipped suite by name, or the user's own by its file or folder."""
+    """Read a shipped suite by its name, or the user's own by its file or folder."""
     known, path = shipped(), Path(text).expanduser()
     if text in known:
         return known[text]
@@ -129,7 +129,7 @@ def read_words(table: toml.Table, key: str, command: object) -> list[str]:
 
 
 def read_outputs(benchmark: toml.Table) -> list[Output]:
-    """A benchmark's `outputs`. Without the key, stdout is compared unless it carries figures."""
+    """Read a benchmark's `outputs`. By default stdout is compared, unless it carries figures."""
     if "outputs" not in benchmark:
         return [] if SCORE in benchmark or "metrics" in benchmark else [Output()]
     outputs = []
@@ -153,7 +153,7 @@ def read_outputs(benchmark: toml.Table) -> list[Output]:
 
 
 def read_metrics(benchmark: toml.Table) -> dict[str, Metric]:
-    """A benchmark's `score` and further `metrics`, each found in its output by a pattern."""
+    """Read a benchmark's `score` and `metrics`. Each has a pattern that finds it in the output."""
     tables = benchmark.tables("metrics")
     for name in tables.keys() & {*_RESERVED_METRICS, SCORE}:
         raise benchmark.error(f"metrics.{name}", "allocbench uses that name; choose another")

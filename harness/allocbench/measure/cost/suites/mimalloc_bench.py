@@ -71,7 +71,7 @@ def _add(selection: Selection, suite: Suite, name: str, request: SuiteRequest) -
 
 
 def _find_needs(table: Table, tree: Path) -> dict[str, str] | None:
-    """Each path that the benchmark needs. Of several versions, the one built last."""
+    """Find each path that the benchmark needs. Of several versions, take the one built last."""
     needs = {}
     for placeholder, pattern in table.scalars("needs").items():
         matches = [path for path in tree.glob(pattern) if path.exists()]
@@ -82,7 +82,7 @@ def _find_needs(table: Table, tree: Path) -> dict[str, str] | None:
 
 
 def _why_not_for(arch: str, table: Table, needs: dict[str, str]) -> str:
-    """Scripts, installed programs and a server's client can run natively only."""
+    """Say why a benchmark cannot run on `arch`. Scripts and servers can run only natively."""
     header = elf.inspect(Path(needs["exe"])) if "exe" in needs and "load" not in table else None
     built_for = header.arch if header else host.arch()
     return "" if built_for == arch else f"it runs {built_for} programs, not {arch} ones"

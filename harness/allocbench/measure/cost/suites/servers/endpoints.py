@@ -24,7 +24,7 @@ def free_port() -> int:
 
 
 def socket_name(path: Path, cwd: Path) -> str:
-    """A name for the socket that fits in an address."""
+    """Return a path to the socket that is short enough for a socket address."""
     fits = len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH
     return str(path) if fits else os.path.relpath(path, cwd)
 
@@ -79,7 +79,7 @@ class Endpoint:
             yield link
 
     def ask(self, request: str, expect: str, timeout: float) -> str:
-        """The reply, read until it ends or pauses. Many servers keep the connection open."""
+        """Send a request, and read until the reply ends or pauses, as many servers never close."""
         reply = ""
         with suppress(OSError), self._connection(timeout) as link:
             link.sendall(request.encode())

@@ -10,7 +10,7 @@ _TCP_LISTEN = "0A"
 
 
 def _stat(pid: int | str) -> list[str]:
-    """The fields of /proc/PID/stat from the state on; none if the process is gone."""
+    """Return the fields of /proc/PID/stat from the state on, or none if the process is gone."""
     try:
         return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
     except OSError:
@@ -18,7 +18,7 @@ def _stat(pid: int | str) -> list[str]:
 
 
 def descendants(root: int) -> list[int]:
-    """The live processes below this one."""
+    """Return the live processes below this one."""
     children = defaultdict(list)
     for entry in os.scandir("/proc"):
         fields = _stat(entry.name) if entry.name.isdecimal() else []
@@ -32,7 +32,7 @@ def descendants(root: int) -> list[int]:
 
 
 def cpu_seconds(root: int) -> float:
-    """User and system time so far of all below this process, with the children they have reaped."""
+    """Return the CPU time of all processes below this one, and of the children they reaped."""
     pids, total = descendants(root), 0.0
     for pid in pids:
         with suppress(OSError):  # the clock of clock_getcpuclockid(3), which counts nanoseconds
@@ -50,13 +50,13 @@ def _table(name: str) -> list[list[str]]:
 
 
 def listeners(port: int) -> set[str]:
-    """The sockets that listen on this TCP port, named as /proc/PID/fd names them."""
+    """Return the sockets that listen on this TCP port, named as /proc/PID/fd names them."""
     rows = (row for name in ("tcp", "tcp6") for row in _table(name) if row[3] == _TCP_LISTEN)
     return {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}")}
 
 
 def open_files(pids: list[int]) -> set[str]:
-    """Raises PermissionError if a process keeps its descriptors from us."""
+    """Return what these processes have open, or raise PermissionError if one hides that."""
     found = set()
     for pid in pids:
         with suppress(FileNotFoundError, ProcessLookupError):
@@ -67,7 +67,7 @@ def open_files(pids: list[int]) -> set[str]:
 
 
 def split_cpus(wanted: int | None) -> tuple[list[int], list[int]]:
-    """CPUs for a server, half of them by default, and the others for its client.
+    """Return the CPUs for a server, which are half by default, and the others for its client.
 
     The threads of one core are neighbours in the order, so at most one core is shared.
     """

@@ -40,7 +40,7 @@ def perform(attempt: Attempt) -> None:
 
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
-    """SPEC reuses run folders, and cannot know that we are still working in one."""
+    """Lock a benchmark's folder. SPEC reuses run folders, and cannot know that one is in use."""
     try:
         handle = os.open(folder / ".allocbench.lock", os.O_WRONLY | os.O_CREAT, 0o666)
     except OSError as error:

@@ -28,7 +28,7 @@ class Script:
 
 
 def _variable(text: str, following: Iterator[str]) -> tuple[str, str]:
-    """`NAME value` from an -E line. A quoted value may go on over the lines that follow."""
+    """Read `NAME value` from an -E line. A quoted value may go on over the following lines."""
     name, _, value = text.partition(" ")
     if not value.startswith("'"):
         return name, value
@@ -41,7 +41,7 @@ def _variable(text: str, following: Iterator[str]) -> tuple[str, str]:
 
 
 def _without_redirections(words: list[str]) -> list[str]:
-    """SPEC CPU 2017 repeats the -i, -o and -e flags as a shell's redirections."""
+    """Drop the shell redirections with which SPEC CPU 2017 repeats its -i, -o and -e flags."""
     kept, rest = [], iter(words)
     for word in rest:
         if not (redirection := _REDIRECTION.fullmatch(word)):
@@ -52,7 +52,7 @@ def _without_redirections(words: list[str]) -> list[str]:
 
 
 def read(path: Path) -> Script:
-    """Raises ValueError, with a message that quotes no variable's value."""
+    """Read a script, or raise ValueError with a message that quotes no variable's value."""
     script, cwd = Script(), path.parent
     lines = iter(path.read_text(errors="surrogateescape").split("\n"))
     for line in lines:
