@@ -166,9 +166,9 @@ def test_protection_and_the_game_mark_invalid_batches(protection):
     assert "× invalid: scudo" in texts(game)
 
 
-def test_of_two_batches_alike_the_larger_is_shown(protection):
+def test_two_batches_alike_are_pooled(protection):
     folders = [protection({"glibc": 1}), protection({"glibc": 5}, trials=20, name="more")]
-    assert {text.get_text() for text in figures.protection(folders).axes[0].texts} == {"25"}
+    assert {text.get_text() for text in figures.protection(folders).axes[0].texts} == {"20"}
 
 
 @pytest.mark.parametrize(
