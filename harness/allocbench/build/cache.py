@@ -1,6 +1,7 @@
 """A cache of built files, keyed by everything that went into them."""
 
 import fcntl
+import functools
 import hashlib
 import json
 import tempfile
@@ -13,10 +14,16 @@ from allocbench.base.errors import UserError
 
 def sha256(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        info = path.stat()
+        return _sha256(path.absolute(), info.st_ino, info.st_size, info.st_ctime_ns)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _sha256(path: Path, *version: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def cached(

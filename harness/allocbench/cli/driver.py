@@ -21,7 +21,7 @@ from allocbench.cli.options import NOT_PLANNING, Measuring
 from allocbench.cli.progress import Display, duration
 from allocbench.execute import executors
 from allocbench.execute.executors.protocol import Execution, Lost, Session
-from allocbench.measure.cost import stopping
+from allocbench.measure.cost import inputs, stopping
 from allocbench.measure.kinds import analyse, performer
 from allocbench.model.allocators import Allocator
 from allocbench.model.plan import AnyPlan, Kind
@@ -60,6 +60,11 @@ def drive(kind: Kind, flags: Measuring, planner: Planner) -> int:
         return 0
     if earlier and not earlier.missing:
         return _report(earlier.folder)
+    if earlier and kind in (Kind.RUN, Kind.PROFILE) and (edited := inputs.edited_since(earlier)):
+        raise UserError(
+            f"cannot resume {earlier.folder}: the input {', '.join(edited)} has changed. Old and "
+            "new samples would not be comparable, so restore it or start a new run"
+        )
     try:
         folder = _carry_out(plan, flags.out, where, earlier)
     except _Unfinished:

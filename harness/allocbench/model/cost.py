@@ -171,6 +171,14 @@ class Served(Struct, frozen=True, gc=False):
     new: str
 
 
+class NamedFile(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A file that a workload's command line or standard input names."""
+
+    path: str  # portable
+    sha256: str  # its first 16 digits, or "" if the file was written while the sample ran
+    program: bool = False  # an ELF file or a script of ours, as opposed to the user's data
+
+
 class CpuSplit(Struct, frozen=True):
     server: list[int]
     client: list[int]
@@ -184,6 +192,7 @@ class CostSample(Sample):
     unavailable: str = ""  # why some metrics are missing
     output: str = ""  # a digest of the compared outputs
     served: Sequence[Served] = ()
+    inputs: Sequence[NamedFile] = ()
     exit_status: int | UnsetType | None = UNSET
     signal: int | UnsetType | None = UNSET
     notes: Sequence[str] = ()  # what the allocator said

@@ -24,6 +24,7 @@ class Status(StrEnum):
     NO_OUTPUT = "no-output"
     NO_SCORE = "no-score"
     WRONG_OUTPUT = "wrong-output"
+    INPUT_CHANGED = "input-changed"  # it read another version of a file than earlier samples did
     # A server or its load went wrong.
     NOT_READY = "not-ready"
     PORT_TAKEN = "port-taken"

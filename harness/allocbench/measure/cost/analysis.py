@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from allocbench.measure.cost import inputs
 from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import (
     METRICS,
@@ -55,27 +56,34 @@ class Mean:
 
 def baseline_outputs(run: CostRun) -> dict[str, set[str]]:
     """Return glibc's output digests by case. More than one means that the output varies."""
-    digests = defaultdict(set)
+    digests, first = defaultdict(set), inputs.first_versions(run)
     for sample in run.samples:
-        if sample.allocator == BASELINE and sample.output:
+        stale = inputs.changed(sample, first[sample.case])
+        if sample.allocator == BASELINE and sample.output and not stale:
             digests[sample.case].add(sample.output)
     return digests
 
 
 def checked_samples(run: CostRun) -> list[CostSample]:
-    """Return the samples, with those whose output differs from glibc's marked as failed.
+    """Return the samples, with those that had another input or output marked as failed.
 
     Outputs are compared here, and not when they are produced, so that blocks may run in any order
     and on any machine.
     """
     expected = {case: own for case, own in baseline_outputs(run).items() if len(own) == 1}
-    detail = f"its output differs from {BASELINE}'s (if it may, use --no-output-check)"
-    return [
-        structs.replace(sample, status=Status.WRONG_OUTPUT, detail=detail, metrics={})
-        if sample.output and sample.case in expected and sample.output not in expected[sample.case]
-        else sample
-        for sample in run.samples
-    ]
+    first = inputs.first_versions(run)
+
+    def checked(sample: CostSample) -> CostSample:
+        if edited := inputs.changed(sample, first[sample.case]):
+            status, detail = Status.INPUT_CHANGED, f"{edited[0]} was changed during the run"
+        elif sample.output and sample.output not in expected.get(sample.case, [sample.output]):
+            status = Status.WRONG_OUTPUT
+            detail = f"its output differs from {BASELINE}'s (if it may, use --no-output-check)"
+        else:
+            return sample
+        return structs.replace(sample, status=status, detail=detail, metrics={})
+
+    return list(map(checked, run.samples))
 
 
 def by_thread_count(cases: Mapping[_Key, BenchmarkCase]) -> dict[int, list[_Key]]:
@@ -98,6 +106,7 @@ class CostAnalysis:
         self.run, self.baseline = run, baseline
         self.cases, self.labels = run.plan.cases, run.plan.labels
         self.samples = checked_samples(run)
+        self.inputs = inputs.first_versions(run)  # by case
         # An emulated run mostly measures the emulator.
         self.has_ratios = run.emulated_ratios or not run.emulated
         self.failures: dict[tuple[str, str], list[CostSample]] = {}  # by case and label
@@ -166,7 +175,7 @@ class CostAnalysis:
         return ratios.sequential(confidence) if self.run.plan.settings.precision else confidence
 
     def fingerprint(self, key: str) -> str:
-        """Identify the work that a case does, down to the hashes of the programs that it runs.
+        """Identify the work that a case does, down to the hashes of its programs and inputs.
 
         Cases of two runs may be set against each other only if their fingerprints are equal.
         """
@@ -180,6 +189,7 @@ class CostAnalysis:
             or (name in self.run.plan.files and Path(name).name in names)
             or (case.details.folder and Path(name).is_relative_to(case.details.folder))
         ]
+        own += [f.sha256 for f in self.inputs[key].values() if Path(f.path).is_absolute()]
         return repr([key, case.steps, case.variables, case.env, case.files, sorted(own)])
 
     def _cases_of(self, suite: str) -> dict[str, BenchmarkCase]:

@@ -39,6 +39,13 @@ class Attempt:
     def expand(self, text: str) -> str:
         return template.expand(text, self.variables)
 
+    def words(self) -> Iterator[str]:
+        """Yield the arguments and standard input of every step, where they are known beforehand."""
+        for step in self.case.steps:
+            for word in (*step.argv[1:], step.stdin):
+                if template.names(word) <= self.variables.keys():
+                    yield self.expand(word)
+
     def command(self, step: Step) -> Command:
         command = Command(
             argv=[self.expand(word) for word in step.argv],

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from allocbench.base import paths
 from allocbench.execute.workbench import Workbench
-from allocbench.measure.cost import outputs
+from allocbench.measure.cost import inputs, outputs
 from allocbench.measure.cost.attempt import Attempt
 from allocbench.measure.cost.instruments import (
     Instrument,
@@ -69,7 +69,8 @@ class CostPerformer:
         with self._bench.folder() as folder:
             attempt = self._attempt(job, sample, folder)
             try:
-                _DRIVERS[attempt.case.driver](attempt)
+                with inputs.recorded(sample, attempt.words(), attempt.cwd, folder):
+                    _DRIVERS[attempt.case.driver](attempt)
             except Failed as failed:
                 sample.status, sample.detail = failed.status, failed.detail
             attempt.record_evidence()
