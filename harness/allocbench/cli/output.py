@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from allocbench.base.errors import UserError
+from allocbench.base.files import write_atomically
 from allocbench.render import formats
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Destination:
         text = formats.find(self.format).render(reports, to_stdout=self.path is None)
         if self.path:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.path.write_text(text, encoding="utf-8", errors="backslashreplace")
+            write_atomically(self.path, text)
         else:
             click.echo(text, nl=False)
 

@@ -32,7 +32,9 @@ class Record:
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / NAME, json.dumps({"format": _FORMAT, **asdict(self)}, indent=1))
+        write_atomically(
+            folder / NAME, json.dumps({"format": _FORMAT, **asdict(self)}, indent=1) + "\n"
+        )
 
 
 def read(folder: Path) -> Record:

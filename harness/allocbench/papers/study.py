@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from allocbench import papers
 from allocbench.base.errors import UserError, unknown
+from allocbench.base.files import write_atomically
 from allocbench.base.host import Host
 from allocbench.papers import running
 from allocbench.papers.evidence import Evidence
@@ -155,8 +156,8 @@ class Study:
                 text = formats.find("latex").render(
                     [Report(heading, pd.DataFrame(), tables)], False
                 )
-                (folder / f"{stem}.tex").write_text(text, encoding="utf-8")
-        (folder / "README.md").write_text("\n\n".join(page) + "\n", encoding="utf-8")
+                write_atomically(folder / f"{stem}.tex", text)
+        write_atomically(folder / "README.md", "\n\n".join(page) + "\n")
         return sheets
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from allocbench.base.errors import UserError
+from allocbench.base.files import replacing
 from allocbench.render.report import Figure
 from allocbench.render.text import printable
 
@@ -71,7 +72,8 @@ def make(figure: Figure) -> Canvas:
 
 
 def save(figure: Figure, path: Path) -> None:
-    make(figure).settled().savefig(path)
+    with replacing(Path(path)) as staged:
+        make(figure).settled().savefig(staged)
 
 
 def svg(figure: Figure) -> str:

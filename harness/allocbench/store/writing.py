@@ -55,7 +55,7 @@ def create(folder: Path, plan: AnyPlan, provenance: Provenance) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     check_unused(folder)
     (folder / SAMPLES).touch(exist_ok=False)  # of two runs that race for the folder, one fails here
-    write_atomically(folder / HEADER, text)
+    write_atomically(folder / HEADER, f"{text}\n")
 
 
 def differences(then: Provenance, now: Provenance) -> list[str]:
@@ -131,7 +131,7 @@ class Writer:
     def stop(self, after: str, reason: str) -> None:
         """Record that the run is complete with this block."""
         os.fsync(self._file.fileno())
-        write_atomically(self._folder / STOP, records.dumps(Stop(after, reason)))
+        write_atomically(self._folder / STOP, f"{records.dumps(Stop(after, reason))}\n")
 
     def append(self, sample: Sample) -> None:
         """Store a sample. Its `log` text, if any, moves to a file whose name takes its place."""

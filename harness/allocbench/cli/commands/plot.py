@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from allocbench.base.files import write_atomically
+
 
 @click.command("plot")
 @click.argument("dirs", metavar="DIR...", nargs=-1, required=True, type=click.Path(path_type=Path))
@@ -68,7 +70,7 @@ def command(
     from allocbench.render import figures, tex
     from allocbench.reports.figures import plotting, save, selecting
 
-    inches, labels = selecting.inches(width), selecting.listed(allocators)
+    inches, labels = selecting.inches(width), selecting.as_list(allocators)
     scope = selecting.Scope(selecting.read(dirs), [*benchmarks], labels, inches, baseline)
     found = plotting.figures(scope, plotting.PlotOptions(names, metrics, absolute, percent))
     formats = formats or figures.FORMATS
@@ -77,5 +79,5 @@ def command(
             click.echo(path)
         if "pdf" in formats:
             path = output / f"{figure.name}.tex"
-            path.write_text(tex.figure(figure, output), encoding="ascii")
+            write_atomically(path, tex.figure(figure, output))
             click.echo(path)

@@ -15,8 +15,8 @@ from allocbench.reports.figures.selecting import (
     Names,
     Results,
     Width,
+    as_list,
     check_metrics,
-    listed,
     select,
 )
 from allocbench.stats.interval import Interval
@@ -41,8 +41,8 @@ def overhead(
     Several metrics give a panel each. `absolute` draws values in the metric's unit instead.
     """
     runs = select(Kind.RUN, results, benchmarks, allocators, width, baseline).costs(published)
-    check_metrics(runs, listed(metric))
-    found = chart.overhead(runs, listed(metric), absolute, percent, split=False)
+    check_metrics(runs, as_list(metric))
+    found = chart.overhead(runs, as_list(metric), absolute, percent, split=False)
     return drawn(found, f"allocator to compare with {baseline}")
 
 
@@ -107,7 +107,7 @@ def counters_over_time(
 ) -> Canvas:
     """Draw an allocator's counters, chosen by name or glob, with a panel for each benchmark."""
     runs = select(Kind.RUN, results, benchmarks, allocators, width).costs()
-    patterns = [name.removeprefix("counter.") for name in listed(counters)]
+    patterns = [name.removeprefix("counter.") for name in as_list(counters)]
     found = curves.counters_over_time(runs, patterns or ["*"])
     return drawn(found, f"time series of {' or '.join(patterns) or 'counters'}")
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import matplotlib.figure
 
 from allocbench.base.errors import unknown
+from allocbench.base.files import replacing
 from allocbench.render import figures
 from allocbench.render.canvas import Canvas, blank
 from allocbench.render.report import Figure
-from allocbench.reports.figures.selecting import Names, NoData, Width, inches, listed
+from allocbench.reports.figures.selecting import Names, NoData, Width, as_list, inches
 
 
 def drawn(found: Sequence[Figure], needs: str) -> Canvas:
@@ -29,11 +30,12 @@ def save(
     figure: matplotlib.figure.Figure, stem: str | PathLike[str], formats: Names = figures.FORMATS
 ) -> list[Path]:
     """Write `stem.pdf` and the other formats, making the folder if it is missing."""
-    paths = [Path(f"{Path(stem)}.{each}") for each in listed(formats)]
-    for each in listed(formats):
+    paths = [Path(f"{Path(stem)}.{each}") for each in as_list(formats)]
+    for each in as_list(formats):
         if each not in figures.FORMATS:
             raise unknown("format", each, figures.FORMATS)
     Path(stem).parent.mkdir(parents=True, exist_ok=True)
     for path in paths:
-        figure.savefig(path)
+        with replacing(path) as staged:
+            figure.savefig(staged)
     return paths

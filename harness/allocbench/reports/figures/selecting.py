@@ -31,7 +31,7 @@ class NoData(UserError):
     """The results are sound, and hold nothing for this figure."""
 
 
-def listed(names: Names) -> list[str]:
+def as_list(names: Names) -> list[str]:
     return list(dict.fromkeys([names] if isinstance(names, str) else names or ()))
 
 
@@ -143,7 +143,7 @@ def select(
         raise NoData(f"none of these folders is from `allocbench {command}`; add one")
     if kind is Kind.RUN and all(run.emulated for run in runs):
         raise NoData("these runs were emulated, so they are no measure of cost")
-    scope = Scope(runs, listed(benchmarks), listed(allocators), inches(width), baseline)
+    scope = Scope(runs, as_list(benchmarks), as_list(allocators), inches(width), baseline)
     scope.check()
     return scope
 
