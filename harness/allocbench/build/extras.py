@@ -8,7 +8,7 @@ from pathlib import Path
 
 from allocbench.base import host, paths
 from allocbench.base.errors import UserError
-from allocbench.build import cache, toolchain
+from allocbench.build import cache, dependencies, toolchain
 from allocbench.model.allocators import Allocator
 
 OLDEST_LLVM = 14
@@ -69,9 +69,9 @@ def pass_of(allocator: Allocator) -> Path:
     compiler = toolchain.compiler(host.arch(), cxx=True)
     name = f"{allocator.name}-pass.so"
 
-    def make(work: Path) -> Path:
+    def make(work: Path) -> cache.Built:
         toolchain.run([*compiler, *sources, *flags, "-o", work / name], f"building {name}")
-        return work / name
+        return cache.Built(work / name, dependencies.headers(compiler, sources, flags))
 
     recipe = [compiler, toolchain.version(compiler), toolchain.version((llvm_config(),)), flags]
     return cache.cached(name, sources, recipe, make)

@@ -6,11 +6,9 @@ from pathlib import Path
 from allocbench.allocators.catalogue import PLUGINS
 from allocbench.base import elf, host, paths
 from allocbench.base.errors import UserError
-from allocbench.build import cache, toolchain
+from allocbench.build import cache, dependencies, toolchain
 from allocbench.model.allocators import Allocator
 
-# CMake reads these from the environment, so they are part of the recipe.
-_FLAG_VARIABLES = ("CFLAGS", "LDFLAGS")
 _NOT_SOURCES = (".so", ".o", ".a", ".md", ".log", ".pyc")
 
 
@@ -64,20 +62,27 @@ def _sources(folder: Path) -> list[Path]:
 
 def _build_plugin(name: str, folder: Path, arch: str) -> Path:
     compiler = toolchain.compiler(arch)
+    cflags, ldflags = os.environ.get("CFLAGS", ""), os.environ.get("LDFLAGS", "")
     settings = ["-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_C_COMPILER={';'.join(compiler)}"]
     if arch != host.arch():
         settings += ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_SYSTEM_PROCESSOR={arch}"]
 
-    def make(work: Path) -> Path:
+    def make(work: Path) -> cache.Built:
         cmake, ninja = toolchain.find_tool("cmake"), toolchain.find_tool("ninja")
         where = [f"-DCMAKE_MAKE_PROGRAM={ninja}", f"-DALLOCBENCH_PLUGINS={folder}"]
         # Without this the debug information names the scratch folder, and no two builds hash alike.
-        where.append(f"-DCMAKE_C_FLAGS={os.environ.get('CFLAGS', '')} -ffile-prefix-map={work}=.")
+        where.append(f"-DCMAKE_C_FLAGS={cflags} -ffile-prefix-map={work}=.")
+        where.append(f"-DCMAKE_SHARED_LINKER_FLAGS={ldflags} {dependencies.TRACE_LINKING}")
         configure = [cmake, "-S", str(PLUGINS), "-B", str(work), "-G", "Ninja", *settings, *where]
         toolchain.run(configure, f"configuring {name}")
-        toolchain.run([cmake, "--build", work, "--target", name], f"building {name}")
-        return work / f"lib{name}.so"
+        said = toolchain.run([cmake, "--build", work, "--target", name], f"building {name}")
+        # Ninja keeps the compiler's list of headers, and prints each on an indented line.
+        listed = toolchain.run([ninja, "-C", work, "-t", "deps"], "listing the headers")
+        read = [Path(line[4:]) for line in listed.splitlines() if line.startswith("    ")]
+        return cache.Built(
+            work / f"lib{name}.so", [work / p for p in read + dependencies.linked(said)]
+        )
 
-    flags = [os.environ.get(variable, "") for variable in _FLAG_VARIABLES]
-    recipe = [arch, settings, toolchain.version(compiler), flags]
+    searchable = dependencies.searchable(f"{cflags} {ldflags}".split())
+    recipe = [arch, settings, toolchain.version(compiler), cflags, ldflags, searchable]
     return cache.cached(f"lib{name}.so", _sources(PLUGINS) + _sources(folder), recipe, make)

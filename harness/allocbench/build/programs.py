@@ -1,28 +1,12 @@
 """Builds C and C++ programs: workloads, probes, and the harness's own native parts."""
 
-import os
-import re
-from contextlib import suppress
 from pathlib import Path
 
 from allocbench.base import paths
-from allocbench.build import cache, toolchain
+from allocbench.build import cache, dependencies, toolchain
 from allocbench.model.plan import Program
 
 _CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
-_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".def", ".inc")
-_INCLUDE_ELSEWHERE = re.compile(rb'^#include "([^"\n]*/[^"\n]*)"', re.MULTILINE)
-
-
-def _headers(sources: list[Path]) -> list[Path]:
-    folders = {source.parent for source in sources}
-    found = [path for f in folders for path in f.glob("*") if path.suffix in _HEADER_SUFFIXES]
-    for source in sources:
-        with suppress(OSError):  # the cache names a source that cannot be read
-            names = _INCLUDE_ELSEWHERE.findall(source.read_bytes())
-            named = [source.parent / os.fsdecode(name) for name in names]
-            found += [path for path in named if path.is_file()]
-    return found
 
 
 def build_program(name: str, program: Program, arch: str) -> Path:
@@ -33,9 +17,13 @@ def build_program(name: str, program: Program, arch: str) -> Path:
     flags += program.flags
     file_name = Path(name).name
 
-    def make(work: Path) -> Path:
-        toolchain.run([*compiler, *sources, *flags, "-o", work / file_name], f"building {name}")
-        return work / file_name
+    def make(work: Path) -> cache.Built:
+        command = [*compiler, *map(str, sources), *flags, dependencies.TRACE_LINKING]
+        command += ["-o", str(work / file_name)]
+        linked = dependencies.linked(toolchain.run(command, f"building {name}"))
+        return cache.Built(
+            work / file_name, dependencies.headers(compiler, sources, flags) + linked
+        )
 
-    recipe = [arch, compiler, toolchain.version(compiler), flags, [s.name for s in sources]]
-    return cache.cached(file_name, sources + _headers(sources), recipe, make)
+    recipe = [arch, compiler, toolchain.version(compiler), flags, dependencies.searchable(flags)]
+    return cache.cached(file_name, sources, [*recipe, program.sources], make)

@@ -85,7 +85,7 @@ def run(command: Sequence[str | Path], doing: str) -> str:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        errors="replace",
+        errors="surrogateescape",  # its output may name files
         check=False,
     )
     if done.returncode:

@@ -1,7 +1,5 @@
 """The cases of workloads/contract, and how to build the program that runs them."""
 
-import hashlib
-
 from allocbench.base import paths, toml
 from allocbench.model.check import CheckCase, Level
 from allocbench.model.plan import Program
@@ -32,9 +30,7 @@ def programs(with_cxx: bool) -> dict[str, Program]:
     """Return the program, and each module under the file name by which the program looks for it."""
     sources = [paths.portable(path) for path in sorted(FOLDER.glob("*.c"))]
     found = {PROGRAM: Program(sources, ["-fno-builtin", "-fPIE", "-pie", "-rdynamic", "-ldl"])}
-    # The cache sees only the headers beside a source, and a module's are in the folder above.
-    headers = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.h"))))
-    flags = ["-fno-builtin", "-shared", "-fPIC", f"-DHEADERS={headers.hexdigest()[:16]}", "-ldl"]
+    flags = ["-fno-builtin", "-shared", "-fPIC", "-ldl"]
     for path in sorted((FOLDER / "modules").glob("*.c")):
         found[f"{path.stem}.so"] = Program([paths.portable(path)], flags)
     for path in sorted((FOLDER / "modules").glob("*.cpp")) if with_cxx else ():
