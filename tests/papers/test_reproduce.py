@@ -83,3 +83,20 @@ def test_a_dry_run_and_a_hopeless_budget_write_nothing(allocbench, tmp_path):
     assert "Left out cves: not asked for." in shown
     assert "the budget lacks" in allocbench.refuses("reproduce", "metalloc", "--budget", "1s")
     assert not list(tmp_path.iterdir())
+
+
+def test_killing_reproduce_ends_its_measurement(allocbench, tmp_path):
+    command = [
+        *allocbench.command,
+        "reproduce",
+        "freeguard",
+        "--only",
+        "probes",
+        "--out",
+        tmp_path / "o",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith("Running ") for line in process.stderr)
+        process.kill()
+        # The pipe closes when the child has ended too.
+        assert "Interrupted, with every finished sample kept" in process.stderr.read()

@@ -1,10 +1,14 @@
 """Runs a reproduction's command lines one after another, inside its budget."""
 
+import ctypes
+import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from allocbench import papers, store
@@ -15,6 +19,7 @@ from allocbench.papers.record import Entry, Record
 
 _GRACE = 3  # seconds for a command to see the terminal's interrupt by itself
 _RESERVE = 0.04  # this share of the budget is kept back, so the last task is seldom cut short
+_PR_SET_PDEATHSIG = 1
 _SPENT = "the budget was spent"
 
 
@@ -29,10 +34,22 @@ def _state(folder: Path) -> tuple[bool, bool]:
     return True, not store.read(folder, quietly=True).missing
 
 
+def _end_with(parent: int) -> None:
+    """Have the kernel interrupt this process when its parent dies, even of SIGKILL."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
 def _perform(words: list[str], seconds: float) -> int | None:
     """Run a command and return its exit status, or None if its time ran out."""
     command = [sys.executable, "-m", "allocbench", *words]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as child:
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        preexec_fn=partial(_end_with, os.getpid()),
+    ) as child:
         try:
             return child.wait(seconds)
         except subprocess.TimeoutExpired:
