@@ -4,7 +4,9 @@ import itertools
 import json
 import math
 import random
+import resource
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -155,6 +157,27 @@ def test_what_makes_no_difference_is_not_refused():
         simulated(case={"steps": [Step([f"{tree}/bin/a"])]}, needs=[tree]) for tree in ("/é", "/y")
     )
     assert not compared(old, new).failed
+
+
+def test_a_benchmark_that_has_vanished_is_unresolved():
+    old, new = simulated(names="abc"), simulated(names="ab")
+    assert not compared(old, new).failed
+    assert not compared(new, old, strict=True).failed
+    report = compared(old, new, strict=True)
+    assert report.failed
+    assert "s/c/t1 missing from the new run" in report.notes[-1]
+
+
+def test_a_full_disk_leaves_the_old_report(allocbench, saved, tmp_path):
+    """A limit on the size of files fails a write half way, as a full disk does."""
+    (path := tmp_path / "report.csv").write_text("old")
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100))
+    limited = {"preexec_fn": limit, "env": {"PYTHONDONTWRITEBYTECODE": "1"}}
+    refusal = allocbench.refuses("report", saved("run", simulated()), "-o", path, **limited)
+    assert refusal.endswith(f"{path}: File too large")
+    assert path.read_text() == "old"
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["report.csv", "run"]
+    assert "geomean" in allocbench("report", "run", "-o", "/dev/stdout").stdout
 
 
 def test_an_unfinished_run_cannot_pass():

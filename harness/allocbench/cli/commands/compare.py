@@ -18,7 +18,11 @@ from allocbench.cli import output, values
     show_default=True,
     help="The largest rise in a cost that passes.",
 )
-@click.option("--fail-unresolved", is_flag=True, help="Also fail if a rise cannot be ruled out.")
+@click.option(
+    "--fail-unresolved",
+    is_flag=True,
+    help="Also fail if a rise cannot be ruled out, or if NEW lacks a benchmark or allocator.",
+)
 @click.option(
     "-a",
     "--allocator",

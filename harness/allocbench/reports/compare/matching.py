@@ -9,7 +9,7 @@ from allocbench.base.errors import UserError, suggest
 from allocbench.measure.cost.analysis import CostAnalysis
 from allocbench.measure.names import candidates
 from allocbench.model.allocators import BASELINE
-from allocbench.model.cost import SCORE, CostRun
+from allocbench.model.cost import SCORE, CostRun, NamedFile
 from allocbench.model.plan import Kind
 from allocbench.store import records
 
@@ -37,6 +37,7 @@ class RunPair:
     keys: list[str]  # the cases of both
     labels: list[str]  # the allocators of both, less the baseline
     metrics: list[str]
+    vanished: list[str]  # the cases and allocators that only the old run has
     warnings: list[str]
 
 
@@ -69,8 +70,16 @@ def match(
                 f"--metric: the runs share no ratio of '{name}'; {suggest(name, known)}"
             )
     chosen = _labels(old, new, labels)
-    warnings = [*_left_out(old, new, bool(labels)), *_doubts(old_run, new_run)]
-    return RunPair(old, new, keys, chosen, list(dict.fromkeys(metrics)), warnings)
+    vanished, added = (
+        _only_in(one, other, bool(labels)) for one, other in ((old, new), (new, old))
+    )
+    warnings = [
+        f"Not compared, as only {run.folder} has them: {', '.join(alone)}."
+        for run, alone in ((old_run, vanished), (new_run, added))
+        if alone
+    ]
+    warnings += _doubts(old, new, keys)
+    return RunPair(old, new, keys, chosen, list(dict.fromkeys(metrics)), vanished, warnings)
 
 
 def _check_usable(run: CostRun) -> None:
@@ -112,10 +121,23 @@ def _work(analysis: CostAnalysis, key: str) -> dict[str, str]:
     """Describe what a case does, without its folders: CI seldom checks out to one path twice."""
     case = records.encode(analysis.cases[key])
     work = {name: json.dumps(case[field], sort_keys=True) for field, name in _WORK.items()}
-    for folder in sorted(analysis.run.plan.needs, key=len, reverse=True):
-        written = json.dumps(folder)[1:-1]
-        work = {name: text.replace(written, "") for name, text in work.items()}
+    work = {name: _without_folders(text, analysis) for name, text in work.items()}
     return work | {"score": json.dumps(case["metrics"].get(SCORE))}
+
+
+def _without_folders(encoded: str, analysis: CostAnalysis) -> str:
+    for folder in sorted(analysis.run.plan.needs, key=len, reverse=True):
+        encoded = encoded.replace(json.dumps(folder)[1:-1], "")
+    return encoded
+
+
+def _edited(old: CostAnalysis, new: CostAnalysis, key: str) -> list[NamedFile]:
+    """Return the files that a case named in both runs, but that held something else."""
+    then, now = (
+        {_without_folders(json.dumps(path), each): file for path, file in each.inputs[key].items()}
+        for each in (old, new)
+    )
+    return [file for name, file in now.items() if then.get(name, file).sha256 != file.sha256]
 
 
 def _unlike_cases(old: CostAnalysis, new: CostAnalysis, keys: list[str]) -> Iterator[str]:
@@ -123,6 +145,8 @@ def _unlike_cases(old: CostAnalysis, new: CostAnalysis, keys: list[str]) -> Iter
         then, now = _work(old, key), _work(new, key)
         if fields := [name for name in then if then[name] != now[name]]:
             yield f"{key} has changed its {' and '.join(fields)}"
+        if data := [file.path for file in _edited(old, new, key) if not file.program]:
+            yield f"the input {', '.join(data)} of {key} has changed"
 
     def forms(analysis: CostAnalysis, benchmark: tuple[str, str]) -> dict[str, str]:
         cases = [c for c in analysis.cases.values() if (c.suite, c.benchmark) == benchmark]
@@ -162,17 +186,14 @@ def _labels(old: CostAnalysis, new: CostAnalysis, wanted: Collection[str]) -> li
     return [label for label in common if label in (wanted or common)]
 
 
-def _left_out(old: CostAnalysis, new: CostAnalysis, labels_chosen: bool) -> Iterator[str]:
-    for one, other in ((old, new), (new, old)):
-        alone = [key for key in one.cases if key not in other.cases]
-        if not labels_chosen:
-            alone += [label for label in _allocators(one) if label not in other.labels]
-        if alone:
-            yield f"Not compared, as only {one.run.folder} has them: {', '.join(alone)}."
+def _only_in(one: CostAnalysis, other: CostAnalysis, labels_chosen: bool) -> list[str]:
+    alone = [key for key in one.cases if key not in other.cases]
+    return alone + [a for a in _allocators(one) if a not in other.labels and not labels_chosen]
 
 
-def _doubts(old: CostRun, new: CostRun) -> Iterator[str]:
+def _doubts(before: CostAnalysis, after: CostAnalysis, keys: list[str]) -> Iterator[str]:
     """Yield a warning for anything besides the allocator that may have moved a ratio."""
+    old, new = before.run, after.run
 
     def surroundings(run: CostRun) -> dict[str, Any]:
         found = {name: getattr(run.provenance.host, key) for key, name in _SURROUNDINGS.items()}
@@ -182,8 +203,10 @@ def _doubts(old: CostRun, new: CostRun) -> Iterator[str]:
 
     changes = list(_changed(surroundings(old), surroundings(new)))
     then, now = old.provenance.programs, new.provenance.programs
-    if rebuilt := [name for name in now if then.get(name, now[name]) != now[name]]:
-        changes.append(f"these programs differ: {', '.join(rebuilt)}")
+    rebuilt = [name for name in now if then.get(name, now[name]) != now[name]]
+    rebuilt += [file.path for key in keys for file in _edited(before, after, key) if file.program]
+    if rebuilt:
+        changes.append(f"these programs differ: {', '.join(dict.fromkeys(rebuilt))}")
     if changes:
         yield f"The intervals do not allow for what else has changed: {'; '.join(changes)}."
     for run in (old, new):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from allocbench.measure.cost.analysis import Mean
 from allocbench.model.allocators import BASELINE
-from allocbench.render.cells import ratio_cell
+from allocbench.render.cells import listed, ratio_cell
 from allocbench.render.report import Cell, Report, Table, Tone
 from allocbench.reports.common import explanation
 from allocbench.reports.compare.changes import Change, RunComparison, RunRatio, Trend
@@ -118,8 +118,10 @@ def report(comparison: RunComparison, fail_unresolved: bool) -> Report:
     pair, limit = comparison.pair, f"{comparison.limit * 100:g}%"
     counts = Counter(change.verdict for change in comparison.changes)
     fatal = [Trend.FAILING, Trend.REGRESSED, *[Trend.UNRESOLVED] * fail_unresolved]
-    failed = any(counts[verdict] for verdict in fatal)
+    failed = any(counts[verdict] for verdict in fatal) or (fail_unresolved and bool(pair.vanished))
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Trend if counts[verdict])
+    if pair.vanished:
+        tally += f", and {listed(pair.vanished)} missing from the new run"
     warnings = list(dict.fromkeys(pair.warnings))
     if any(change.factor and change.factor.low is None for change in comparison.changes):
         warnings.append(
