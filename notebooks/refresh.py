@@ -74,7 +74,7 @@ def _pack_run(source: Path, target: Path) -> None:
     # A run that stopped by itself had planned many more blocks.
     del header["plan"]["blocks"][len(run.plan.blocks) :]
     header["plan"]["checkpoints"] = []
-    unused = {"log", "served", "started", "exit_status", "signal"}
+    unused = {"log", "served", "inputs", "started", "exit_status", "signal"}
     if source.name != "nginx-watermarks":
         unused |= {"timeline", "series"}
     stored = map(json.loads, (source / "samples.jsonl").read_text().splitlines())

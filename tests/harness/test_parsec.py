@@ -83,7 +83,7 @@ def test_unfit_builds_are_named(tree):
     selection = tree.select()
     assert "TBB" in selection.skipped["swaptions"]
     assert "not a plain assignment" in selection.skipped["vips"]
-    assert selection.cases[0].details["build"] == "any-linux.gcc-pthreads"
+    assert selection.cases[0].details.build == "any-linux.gcc-pthreads"
     assert [note.split(" (")[0] for note in selection.notes] == ["Unoptimised build of dedup"]
 
 

@@ -14,6 +14,9 @@ from allocbench.base.errors import UserError, suggest
 
 T = TypeVar("T")
 _LARGEST_FILE = 1 << 20
+# These keys hold data or patterns, which are never passed to the system.
+_MAY_HOLD_NUL = {"files", "send", "expect", "keep", "drop", "before", "pattern"}
+_MOST_SECONDS = 10**9
 _TYPE_NAMES = {
     str: "a string",
     int: "a whole number",
@@ -40,9 +43,30 @@ def read_text(path: Path) -> str:
 
 def read(path: Path) -> Table:
     try:
-        return Table(path, "", tomllib.loads(read_text(path)))
+        table = Table(path, "", tomllib.loads(read_text(path)))
+        _check_values(table, table.data, ())
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path}: not valid TOML: {error}") from None
+    except RecursionError:
+        raise UserError(f"{path}: not valid TOML: it is nested too deeply") from None
+    except ValueError:
+        raise UserError(f"{path}: not valid TOML: a number has too many digits") from None
+    return table
+
+
+def _check_values(table: Table, value: object, keys: tuple[str, ...]) -> None:
+    """Refuse what TOML's reader accepts but no command, path or variable can hold."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            _check_values(table, key, keys[:-1])
+            _check_values(table, inner, (*keys, key))
+    elif isinstance(value, list):
+        for inner in value:
+            _check_values(table, inner, keys)
+    elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise table.error(".".join(keys), "the number is too large")
+    elif isinstance(value, str) and "\0" in value and _MAY_HOLD_NUL.isdisjoint(keys[-2:]):
+        raise table.error(".".join(keys) or "a key", "it holds a NUL character; remove that")
 
 
 @dataclass(frozen=True)
@@ -74,11 +98,12 @@ class Table:
             raise self.error(key, f"must be {_TYPE_NAMES[kind]}, not {value!r}")
         return value
 
-    def positive(self, key: str, default: float) -> float:
+    def seconds(self, key: str, default: float) -> float:
+        """Return a length of time. One of over 30 years is cut, as timers cannot hold it."""
         value = self.data.get(key, default)
         if type(value) not in (int, float) or not 0 < value < math.inf:
             raise self.error(key, f"must be a number above 0, not {value!r}")
-        return float(value)
+        return float(min(value, _MOST_SECONDS))
 
     def count(self, key: str, default: int) -> int:
         value = self.get(key, int, default)
@@ -92,12 +117,14 @@ class Table:
             raise self.error(key, f"unknown value '{value}'; {suggest(value, known)}")
         return value
 
-    def pattern(self, key: str, default: str | None = None) -> str:
+    def pattern(self, key: str, default: str | None = None, on_bytes: bool = False) -> str:
         value = self.get(key, str, default)
         try:
-            re.compile(value)
-        except re.error as error:
-            raise self.error(key, f"not a regular expression: {error}") from None
+            re.compile(value.encode() if on_bytes else value)
+        except (re.error, ValueError, OverflowError, RecursionError) as error:
+            raise self.error(
+                key, f"not a regular expression{' for bytes' * on_bytes}: {error}"
+            ) from None
         return value
 
     def items(self, key: str, kind: type[T]) -> list[T]:

@@ -62,6 +62,12 @@ _OPTIONS = (
         multiple=True,
         help="A helper program that the allocator need not serve, such as a static one.",
     ),
+    click.option(
+        "--stdin",
+        metavar="FILE",
+        type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+        help="The standard input of every sample.",
+    ),
     click.argument("command", nargs=-1, metavar="[-- COMMAND...]"),
 )
 

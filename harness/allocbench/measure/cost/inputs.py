@@ -21,7 +21,7 @@ from allocbench.model.cost import CostRun, CostSample, NamedFile
 _DIGITS = 16
 # These split a word such as `--in=a.txt`, or a shell's whole command line, into possible names.
 _SEPARATORS = re.compile(r"[\s=,:;|&<>()@'\"]+")
-_PSEUDO_FOLDERS = ("/proc", "/sys", "/dev/fd")
+_PSEUDO_FOLDERS = (Path("/proc"), Path("/sys"))
 
 
 def _digest(path: Path) -> str:
@@ -50,7 +50,7 @@ def recorded(sample: CostSample, words: Iterable[str], cwd: Path, scratch: Path)
         path: (version, _digest(path))
         for path in named
         if (version := _version(path))
-        and not any(map(path.resolve().is_relative_to, (scratch.resolve(), *_PSEUDO_FOLDERS)))
+        and {scratch.resolve(), *_PSEUDO_FOLDERS}.isdisjoint(path.resolve().parents)
     }
     yield
     sample.inputs = tuple(

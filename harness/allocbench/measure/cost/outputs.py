@@ -1,20 +1,20 @@
-"""Reads a benchmark's output: a digest to compare with the baseline's, and figures."""
+"""Makes a digest of a benchmark's output, to compare with the baseline's."""
 
 import hashlib
-import math
+import itertools
 import mmap
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from allocbench.execute import messages
-from allocbench.execute.launcher import tail
 from allocbench.execute.workbench import Result
-from allocbench.model.cost import SCORE, Metric, Output
+from allocbench.model.cost import Output
 from allocbench.model.samples import Failed, Status
 
 _STREAMS = ("stdout", "stderr")
-_SEARCHED_BYTES = 1 << 20
+_PIECE_BYTES = 1 << 20
+_MOST_SORTED_BYTES = 16 << 20
 
 
 def without_notes(text: bytes) -> bytes:
@@ -22,25 +22,52 @@ def without_notes(text: bytes) -> bytes:
     return messages.NOTE.sub(b"", text)
 
 
+def _pieces(path: Path, before: str, whole_lines: bool) -> Iterator[bytes]:
+    """Yield a file up to the last occurrence of `before`, in pieces, as it can be gigabytes."""
+    left = path.stat().st_size
+    with path.open("rb") as file:
+        if before and left:
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                left = found if (found := data.rfind(before.encode())) >= 0 else left
+        while left and (piece := file.read(min(left, _PIECE_BYTES))):
+            piece += file.readline(left - len(piece)) if whole_lines else b""
+            left -= len(piece)
+            yield piece
+
+
+def _lines(pieces: Iterable[bytes], output: Output) -> Iterator[list[bytes]]:
+    for piece in pieces:
+        lines: Iterable[bytes] = piece.splitlines(keepends=True)
+        if output.keep:
+            lines = filter(re.compile(output.keep.encode()).search, lines)
+        if output.drop:
+            lines = itertools.filterfalse(re.compile(output.drop.encode()).search, lines)
+        yield list(lines)
+
+
+def _in_any_order(batches: Iterable[list[bytes]]) -> Iterator[bytes]:
+    """Yield the lines sorted or, if they are too many to hold, the sum of their hashes."""
+    held: list[bytes] = []
+    size = total = 0
+    for lines in batches:
+        held += lines
+        size += sum(map(len, lines))
+        if size > _MOST_SORTED_BYTES:
+            total += sum(int.from_bytes(hashlib.sha256(line).digest()) for line in held)
+            held.clear()
+    yield str(total).encode() if total else b"".join(sorted(held))
+
+
 def _content(path: Path, output: Output) -> Iterator[bytes]:
-    """Yield the parts of a file that are compared. The file is mapped, as it can be gigabytes."""
-    if path.stat().st_size == 0:
-        return
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        end = data.rfind(output.before.encode()) if output.before else -1
-        end = len(data) if end < 0 else end
-        noted = output.source in _STREAMS and data.find(b"allocbench: ") >= 0
-        if not (noted or output.keep or output.drop or output.sort):
-            yield from (data[n : min(n + (1 << 20), end)] for n in range(0, end, 1 << 20))
-            return
-        text = data[:end]
-    lines: Iterable[bytes] = (without_notes(text) if noted else text).splitlines(True)
-    if output.keep:
-        lines = filter(re.compile(output.keep.encode()).search, lines)
-    if output.drop:
-        unwanted = re.compile(output.drop.encode())
-        lines = (line for line in lines if not unwanted.search(line))
-    yield from sorted(lines) if output.sort else lines
+    """Yield the parts of a file that are compared. None of them is empty."""
+    stream, filtered = output.source in _STREAMS, bool(output.keep or output.drop or output.sort)
+    pieces: Iterable[bytes] = _pieces(path, output.before, whole_lines=stream or filtered)
+    if stream:
+        pieces = map(without_notes, pieces)
+    if filtered:
+        batches = _lines(pieces, output)
+        pieces = _in_any_order(batches) if output.sort else map(b"".join, batches)
+    return filter(None, pieces)
 
 
 def digest(outputs: list[Output], results: list[Result], cwd: Path) -> str:
@@ -64,44 +91,3 @@ def digest(outputs: list[Output], results: list[Result], cwd: Path) -> str:
             raise Failed(Status.NO_OUTPUT, f"{output.source} is missing or empty")
         hashed.update(b"\0")
     return hashed.hexdigest()[:16] if any(output.compare for output in outputs) else ""
-
-
-def text_of(results: list[Result]) -> str:
-    """Return the last MiB of each of the commands' streams, which is where patterns look."""
-    text = "\n".join(tail(path, _SEARCHED_BYTES) for r in results for path in (r.stderr, r.stdout))
-    return text.replace("\r", "\n")
-
-
-def _number(figure: str) -> float:
-    try:
-        return float(re.sub(r",(?=\d{3}(?!\d))", "", figure))
-    except ValueError:
-        return math.nan
-
-
-def total(pattern: str, text: str) -> float:
-    """Add up the pattern's groups over all its matches. Without a group, count the matches."""
-    matches = list(re.finditer(pattern, text, re.MULTILINE)) if pattern else []
-    parts = [part for match in matches for part in match.groups() or ["1"] if part]
-    for part in parts:
-        if not math.isfinite(_number(part)):
-            raise Failed(Status.NO_SCORE, f"'{pattern}' found '{part[:40]}', which is not a count")
-    return sum(map(_number, parts))
-
-
-def figures(metrics: dict[str, Metric], results: list[Result]) -> dict[str, float]:
-    """Read each metric from its pattern's last match: from the first group, if there is one."""
-    wanted = {name: metric for name, metric in metrics.items() if metric.pattern}
-    if not wanted:
-        return {}
-    text = text_of(results)
-    found = {}
-    for name, metric in wanted.items():
-        matches = list(re.finditer(metric.pattern, text, re.MULTILINE))
-        if not matches:
-            raise Failed(Status.NO_SCORE, f"nothing in the output matches '{metric.pattern}'")
-        figure = matches[-1][1 if matches[-1].re.groups else 0] or ""
-        found[name] = _number(figure)
-        if not math.isfinite(found[name]) or (name == SCORE and found[name] <= 0):
-            raise Failed(Status.NO_SCORE, f"'{figure[:40]}' cannot be the {name}")
-    return found

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from allocbench.base import paths
 from allocbench.execute.workbench import Workbench
-from allocbench.measure.cost import inputs, outputs
+from allocbench.measure.cost import inputs, outputs, scores
 from allocbench.measure.cost.attempt import Attempt
 from allocbench.measure.cost.instruments import (
     Instrument,
@@ -34,7 +34,7 @@ def _run_steps(attempt: Attempt) -> None:
         else:
             attempt.assist(attempt.command(step), Status.VALIDATION if results else Status.SETUP)
     digest = outputs.digest(case.outputs, results, attempt.cwd)
-    attempt.instrument.read(results, outputs.figures(case.metrics, results))
+    attempt.instrument.read(results, scores.figures(case.metrics, results))
     attempt.sample.output = digest
 
 

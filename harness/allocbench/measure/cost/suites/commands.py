@@ -1,6 +1,7 @@
 """Benchmarks that are command lines, written out in the manifest. See docs/suites.md."""
 
 import itertools
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from allocbench.measure.cost.suites.servers import manifest as servers
 from allocbench.model.cost import LATE_VARIABLES, BenchmarkCase, Driver, Step
 from allocbench.model.plan import Program
 
+MOST_CASES = 100_000
 _KEYS = (
     *("description", "sources", "flags", "command", "commands", "setup", "stdin", "cwd", "env"),
     *("params", "timeout", "exit_status", "exempt", "outputs", "score", "metrics", "package"),
@@ -26,7 +28,7 @@ def select(suite: Suite, request: SuiteRequest) -> Selection:
     selection = Selection()
     for name in request.benchmarks:
         table = suite.benchmarks[name].allow(*_KEYS)
-        cases = _cases(suite, name, table, request)
+        cases = _cases(suite, name, request, selection)
         executables = dict(_executable(case, argv[0]) for case in cases for argv in _commands(case))
         if missing := [word for word, path in executables.items() if path is None]:
             selection.skipped[name] = f"{missing[0]} was not found{_remedy(table, missing[0])}"
@@ -98,14 +100,31 @@ def _files(table: Table) -> dict[str, str]:
     return {name: files.get(name, str) for name in files.data}
 
 
-def _parameter_sets(table: Table, given: dict[str, list[str]]) -> list[dict[str, str]]:
+def _parameters(table: Table, given: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Return the values of each of a benchmark's `params`, unless a flag has given others."""
     params, choices = table.table("params"), {}
     for name, value in params.data.items():
         values = value if isinstance(value, list) else [value]
         if not values or not all(type(item) in (str, int, float) for item in values):
             raise params.error(name, "must be a string, a number or a list of those")
         choices[name] = list(dict.fromkeys(map(str, given.get(name, values))))
-    return [dict(zip(choices, one, strict=True)) for one in itertools.product(*choices.values())]
+    return choices
+
+
+def _thread_counts(table: Table, declared: list[str], request: SuiteRequest) -> list[int]:
+    """A manifest's own `threads` are thread counts like any other, and --threads replaces them."""
+    if not declared or "threads" in request.params:
+        return request.threads
+    if not all(text.isdecimal() and int(text) > 0 for text in declared):
+        raise table.error("params.threads", "thread counts must be whole numbers from 1")
+    return list(map(int, declared))
+
+
+def _environment(table: Table) -> dict[str, str]:
+    env = table.scalars("env")
+    for name in (name for name in env if not name or "=" in name):
+        raise table.error(f"env.{name}", "cannot be the name of a variable")
+    return env
 
 
 def _placeholders(table: Table, case: BenchmarkCase, known: set[str]) -> set[str]:
@@ -122,7 +141,10 @@ def _placeholders(table: Table, case: BenchmarkCase, known: set[str]) -> set[str
     return used
 
 
-def _cases(suite: Suite, name: str, table: Table, request: SuiteRequest) -> list[BenchmarkCase]:
+def _cases(
+    suite: Suite, name: str, request: SuiteRequest, selection: Selection
+) -> list[BenchmarkCase]:
+    table = suite.benchmarks[name]
     size = request.size or suite.default_size
     variables = suite.sizes.get(size, {}) | {"size": size}
     if request.tree:
@@ -135,28 +157,41 @@ def _cases(suite: Suite, name: str, table: Table, request: SuiteRequest) -> list
         here=paths.portable(suite.folder),
         program=f"{suite.name}/{name}" if "sources" in table else "",
         cwd=table.get("cwd", str, "{scratch}"),
-        env=table.scalars("env"),
+        env=_environment(table),
         files=_files(table),
-        timeout=table.positive("timeout", suite.timeout),
+        timeout=table.seconds("timeout", suite.timeout),
         exit_status=table.get("exit_status", int, 0),
         exempt=table.items("exempt", str),
         outputs=read_outputs(table),
         metrics=read_metrics(table),
     )
     base = servers.attach(table, base)
-    parameter_sets = _parameter_sets(table, request.params)
-    known = {*variables, *parameter_sets[0], *LATE_VARIABLES, "threads"}
+    choices = _parameters(table, request.params)
+    declared = choices.pop("threads", [variables["threads"]] if "threads" in variables else [])
+    filled_in = {*LATE_VARIABLES, *(servers.VARIABLES if base.details.server else ())}
+    for key in sorted(filled_in & {*variables, *choices}):
+        raise table.error("params", f"allocbench fills in {{{key}}} itself; choose another name")
+    known = {*variables, *choices, *LATE_VARIABLES, "threads"}
     if not base.program:
         known.remove("program")
-    threaded = "threads" in _placeholders(table, base, known)
+    used = _placeholders(table, base, known)
+    counts = _thread_counts(table, declared, request) if "threads" in used else [1]
+    if len(selection.cases) + len(counts) * math.prod(map(len, choices.values())) > MOST_CASES:
+        raise table.error("params", f"their combinations make more than {MOST_CASES:,} cases")
+    for key, values in (choices | {"threads": declared}).items():
+        if len(values) > 1 and key not in used:
+            selection.notes.append(
+                f"Nothing in {name} uses {{{key}}}, so its values change nothing."
+            )
     return [
         replace(
             base,
             threads=threads,
-            threaded=threaded,
+            threaded="threads" in used,
             params=params,
             variables=variables | params | {"threads": str(threads)},
         )
-        for params in parameter_sets
-        for threads in (request.threads if threaded else [1])
+        for values in itertools.product(*choices.values())
+        for params in [dict(zip(choices, values, strict=True))]
+        for threads in counts
     ]

@@ -89,7 +89,7 @@ def read(path: Path) -> Suite:
         sizes=sizes,
         default_size=table.choice("default_size", sizes or [""], next(iter(sizes), "")),
         default_threads=table.count("default_threads", 1),
-        timeout=table.positive("timeout", 3600),
+        timeout=table.seconds("timeout", 3600),
         benchmarks=benchmarks,
         tree=table.table("tree").allow("variable", "marker", "help") if "tree" in table else None,
         settings=table.table("settings"),
@@ -137,14 +137,17 @@ def read_outputs(benchmark: toml.Table) -> list[Output]:
         table = toml.Table(benchmark.path, f"{benchmark.prefix}outputs[{number}].", data)
         table.allow("source", "compare", "keep", "drop", "sort", "before")
         source = table.get("source", str, "stdout")
-        if not source or Path(source).is_absolute():
-            raise table.error("source", "give stdout, stderr or a path in the working folder")
+        parts = Path(source).parts
+        if not parts or Path(source).is_absolute() or parts[-1] == "..":
+            raise table.error("source", "give stdout, stderr or a file in the working folder")
+        if any("**" in part and part != "**" for part in parts):
+            raise table.error("source", "** must be a whole part of the path, as in out/**/*.txt")
         outputs.append(
             Output(
                 source=source,
                 compare=table.get("compare", bool, True),
-                keep=table.pattern("keep", ""),
-                drop=table.pattern("drop", ""),
+                keep=table.pattern("keep", "", on_bytes=True),
+                drop=table.pattern("drop", "", on_bytes=True),
                 sort=table.get("sort", bool, False),
                 before=table.get("before", str, ""),
             )

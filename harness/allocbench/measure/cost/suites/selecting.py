@@ -1,5 +1,7 @@
 """Turns the flags that say what to run into cases."""
 
+import os
+import stat
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,6 +37,7 @@ class WorkloadOptions:
     timeout: float | None = None
     output_check: bool = True
     exempt: tuple[str, ...] = ()
+    stdin: Path | None = None
     command: tuple[str, ...] = ()
 
 
@@ -58,7 +61,38 @@ def select(options: WorkloadOptions, arch: str) -> Selection:
     if target.cpus() == 1 and any(case.driver is Driver.SERVER for case in selection.cases):
         selection.notes.append("There is one CPU here, so a server and its client share it.")
     cases = [_adjusted(case, options) for case in selection.cases]
+    if stdin := options.stdin or (_redirected_input(selection.notes) if options.command else None):
+        cases = [_fed(case, stdin.absolute()) for case in cases]
+        selection.needs.append(str(stdin.absolute()))
     return replace(selection, cases=cases, notes=skipped + selection.notes)
+
+
+def _redirected_input(notes: list[str]) -> Path | None:
+    """Return the file that our own standard input comes from, if every sample can read it anew."""
+    try:
+        info, path = os.fstat(0), Path("/proc/self/fd/0").readlink()
+    except OSError:
+        return None
+    if stat.S_ISCHR(info.st_mode):  # a terminal, or /dev/null
+        return None
+    # A file that has been partly read belongs to someone else, such as a shell's `while read`.
+    if stat.S_ISREG(info.st_mode) and info.st_nlink and not os.lseek(0, 0, os.SEEK_CUR):
+        notes.append(f"Every sample reads {path}, which is allocbench's own standard input.")
+        return path
+    notes.append(
+        "The command's standard input is empty, because allocbench's own cannot be read again for "
+        "each sample. If it needs that input, save it to a file and use --stdin FILE."
+    )
+    return None
+
+
+def _fed(case: BenchmarkCase, stdin: Path) -> BenchmarkCase:
+    if not stdin.is_file() and stdin != Path(os.devnull):
+        raise UserError(f"--stdin needs a regular file that every sample can read, not {stdin}")
+    if case.driver is not Driver.STEPS:
+        raise UserError(f"--stdin cannot be used with {case.suite}, which supplies its own input")
+    name = template.escape(str(stdin))
+    return replace(case, steps=[replace(s, stdin=name) if s.measured else s for s in case.steps])
 
 
 def _adjusted(case: BenchmarkCase, options: WorkloadOptions) -> BenchmarkCase:
@@ -79,7 +113,8 @@ def _from_suites(options: WorkloadOptions, arch: str) -> Selection:
         raise UserError(f"--suite-dir needs a --suite that runs a built tree: {trees}")
     if options.suite_config and not any(suite.adapter == "spec" for suite in suites):
         raise UserError("--suite-config needs --suite spec2017 or --suite spec2006")
-    params = {"connections": list(map(str, options.connections))} if options.connections else {}
+    flags = {"connections": options.connections, "threads": options.threads}
+    params = {name: list(map(str, values)) for name, values in flags.items() if values}
     known = [name for suite in suites for name in suite.benchmarks]
     for name in options.benchmarks:
         if name not in known:

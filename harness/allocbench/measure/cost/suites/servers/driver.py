@@ -15,7 +15,7 @@ from allocbench.base import template
 from allocbench.execute import accounts, messages
 from allocbench.execute.launcher import Command, Tree, tail
 from allocbench.execute.workbench import Result
-from allocbench.measure.cost import outputs
+from allocbench.measure.cost import scores
 from allocbench.measure.cost.attempt import Attempt
 from allocbench.measure.cost.suites.servers import endpoints, manifest, processes
 from allocbench.model.cost import CpuSplit, Step
@@ -111,7 +111,7 @@ def _judge(attempt: Attempt, server: Server, command: Command, result: Result) -
             "; it runs as nobody, who must be able to reach its files and TMPDIR" if denied else ""
         )
         raise Failed(failure.status, f"the server: {failure.detail}{hint}")
-    said = outputs.text_of([result])
+    said = scores.text_of([result])
     logged = re.search(server.log_errors, said, re.MULTILINE) if server.log_errors else None
     if complaint := messages.misuse(said) or (logged and logged[0]):
         raise Failed(Status.SERVER_ERROR, f"the server logged: {complaint[:200]}")
@@ -173,7 +173,7 @@ class _Session:
             return "\n".join(tail(self.tree.folder / s, 1 << 20) for s in ("stdout", "stderr"))
         command = replace(self._client(question.command), timeout=timeout)
         result = self.attempt.bench.run(command, None, self.attempt.folder)
-        return None if result.failure() else outputs.text_of([result])
+        return None if result.failure() else scores.text_of([result])
 
     def _why_not_ready(self) -> str:
         if not self.endpoint.is_served_by(self.tree.pid):
@@ -200,13 +200,13 @@ class _Session:
 
     def _load(self, command: Command, name: str) -> Result:
         result = self.attempt.assist(command, Status.LOAD, name)
-        if errors := outputs.total(self.server.errors, outputs.text_of([result])):
+        if errors := scores.total(self.server.errors, scores.text_of([result])):
             raise Failed(Status.ERRORS, f"{errors:,.0f} requests failed in {name}")
         return result
 
     def _served(self) -> float:
         question = self.server.served
-        return outputs.total(question.expect, self._answer(question) or "") if question else 0
+        return scores.total(question.expect, self._answer(question) or "") if question else 0
 
     def _measure(self) -> dict[str, float]:
         server, root = self.server, self.tree.pid
@@ -218,9 +218,9 @@ class _Session:
         cpu = processes.cpu_seconds(root) - cpu
         self._wait_until_ready("after the load")
 
-        figures = outputs.figures(self.attempt.case.metrics, [result])
+        figures = scores.figures(self.attempt.case.metrics, [result])
         if server.requests:
-            requests = outputs.total(server.requests, outputs.text_of([result]))
+            requests = scores.total(server.requests, scores.text_of([result]))
             if requests < 1:
                 raise Failed(Status.NO_SCORE, f"no requests were counted by '{server.requests}'")
             if server.served and (served := self._served() - served) < requests:

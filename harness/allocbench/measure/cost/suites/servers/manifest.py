@@ -54,7 +54,7 @@ def _read(table: Table) -> Server:
         load=read_words(table, "load", table.data["load"]),
         warm_up=[] if warm_up is False else read_words(table, "warm_up", warm_up),
         ready=_question(table, "ready"),
-        ready_timeout=table.positive("ready_timeout", 60),
+        ready_timeout=table.seconds("ready_timeout", 60),
         port=table.count("port", 1) if "port" in table else 0,
         requests=table.pattern("requests", ""),
         errors=table.pattern("errors", ""),

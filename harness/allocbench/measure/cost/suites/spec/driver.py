@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from allocbench.allocators.specs import without_tuning
 from allocbench.execute.launcher import Command, tail
 from allocbench.execute.workbench import Workbench
-from allocbench.measure.cost import outputs
+from allocbench.measure.cost import outputs, scores
 from allocbench.measure.cost.attempt import Attempt
 from allocbench.measure.cost.suites.spec import speccmds
 from allocbench.model.samples import Failed, Status
@@ -67,7 +67,7 @@ def _act(attempt: Attempt, action: str) -> Path:
     """Have SPEC do this to the benchmark, and give the run folder that it chose."""
     name, argv = attempt.case.benchmark, map(attempt.expand, attempt.case.steps[0].argv)
     command = _tool(attempt, *argv, f"--action={action}", name)
-    said = outputs.text_of([attempt.assist(command, Status.SETUP, f"SPEC's {action}")])
+    said = scores.text_of([attempt.assist(command, Status.SETUP, f"SPEC's {action}")])
     line = rf"Setting up {re.escape(name)} .*?(run_base_\S+?\.\d{{4}})(?:-\d+)?\)?\s*$"
     named = re.search(line, said, re.MULTILINE)
     runs = Path(attempt.case.details.folder)
