@@ -38,6 +38,10 @@ LONGEST_FILES = (
     "tests/allocators/test_sanitizers.py",
     "tests/servers/test_shipped.py",
     "tests/cve/test_cases.py",
+    "tests/executors/test_emulation.py",
+    "tests/allocators/test_core.py",
+    "tests/protect/test_probes.py",
+    "tests/harness/test_cli.py",
 )
 
 SYSTEM_FIXTURES = {"require", "lacking"}

@@ -1,4 +1,4 @@
-"""Builds the allocators with CMake alone, and drives their heaps through programs/puppet.c."""
+"""Builds the allocators, and drives their heaps through programs/puppet.c."""
 
 import contextlib
 import functools
@@ -109,9 +109,21 @@ def run_tool(*command):
 
 @pytest.fixture(scope="session")
 def library(once):
-    """library(name, CMAKE_VARIABLE=value...) builds that plugin once and gives its path."""
+    """library(name, CMAKE_VARIABLE=value...) builds that plugin once and gives its path.
+
+    With variables, CMake alone builds it and a warning is an error. Without any, it comes from the
+    command line's cache, which saves the other tests from building it a second time.
+    """
+
+    @functools.cache
+    def shipped(name):
+        command = [sys.executable, "-m", "allocbench", "path", name]
+        return Path(subprocess.check_output(command, text=True).removesuffix("\n"))
 
     def build(name, **settings):
+        if not settings:
+            return shipped(name)
+
         def make(folder):
             defines = [f"-D{key}={value}" for key, value in settings.items()]
             defines.append("-DCMAKE_C_FLAGS=-Werror")

@@ -126,6 +126,7 @@ def test_perf_adds_at_most_one_capability_and_records_it(allocbench, docker, out
     assert f"CapBnd:\t{mask:016x}" in (out.folder / out.samples[0]["log"]).read_text()
 
 
+@pytest.mark.full  # it builds a second image
 @ON_X86
 def test_check_on_arm64(allocbench, image, out):
     flags = ["--executor", "docker", "--image", image("aarch64"), "--arch", "aarch64"]

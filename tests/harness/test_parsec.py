@@ -101,6 +101,7 @@ def test_a_run_checks_output_and_leaves_the_tree_alone(tree, allocbench):
     assert listing() == before
 
 
+@pytest.mark.system
 @pytest.mark.skipif(not os.environ.get("PARSECDIR"), reason="PARSECDIR names no built tree")
 def test_a_real_tree(allocbench, tmp_path):
     flags = ["--size", "simdev", "--threads", "2", "--repeat", "1", "--out", "out"]

@@ -199,6 +199,7 @@ def test_a_redis_that_dies_is_a_failed_run(run, allocbench, redis, install):
 BUILT = ["cfrac", *(pytest.param(name, marks=pytest.mark.full) for name in PROGRAMS[1:-2])]
 
 
+@pytest.mark.system
 @pytest.mark.skipif(not os.environ.get("MIMALLOC_BENCH_DIR"), reason="needs MIMALLOC_BENCH_DIR")
 @pytest.mark.parametrize("name", BUILT)
 def test_real_tree(allocbench, name):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import pytest
 
 from allocbench import papers, store
 from allocbench.allocators import catalogue
@@ -21,6 +22,7 @@ def images(notebook):
     return sum("image/png" in output.get("data", {}) for output in outputs)
 
 
+@pytest.mark.system
 def test_the_notebooks_run_and_were_stored_with_their_figures():
     """They share a kernel, to import pandas once, and it forgets every name between them."""
     notebooks = {path.stem: nbformat.read(path, as_version=4) for path in FOLDER.glob("*.ipynb")}

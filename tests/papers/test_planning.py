@@ -10,6 +10,9 @@ from allocbench.cli import cli
 from allocbench.papers import budgeting, choosing, record
 from allocbench.papers.running import Reproduction
 
+# These plan experiments on sqlite3, perl and lua, which are left out where those are missing.
+needs_apps = pytest.mark.system
+
 
 @pytest.fixture(autouse=True)
 def no_trees(monkeypatch):
@@ -69,11 +72,13 @@ def test_the_plan_fits_its_budget_and_accounts_for_everything(plan, budget):
     assert not planned.keys() & work.record.left_out.keys()
 
 
+@needs_apps
 def test_a_larger_budget_buys_larger_inputs(plan):
     sizes = [plan(["metalloc"], budget)[1]["apps-metalloc"][0].size for budget in (15, 60, 7200)]
     assert sizes == ["test", "small", "large"]
 
 
+@needs_apps
 def test_papers_share_a_run_and_the_users_allocator_joins_only_comparisons(plan):
     _, planned = plan(
         ["freeguard", "s2malloc"], 3600, machine=choosing.Machine({}, None, ["example"])
@@ -102,6 +107,7 @@ def test_a_missing_server_is_left_out_with_its_package(plan, monkeypatch):
     assert "redis" not in planned
 
 
+@needs_apps
 def test_what_does_not_fit_is_named_with_what_it_needs(plan):
     work, _ = plan(["metalloc"], 600)
     needed = budgeting.least(work.tasks[0])

@@ -32,6 +32,7 @@ def test_with_no_results_each_exhibit_says_so_and_draws_nothing(name, tmp_path):
         assert not sheet.tables
 
 
+@pytest.mark.system
 def test_a_paper_is_interrupted_resumed_and_drawn(allocbench, tmp_path):
     out = tmp_path / "my résults"
     command = [*allocbench.command, "reproduce", "metalloc", "--smallest", "--out", out]
