@@ -41,7 +41,9 @@ def test_reports_call_it_dangzero_like_and_check_shows_its_limits(allocbench):
     "extent",
     [
         pytest.param(("--trials", 1, "--sizes", 64), id="smoke"),
-        pytest.param(("-a", "dangzero:backend=mappings"), id="all", marks=pytest.mark.full),
+        pytest.param(
+            ("-a", "dangzero:backend=mappings", "--trials", 5), id="all", marks=pytest.mark.full
+        ),
     ],
 )
 def test_every_use_after_free_probe_is_stopped_in_every_trial(allocbench, extent):
