@@ -12,7 +12,8 @@
 #define REST (LEAST_CIRCLE / 2)
 #define TAKEN UINT64_MAX
 #define MAX_GAP 8
-/* Beyond this many, blocks are mapped end to end, so that the kernel merges their mappings. */
+/* Beyond this many live blocks, runs are mapped whole and end to end, so that the kernel merges
+ * their mappings. The unused tail of each run is then sealed to serve as its guard. */
 #define MAX_APART 4096
 
 AB_COUNTER(huge_allocations);
@@ -46,8 +47,7 @@ static char *start_of(const step *first) {
     return addresses.base + (size_t)(first - steps) * STEP;
 }
 
-/* Goes once round the circle, looking for `count` steps in a row that are free at distance `now`.
- */
+/* Searches the circle once for `count` steps in a row that are free at distance `now`. */
 static step *search(size_t count, size_t alignment, uint64_t now) {
     for (size_t found = 0, left = circle != 0 ? circle + count : 0; left > 0; left--) {
         if (cursor >= circle) {
@@ -144,7 +144,7 @@ static step *map_run(size_t bytes, size_t room, size_t alignment, int protection
     }
 }
 
-/* The page more allows for the offset at which the block starts, which growth does not change. */
+/* A block keeps its offset in its first page as it grows, so its room needs one page more. */
 static size_t bytes_for_room(size_t size, size_t room) {
     return ab_round_up(room, ab_page_size) + (room > size ? ab_page_size : 0);
 }
@@ -253,7 +253,8 @@ AB_SLOW void *rp_huge_resize(char *block, size_t size, rp_entropy *entropy) {
     step *first = &steps[index_of(block)], *home = first;
     size_t old_size = first->extent.size;
     size_t bytes = rp_bytes_to_hold(block, old_size), new_bytes = rp_bytes_to_hold(block, size);
-    /* A block that shrinks to a small size moves out, and so does one that cannot unmap its end. */
+    /* A block is copied if it shrinks to a small size, or if it shrinks in a run that must stay
+     * mapped end to end. An empty block has no mapping to resize. */
     if (old_size == 0 || (new_bytes < bytes && (first->end_to_end || size < STEP / 8))) {
         return NULL;
     }

@@ -14,7 +14,7 @@
 void rp_huge_init(void);
 /* The run is long enough for the block to grow to `room` bytes. */
 void *rp_huge_allocate(size_t size, size_t room, size_t alignment, rp_entropy *entropy);
-/* The record for an address, or NULL. */
+/* Returns the extent for the step that holds an address, or NULL outside the circle. */
 rp_extent *rp_huge_extent(const void *address);
 void rp_huge_release(void *block, rp_claim claim);
 void *rp_huge_resize(char *block, size_t size, rp_entropy *entropy);

@@ -2,13 +2,13 @@
 
 #include "pages.h"
 
-#define MAX_SIZE ((size_t)2 << 20) /* with its guard */
+#define MAX_SIZE ((size_t)2 << 20) /* this includes the guard page */
 
 AB_COUNTER(paged_allocations);
 AB_COUNTER(sampled_allocations);
 
 struct rp_history {
-    bool sampled; /* a span's later blocks need not be */
+    bool sampled; /* false if the span has since been reused for a block that is not sampled */
     ab_stack allocated, freed;
 };
 
@@ -32,7 +32,8 @@ bool rp_large_fits(size_t size, size_t alignment) {
     return size <= MAX_SIZE - ab_page_size && alignment <= rp_heap.unit_mask + 1;
 }
 
-/* Rounds the length up as far as a chunk still holds as many spans, which leaves few kinds. */
+/* Returns the longest length of which a chunk holds as many spans as it would of the exact one.
+ * Rounding up so wastes no place, and leaves few kinds of span. */
 static unsigned units_for(size_t bytes) {
     size_t units = (bytes + ab_page_size + rp_heap.unit_mask) >> rp_heap.unit_shift;
     return (unsigned)(RP_CHUNK_UNITS / (RP_CHUNK_UNITS / units));
@@ -51,8 +52,8 @@ static void evict(rp_entropy *entropy) {
     held--;
 }
 
-/* When addresses run out, reusing a span early is better than failing with memory to spare. A lack
- * of memory is no reason to, since the spans in quarantine are closed. */
+/* When addresses run out, reusing a span early is better than failing with memory to spare. It
+ * would not help when memory runs out, because the spans in quarantine hold none. */
 static rp_span *open_span(unsigned kind, size_t bytes, rp_entropy *entropy) {
     rp_span *span = rp_span_open(kind, bytes, entropy);
     if (span == NULL) {
@@ -93,7 +94,7 @@ AB_SLOW void *rp_large_allocate(size_t size, size_t room, size_t alignment, bool
     char *start = rp_span_start(span);
     start_history(span, sampled);
     ab_count(sampled ? &sampled_allocations : &paged_allocations, 1);
-    /* Half the samples touch the guard before them, to trap underflows at once too. */
+    /* Half of the sampled blocks touch the guard before them, so that underflows fault too. */
     size_t offset = sampled && rp_choose(entropy, 2) ? 0 : rp_offset_at_end(size, alignment);
     return rp_extent_begin(&span->extent, start + offset, size, rp_random_word(entropy));
 }

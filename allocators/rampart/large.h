@@ -12,9 +12,9 @@ bool rp_large_fits(size_t size, size_t alignment);
 /* The span is long enough for the block to grow to about `room` bytes. */
 void *rp_large_allocate(size_t size, size_t room, size_t alignment, bool sampled,
                         rp_entropy *entropy);
-/* The record of a span, or NULL if it is not a large block's. */
+/* Returns the extent of a large span, or NULL for a slab or a unit where no span starts. */
 rp_extent *rp_large_extent(rp_span *span);
-/* `entropy` may be NULL. */
+/* `entropy` may be NULL, and the quarantine then lets its oldest span go. */
 void rp_large_release(rp_span *span, void *block, rp_claim claim, rp_entropy *entropy);
 void *rp_large_resize(rp_span *span, char *block, size_t size);
 

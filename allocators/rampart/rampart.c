@@ -33,8 +33,7 @@ void ab_plugin_thread_start(ab_thread *thread) {
     schedule_sample((rp_thread *)thread);
 }
 
-/* The quarantine stays as it is for the next owner, because ending a thread must not hasten reuse.
- */
+/* The next owner inherits the quarantine, because ending a thread must not hasten reuse. */
 void ab_plugin_thread_exit(ab_thread *thread) {
     rp_caches_flush((rp_thread *)thread);
 }
@@ -57,7 +56,7 @@ static inline void *hand_out(rp_ticket ticket, size_t size, bool zeroed, bool ti
         __builtin_unreachable();
     }
     if (tiny || slab->kind != RP_EMPTY_CLASS) {
-        /* Nothing can have reached a new slot that is alone between guards. */
+        /* A new slot that is alone between guards needs no check: no write can have reached it. */
         bool untouched = !tiny && slab->slots == 1 && AB_LOAD(state) == RP_NEVER_USED;
         if (AB_LIKELY(rp_checks_freed && !untouched)) {
             rp_check_unwritten(block, stride);
@@ -150,8 +149,8 @@ void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
     return allocate_any(size, size, alignment, zeroed);
 }
 
-/* Beyond the slots, room is only addresses, while every move faults the whole block in again. So a
- * block there gets more room than the core asks for. */
+/* Room in a large or huge block costs only addresses, while every move faults the whole block in
+ * again. Such a block therefore gets more room than the core asks for. */
 void *ab_plugin_allocate_growing(size_t size, size_t room) {
     if (room > RP_MAX_SLOT_SIZE && rp_large_fits(size, AB_MIN_ALIGNMENT) && rp_guards_are_cheap()) {
         room = 8 * size;
