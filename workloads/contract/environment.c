@@ -204,6 +204,14 @@ NORETURN static void traced_workload(void) {
     _exit(0);
 }
 
+/* The request PTRACE_GET_SYSCALL_INFO and the start of its answer, which glibc 2.28 lacks. */
+enum { GET_SYSCALL_INFO = 0x420e, SYSCALL_ENTRY = 1 };
+struct syscall_info {
+    uint8_t op;
+    uint32_t arch;
+    uint64_t instruction, stack, number;
+};
+
 static void trace_calls(pid_t child, bool seen[MAX_CALL]) {
     int status;
     waitpid(child, &status, 0);
@@ -217,15 +225,15 @@ static void trace_calls(pid_t child, bool seen[MAX_CALL]) {
         pending = WSTOPSIG(status) == (SIGTRAP | 0x80) ? 0 : WSTOPSIG(status);
         if (!WIFSTOPPED(status) || pending)
             continue;
-        struct __ptrace_syscall_info call;
-        if (ptrace(PTRACE_GET_SYSCALL_INFO, child, sizeof call, &call) < 0)
+        struct syscall_info call;
+        if (syscall(SYS_ptrace, (long)GET_SYSCALL_INFO, (long)child, sizeof call, &call) < 0)
             skip("this kernel cannot report a traced system call");
-        if (call.op != PTRACE_SYSCALL_INFO_ENTRY || call.entry.nr >= MAX_CALL)
+        if (call.op != SYSCALL_ENTRY || call.number >= MAX_CALL)
             continue;
-        if (call.entry.nr == SYS_getppid)
+        if (call.number == SYS_getppid)
             recording = !recording;
         else if (recording)
-            seen[call.entry.nr] = true;
+            seen[call.number] = true;
     }
     REQUIRE(status == 0, "the traced process ended with wait status %#x", (unsigned)status);
 }

@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 
 unsigned long __getauxval(unsigned long type);
+long glibc_sysconf(int name) __asm__("__sysconf");
 
 static atomic_size_t mappings, refusals;
 
@@ -44,7 +45,7 @@ int getpagesize(void) {
 }
 
 long sysconf(int name) {
-    return name == _SC_PAGESIZE ? (long)page() : __sysconf(name);
+    return name == _SC_PAGESIZE ? (long)page() : glibc_sysconf(name);
 }
 
 unsigned long getauxval(unsigned long type) {

@@ -10,6 +10,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* glibc exports these beside the standard names; dlsym would itself allocate. */
@@ -46,7 +47,7 @@ static bool attach(void) {
     }
     errno = saved;
     if (shards)
-        mine = &shards[gettid() % SHARDS];
+        mine = &shards[syscall(SYS_gettid) % SHARDS];
     return mine != NULL;
 }
 
