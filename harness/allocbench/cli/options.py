@@ -96,7 +96,7 @@ def measuring(function: Callable[..., int]) -> Callable[..., int]:
     return command
 
 
-class Counts(click.ParamType[list[int]]):
+class Counts(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
     """Whole numbers separated by commas, such as 1,2,4."""
 
     name = "N[,N...]"

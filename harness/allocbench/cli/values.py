@@ -25,7 +25,7 @@ class Seconds(click.FloatRange):
         return seconds
 
 
-class Percentage(click.ParamType[float]):
+class Percentage(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
     """Gives a fraction. A bare 0.5 could mean half a percent or a half, so the sign is required."""
 
     name = "percent"
