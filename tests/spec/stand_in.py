@@ -36,14 +36,21 @@ def prepare(tool, *arguments):
     start = f"{'numactl -l ' if MODE == 'submit' else ''}../{folder.name}/{program.name}"
     first = f"-i input -o first.out -e first.err {start} -o own"
     second = f"-o second.out -e second.err {start} after first"
+    delay = " "
+    if MODE == "generates":
+        delay = f"\n  Generating input\n  Setting up environment for running {name}\n "
+        (home / "run/run_base_test_my.label-64.0000").mkdir(exist_ok=True)
+        (home / "run/run_base_test_my.label-64.0000/speccmds.cmd").write_text("another run's\n")
     if modern:
         lines = ["-E TOKEN 'hunter two'", "-E EMPTY ''", "-E LINES 'one\n-o two'"]
         lines += ["-E LD_PRELOAD /absent.so", "-E TUNING tuned", "-r", "-N C", f"-C {folder}"]
         lines += [f"{first} < input > first.out 2>> first.err", f"{second} > second.out 2>> e"]
-        print(f"  Setting up {name} {flags['size']} base my.label-64 (1 copy): {folder.name}")
+        print(f"  Setting up {name} {flags['size']} base my.label-64 (1 copy):{delay}{folder.name}")
     else:
         lines = [f"-C {folder}", "-b 0", first, second]
-        print(f"  Setting up {name} {flags['size']} base my default: existing ({folder.name})")
+        print(
+            f"  Setting up {name} {flags['size']} base my default: existing{delay}({folder.name})"
+        )
     (folder / "speccmds.cmd").write_text("\n".join(lines) + "\n")
     if modern or flags["action"] == "validate":
         write_comparison(folder)

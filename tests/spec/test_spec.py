@@ -59,6 +59,13 @@ def test_2006_gets_its_comparisons_from_one_ordinary_run(allocbench, install, tm
     assert (tmp_path / "spec/calls").read_text().count("--action=validate") == 1
 
 
+@pytest.mark.parametrize("suite", KITS)
+def test_the_run_folder_may_be_named_some_lines_later(allocbench, install, suite):
+    env = {"MODE": "generates", "TUNING": "tuned"}
+    allocbench(*install(suite), "-a", "glibc", "--out", "out", env=env)
+    assert statuses(allocbench) == {("glibc", "ok")}
+
+
 def test_wrong_output_fails_that_allocator_alone(allocbench, install):
     report = allocbench(*install(), "-a", "bad=glibc:env.SPOIL=1", "--out", "out", status=1).stdout
     assert statuses(allocbench) == {("glibc", "ok"), ("bad", "validation")}

@@ -68,8 +68,9 @@ def _act(attempt: Attempt, action: str) -> Path:
     name, argv = attempt.case.benchmark, map(attempt.expand, attempt.case.steps[0].argv)
     command = _tool(attempt, *argv, f"--action={action}", name)
     said = scores.text_of([attempt.assist(command, Status.SETUP, f"SPEC's {action}")])
-    line = rf"Setting up {re.escape(name)} .*?(run_base_\S+?\.\d{{4}})(?:-\d+)?\)?\s*$"
-    named = re.search(line, said, re.MULTILINE)
+    # A benchmark that generates its input reports on that before the folder is named.
+    announced = rf"Setting up {re.escape(name)}\s.*?(run_base_[^\s/]+\.\d{{4}})"
+    named = re.search(announced, said, re.DOTALL)
     runs = Path(attempt.case.details.folder)
     found = sorted(runs.glob(f"run/**/{named[1]}/{_RUN}")) if named else []
     if not found:
