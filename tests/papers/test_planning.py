@@ -101,7 +101,7 @@ def test_a_tree_is_used_when_given_and_its_absence_explained(plan, parsec):
 
 
 def test_a_missing_server_is_left_out_with_its_package(plan, monkeypatch):
-    monkeypatch.setattr("allocbench.target.which", lambda *_, **__: None)
+    monkeypatch.setattr("allocbench.base.target.which", lambda *_, **__: None)
     work, planned = plan(["s2malloc"])
     assert "redis-server" in work.record.left_out["redis"]
     assert "redis" not in planned

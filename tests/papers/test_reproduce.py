@@ -32,6 +32,12 @@ def test_with_no_results_each_exhibit_says_so_and_draws_nothing(name, tmp_path):
         assert not sheet.tables
 
 
+def test_what_a_paper_has_no_experiment_for_is_named(allocbench, tmp_path):
+    shown = allocbench("reproduce", "heapserver", "--dry-run", env=NO_TREES).stdout
+    assert "Not reproduced from Heap Server: figure 8" in shown
+    assert "Not reproduced: figure 8" in papers.load("heapserver", tmp_path)._repr_markdown_()
+
+
 @pytest.mark.system
 def test_a_paper_is_interrupted_resumed_and_drawn(allocbench, tmp_path):
     out = tmp_path / "my résults"

@@ -79,6 +79,7 @@ class Paper:
     differences: tuple[str, ...]  # that hold whatever is run here
     experiments: tuple[Experiment, ...]  # a short budget goes to the first
     exhibits: tuple[Exhibit, ...]
+    omitted: tuple[str, ...] = ()  # the parts of the paper's evaluation that have no exhibit
 
 
 def label(allocator: str) -> str:

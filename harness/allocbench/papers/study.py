@@ -126,6 +126,7 @@ class Study:
             facts += [f"Experiment {data.folder.name}: {note}." for note in notes]
         absent = (e for e in paper.experiments if not self._evidence.get(e))
         facts += [f"Not measured: {self._evidence.why_not(e)}." for e in absent]
+        facts += [f"Not reproduced: {part}." for part in paper.omitted]
         parts = [md.paragraph(paper.citation)]
         parts.append("\n".join(f"- {md.paragraph(fact)}" for fact in dict.fromkeys(facts)))
         if commands := self.commands():

@@ -145,6 +145,11 @@ def _expanded(name: str) -> list[str]:
 
 
 def _left_out(record: Record) -> None:
+    from allocbench import papers
+
+    for paper in map(papers.find, record.papers):
+        for part in paper.omitted:
+            click.echo(f"Not reproduced from {paper.title}: {part}.")
     for name, reason in record.left_out.items():
         click.echo(f"Left out {name}: {reason}.")
 

@@ -33,7 +33,8 @@ SIZES = {
 }
 TRIALS = {Part.PROBES: 25, Part.GAME: 100, Part.MODEL: 1000, Part.SECURITY_PROGRAMS: 10}
 MODEL_SIZE = s2model.Parameters().size
-_MODEL_OPTIONS = "zero_below=0,canary_bytes=0"
+# As the paper's analysis assumes: only a short canary in every free slot, and none in a live one.
+MODEL_OPTIONS = "zero_below=0,canary_bytes=0,release_from=65537"
 _LAYOUT_PROCESSES = 3
 
 
@@ -135,4 +136,4 @@ def _block(name: str, spec: ProbeSpec, labels: list[str]) -> Block[ProbeSpec]:
 def _model_allocator(allocators: list[Allocator]) -> Allocator:
     if any(allocator.label == MODEL_LABEL for allocator in allocators):
         raise UserError(f"the label '{MODEL_LABEL}' is taken by the game's model; choose another")
-    return replace(specs.parse(f"s2malloc:{_MODEL_OPTIONS}"), label=MODEL_LABEL)
+    return replace(specs.parse(f"s2malloc:{MODEL_OPTIONS}"), label=MODEL_LABEL)

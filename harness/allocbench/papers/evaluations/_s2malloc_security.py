@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from matplotlib.axes import Axes
 
 from allocbench.measure.protect.analysis import ProbeBatch, Side, curve
+from allocbench.measure.protect.plan import MODEL_OPTIONS
 from allocbench.model.allocators import BASELINE
 from allocbench.model.protect import Part
 from allocbench.papers import drawing, published, workloads
@@ -35,7 +36,7 @@ _SETTINGS = {
     "s2malloc-offset50": ",reserve_percent=50",
     "s2malloc-on-free": ",check_on_free=1",
 }
-_VARIANTS = [f"{a}=s2malloc:zero_below=0,canary_bytes=0{more}" for a, more in _SETTINGS.items()]
+_VARIANTS = [f"{a}=s2malloc:{MODEL_OPTIONS}{more}" for a, more in _SETTINGS.items()]
 _SIZE_FLAG = ("--sizes", ",".join(map(str, _SIZES)))
 _TRIALS = (10, 50, 100, 200, 1000)
 

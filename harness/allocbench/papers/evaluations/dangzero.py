@@ -199,4 +199,12 @@ PAPER = Paper(
         Exhibit("figure 9", "the growth of the alias space", _growth),
         Exhibit("figure 10", "Nginx's memory over time", _footprint),
     ),
+    omitted=(
+        "the Juliet test suite and the six known bugs of section 6.1",
+        "the cost of Kernel Mode Linux and of virtualisation, in sections 6.2 and 6.7",
+        "figure 7, which runs SPEC CPU2017 as well as SPEC CPU2006",
+        "Nginx without fork, in table 3",
+        "Apache, in section 6.6",
+        "tables 5 and 6, which give each SPEC benchmark's time in seconds",
+    ),
 )

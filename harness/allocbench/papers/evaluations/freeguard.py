@@ -153,10 +153,9 @@ PAPER = Paper(
     citation="Silvestro et al. FreeGuard: A Faster Secure Heap Allocator. CCS 2017.",
     machine="two Xeon E5-2640, 16 cores, Linux 4.4.25, Ubuntu 16.04",
     differences=(
-        "freeguard is our re-implementation. It bounds the freed memory that a thread holds, which "
-        "the paper's design does not; -a unbounded=freeguard:backlog_kib=0 adds the paper's rule.",
-        "The paper's means are over 11 PARSEC programs on native inputs and 8 applications. "
-        "Firefox, MySQL, Aget and Pfscan are not run here.",
+        "freeguard is our re-implementation, at its defaults, which depart from the paper's "
+        "design. -a paper=freeguard:preset=paper adds it as the paper evaluated it.",
+        "The paper's means are over 11 PARSEC programs on native inputs and 8 applications.",
         "DieHarder and OpenBSD's malloc are not shipped. Add your builds with -a LABEL=LIBRARY.",
     ),
     experiments=(_COST, _FEATURES, _CENSUS, _SYSCALLS, _CVES, _SERVICES),
@@ -166,5 +165,9 @@ PAPER = Paper(
         Exhibit("table 3", "the programs, and their memory", _programs),
         Exhibit("table 4", "system calls", _syscalls),
         Exhibit("table 5", "known vulnerabilities", _vulnerabilities),
+    ),
+    omitted=(
+        "Firefox, MySQL, SQLite's threadtest3, Aget, Pfscan and pbzip2, in figure 4 and tables 3 "
+        "and 4",
     ),
 )

@@ -82,7 +82,7 @@ def _overheads(data: Results, settings: dict[str, str], key: str) -> Iterator[Pi
 
 def _components(evidence: Evidence) -> Iterator[Piece]:
     yield from _overheads(evidence.need(_COST), _COMPONENTS, "components")
-    yield f"Each adds to the one before it, and {_OURS} is the paper's FullHS."
+    yield f"Each adds to the one before it, and {_OURS} stands for the paper's FullHS."
 
 
 def _optimisations(evidence: Evidence) -> Iterator[Piece]:
@@ -129,6 +129,9 @@ PAPER = Paper(
     differences=(
         "heapserver is our re-implementation. Its server needs a CPU of its own, so a program "
         "that uses every CPU pays more than the paper's single-threaded ones did.",
+        "It runs at its defaults, which pre-allocate larger blocks, cache sizes and poll. The "
+        "paper's design does none of that, and so makes several times as many round trips. "
+        "`allocbench run -a heapserver:preset=paper` measures that design.",
         "The paper's baseline is its own copy of Doug Lea's allocator 2.7.2. Ours is glibc, which "
         "has per-thread caches.",
     ),
@@ -138,5 +141,9 @@ PAPER = Paper(
         Exhibit("figure 7", "run-time overhead, component by component", _components),
         Exhibit("figure 9", "run-time overhead with each optimisation", _optimisations),
         Exhibit("figure 10", "the server's occupancy", _occupancy),
+    ),
+    omitted=(
+        "the real and the injected attacks of section 6.1",
+        "figure 8, the cost of protecting the heap's records with mprotect",
     ),
 )

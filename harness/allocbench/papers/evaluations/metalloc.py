@@ -54,4 +54,8 @@ PAPER = Paper(
     ),
     experiments=(_COST,),
     exhibits=(Exhibit("figure 3", "the overhead of 1 and 8 bytes of metadata", _overhead),),
+    omitted=(
+        "the tracking of stack objects and globals in figure 3, which needs programs built with "
+        "the pass",
+    ),
 )

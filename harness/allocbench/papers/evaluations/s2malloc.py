@@ -219,8 +219,9 @@ PAPER = Paper(
     "Protection And More. 2024.",
     machine="Xeon E7-8870, 160 cores, and an AArch64 im4gn.4xlarge; Linux 5.15, Debian 11",
     differences=(
-        "s2malloc and guarder are our re-implementations. In timed runs guarder has 8 bits of "
-        "entropy, as the paper set it.",
+        "s2malloc and guarder are our re-implementations, at their defaults, which depart from the "
+        "papers' designs. In timed runs guarder has 8 bits of entropy, as the paper set it. "
+        "-a s2malloc:preset=paper -a guarder:preset=s2malloc_paper adds both as it evaluated them.",
         "SlimGuard and DieHarder are not shipped. Add your builds with -a LABEL=LIBRARY.",
     ),
     experiments=(
@@ -238,5 +239,9 @@ PAPER = Paper(
         Exhibit("figure 6", "overheads by number of threads", _threads),
         Exhibit("table 7", "web servers", _servers),
         Exhibit("table 8", "databases", _databases),
+    ),
+    omitted=(
+        "tables 9 to 11, which give the overheads of tables 4 and 5 for each benchmark",
+        "the AArch64 half of each result, unless this machine is one",
     ),
 )
