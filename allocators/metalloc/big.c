@@ -127,8 +127,15 @@ AB_SLOW void *big_allocate_growing(size_t size, size_t room) {
     return block != NULL ? block : big_allocate(size, AB_MIN_ALIGNMENT, false);
 }
 
+/* Where addresses are short, the kernel may have put one of our own mappings in a gap of the heap.
+ */
+static bool is_outside_spans(const void *block) {
+    return !in_heap(block) || (heap_has_gaps && span_at(block) == NULL &&
+                               ab_large_usable_size(block) != AB_NOT_A_BLOCK);
+}
+
 AB_SLOW void big_release(void *block) {
-    if (!in_heap(block)) {
+    if (is_outside_spans(block)) {
         if (ab_options.tracking && ab_large_usable_size(block) != AB_NOT_A_BLOCK) {
             untrack(block, NULL);
         }
@@ -150,7 +157,7 @@ AB_SLOW void big_release(void *block) {
 }
 
 AB_SLOW size_t big_size(const void *block) {
-    if (in_heap(block)) {
+    if (!is_outside_spans(block)) {
         const span *run = span_at(block);
         bool live = run != NULL && run->use == SPAN_BLOCK && run->start == block;
         return live ? run->block_size : AB_NOT_A_BLOCK;
@@ -192,7 +199,7 @@ static void *remap_tracked(void *block, size_t size, unsigned char *entry) {
 
 AB_SLOW void *big_resize(void *block, size_t size) {
     unsigned char *entry = entry_of(block);
-    if (!in_heap(block)) {
+    if (is_outside_spans(block)) {
         if (size <= LARGEST_SPAN) {
             return NULL;
         }

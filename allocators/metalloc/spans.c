@@ -12,10 +12,12 @@
 
 ab_region heap, span_map;
 _Atomic size_t heap_top;
+atomic_bool heap_has_gaps;
 
 static ab_lock lock;
 static span_list lists[LIST_COUNT], spare;
 static uint64_t occupied[LIST_COUNT / 64];
+static size_t next_offset; /* where the heap will put the next span that it adds */
 static size_t used_pages, block_pages, dirty_pages;
 
 void spans_open_regions(void) {
@@ -100,14 +102,34 @@ static char *cut_from(span *run, size_t pages) {
     return start;
 }
 
+/* The program may have mapped something where the heap meant to grow. The heap then goes on beyond
+ * it, and looks twice as far ahead at each try. The pages of the gap belong to no span. */
+static bool leap_ahead(size_t size) {
+    size_t length = ab_round_up(size, ab_page_size);
+    for (size_t leap = ab_page_size; heap.mapped + leap + length <= heap.capacity; leap *= 2) {
+        if (ab_map_at(heap.base + heap.mapped + leap, length)) {
+            next_offset = heap.mapped + leap;
+            heap.mapped = next_offset + length;
+            heap_has_gaps = true;
+            return true;
+        }
+    }
+    return false;
+}
+
 static char *extend_heap(size_t pages) {
-    size_t top = heap_top, end = top + pages * PAGE;
-    if (!ab_region_grow(&span_map, end / PAGE * sizeof(span *)) || !ab_region_grow(&heap, end) ||
-        (ab_options.tracking && !table_cover((uintptr_t)heap.base + top, end - top))) {
+    size_t size = pages * PAGE;
+    if (!ab_region_grow(&heap, next_offset + size) && !leap_ahead(size)) {
         return NULL;
     }
-    heap_top = end;
-    return heap.base + top;
+    char *start = heap.base + next_offset;
+    if (!ab_region_grow(&span_map, (next_offset + size) / PAGE * sizeof(span *)) ||
+        (ab_options.tracking && !table_cover((uintptr_t)start, size))) {
+        return NULL;
+    }
+    next_offset += size;
+    heap_top = next_offset;
+    return start;
 }
 
 AB_SLOW span *span_take(size_t pages, span_use use, bool *is_zero) {

@@ -32,6 +32,8 @@ typedef LIST_HEAD(, span) span_list;
 #pragma GCC visibility push(hidden)
 extern ab_region heap, span_map;
 extern _Atomic size_t heap_top;
+/* Whether some addresses below the top are another mapping's, which the heap has stepped around. */
+extern atomic_bool heap_has_gaps;
 
 void spans_open_regions(void);
 void spans_init(void);

@@ -105,3 +105,11 @@ def test_room_to_grow_is_out_of_bounds_until_it_is_asked_for(heap):
     assert h.realloc(block, 150_000) == block
     assert h.report("fill", block + 140_000, 1, 10_000) is None
     assert h.report("fill", block + 160_000, 1, 1) == "heap overflow"
+
+
+def test_heap_grows_past_the_programs_own_mappings(run, program, target):
+    confined = program("confined.c", compiler=target.compiler)
+    done = run(confined, "map_ahead", "fill_past_own", "allocate", "free_half", "count_own")
+    assert (done.returncode, done.stderr) == (0, "")
+    _, mapped, intact = map(int, done.stdout.split())
+    assert intact == mapped >= 3

@@ -180,6 +180,17 @@ static void map_ahead(void) {
     map_own((uintptr_t)block + 4200 * page, (size_t)4 << 30);
 }
 
+/* Allocates more than fits before the last of those mappings. */
+static void fill_past_own(void) {
+    for (size_t i = 0; i < 1000; i++) {
+        char *block = malloc(6 * page);
+        if (block == NULL) {
+            abort();
+        }
+        block[0] = block[6 * page - 1] = 1;
+    }
+}
+
 /* Prints how many of those mappings there are, and how many are as they were left. */
 static void count_own(void) {
     size_t intact = 0;
@@ -213,11 +224,11 @@ int main(int count, char **arguments) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } steps[] = {STEP(no_markers),     STEP(no_mprotect), STEP(no_process_madvise),
-                 STEP(no_mremap),      STEP(lock_all),    STEP(no_shared_memory),
-                 STEP(allocate),       STEP(free_half),   STEP(locked_kib),
-                 STEP(go_on_in_child), STEP(map_ahead),   STEP(count_own),
-                 STEP(grow_one)};
+    } steps[] = {STEP(no_markers),     STEP(no_mprotect),  STEP(no_process_madvise),
+                 STEP(no_mremap),      STEP(lock_all),     STEP(no_shared_memory),
+                 STEP(allocate),       STEP(free_half),    STEP(locked_kib),
+                 STEP(go_on_in_child), STEP(map_ahead),    STEP(count_own),
+                 STEP(grow_one),       STEP(fill_past_own)};
     page = (size_t)getpagesize();
     if (pipe(scratch) != 0) {
         return 2;
