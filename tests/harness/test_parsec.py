@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tarfile
+import zlib
 
 import pytest
 
@@ -99,6 +100,48 @@ def test_a_run_checks_output_and_leaves_the_tree_alone(tree, allocbench):
     statuses = {(row["benchmark"], row["status"]) for row in allocbench.rows("out")}
     assert statuses == {("blackscholes", "ok"), ("ferret", "no-output"), ("geomean", "ok")}
     assert listing() == before
+
+
+def test_a_missing_input_is_generated_and_labelled(tree, allocbench, tmp_path):
+    tree("blackscholes", f"in_4K.txt {tmp_path}/read.txt", inputs=())
+    tree("canneal", "in.txt out.txt", inputs=("simsmall",))
+    flags = ("--suite", "parsec", "--suite-dir", tree.root, "--size", "simsmall")
+    flags += ("-a", "again=glibc")
+    assert "try --generate-inputs" in allocbench("run", *flags, "--dry-run").stdout
+    flags += ("--generate-inputs", "--repeat", 1, "--out", "out")
+    done = allocbench("run", *flags, status=1)  # cp writes none of the outputs that PARSEC would
+    assert "blackscholes input=generated" in done.stdout
+    params = {row["benchmark"]: row["params"] for row in allocbench.rows("out")}
+    assert params == {"blackscholes": "input=generated", "canneal": ""}
+    count, *options = (tmp_path / "read.txt").read_text().splitlines()
+    assert int(count) == len(options) == 4096
+    assert "needs --suite parsec" in allocbench.refuses("run", "--generate-inputs", "--dry-run")
+
+
+def test_stand_ins_have_their_dimensions_and_never_vary(compile_c, tmp_path):
+    generator = compile_c(manifest.find("parsec").folder / "generate.c")
+
+    def generated(benchmark, count):
+        paths = [tmp_path / name for name in "ab"]
+        for path in paths:
+            subprocess.run([generator, benchmark, str(count), path], check=True)
+        assert paths[0].read_bytes() == paths[1].read_bytes()
+        return paths[0].read_bytes()
+
+    header, *elements = (line.split() for line in generated("canneal", 1000).splitlines())
+    assert header == [b"1000", b"40", b"40"]
+    names = {element[0] for element in elements}
+    assert len(names) == 1000
+    assert all(len(element) == 8 and names.issuperset(element[2:7]) for element in elements)
+    archive = generated("dedup", 10)
+    assert len(archive) == 10_000_000
+    members = [member.strip(b"\0") for member in archive.split(bytes(8192))]
+    assert 0.1 < 1 - len(set(members)) / len(members) < 0.4
+    assert 0.3 < len(zlib.compress(archive)) / len(archive) < 0.9
+    visits = [line.split() for line in generated("freqmine", 5000).splitlines()]
+    assert len(visits) == 5000
+    assert all(0 < len(pages) == len(set(pages)) for pages in visits)
+    assert 7 < sum(map(len, visits)) / len(visits) < 9
 
 
 @pytest.mark.system

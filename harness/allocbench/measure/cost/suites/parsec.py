@@ -10,16 +10,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
 
-from allocbench.base import elf, template
+from allocbench.base import elf, paths, target, template
+from allocbench.base.errors import UserError
 from allocbench.base.toml import Table, read_text
 from allocbench.measure.cost.suites.manifest import Suite, read_outputs
 from allocbench.measure.cost.suites.selection import Selection, SuiteRequest
 from allocbench.model.cost import BenchmarkCase, Details, Step
+from allocbench.model.plan import Program
 
 _KEYS = (
     *("description", "group", "outputs", "needs_input", "skip_sizes", "env"),
     *("thread_counts", "max_threads", "max_threads_argument", "power_of_two", "compare_up_to"),
+    *("generated_file", "generated_sizes"),
 )
+_GENERATOR = "parsec/generate"
+_GENERATED = {"input": "generated"}  # as a case's params, this is part of its name everywhere
 _ASSIGNMENT = re.compile(r"\s*(export\s+)?([A-Za-z_]\w*)=(.*)")
 
 
@@ -108,9 +113,9 @@ def _archive(package: Path, size: str) -> Path:
     return package / "inputs" / f"input_{size}.tar"
 
 
-def _choose_size(suite: Suite, table: Table, package: Path, wanted: str | None) -> str:
+def _choose_size(suite: Suite, table: Table, package: Path, request: SuiteRequest) -> str:
     """Return the size that was asked for, or else the largest with inputs, up to the default."""
-    sizes = list(suite.sizes)
+    sizes, wanted = list(suite.sizes), request.size
     candidates = [wanted] if wanted else sizes[sizes.index(suite.default_size) :: -1]
     candidates = [size for size in candidates if size not in table.items("skip_sizes", str)]
     if not candidates:
@@ -118,7 +123,20 @@ def _choose_size(suite: Suite, table: Table, package: Path, wanted: str | None) 
     for size in candidates:
         if not table.get("needs_input", bool, True) or _archive(package, size).is_file():
             return size
-    raise Skip(f"no input archive input_{wanted or '*'}.tar")
+        if request.generate_inputs and size in table.table("generated_sizes"):
+            return size
+    possible = wanted in table.table("generated_sizes")
+    raise Skip(f"no input archive input_{wanted or '*'}.tar{'; try --generate-inputs' * possible}")
+
+
+def _generation(name: str, table: Table, size: str, runconf: Runconf) -> Step:
+    """Return the step that writes a stand-in under the name that the benchmark will open."""
+    pattern = table.pattern("generated_file")
+    file = next((word for word in runconf.arguments if re.fullmatch(pattern, word)), None)
+    if file is None:
+        raise Skip(f"its {size}.runconf names no input that can be generated")
+    count = table.table("generated_sizes").count(size, 1)
+    return Step(["{program}", name, str(count), template.escape(file)], measured=False)
 
 
 def _check_threads(table: Table, runconf: Runconf, build: Build, threads: int) -> None:
@@ -143,7 +161,10 @@ def _case(
     runconf = read_runconf(package / "parsec" / f"{size}.runconf", threads)
     _check_threads(table, runconf, build, threads)
     steps = [Step(list(map(template.escape, [str(build.program), *runconf.arguments])))]
-    if _archive(package, size).is_file():
+    generated = table.get("needs_input", bool, True) and not _archive(package, size).is_file()
+    if generated:
+        steps.insert(0, _generation(name, table, size, runconf))
+    elif _archive(package, size).is_file():
         # Afresh for every sample, since some benchmarks write among their inputs.
         unpack = ["tar", "--no-same-owner", "-xf", template.escape(str(_archive(package, size)))]
         steps.insert(0, Step(unpack, measured=False))
@@ -160,6 +181,8 @@ def _case(
         size=size,
         threads=threads,
         threaded=True,
+        params=dict(_GENERATED) if generated else {},
+        program=_GENERATOR if generated else "",
         env={variable: template.escape(value) for variable, value in env.items()},
         timeout=suite.timeout,
         outputs=[replace(o, compare=o.compare and repeatable) for o in read_outputs(table)],
@@ -173,6 +196,8 @@ def _case(
 
 def select(suite: Suite, request: SuiteRequest) -> Selection:
     assert request.tree is not None
+    if request.generate_inputs and request.arch != target.arch():
+        raise UserError("--generate-inputs cannot be used with an emulated --arch")
     selection, unoptimised = Selection(), []
     for name in request.benchmarks:
         table = suite.benchmarks[name].allow(*_KEYS)
@@ -180,7 +205,7 @@ def select(suite: Suite, request: SuiteRequest) -> Selection:
         try:
             if not any(package.glob("inst/*")):
                 raise Skip(f"not built for {request.arch}")
-            size = _choose_size(suite, table, package, request.size)
+            size = _choose_size(suite, table, package, request)
             program = read_runconf(package / "parsec" / f"{size}.runconf", 1).program
             build = _choose_build(package, program, request.arch)
         except Skip as reason:
@@ -194,6 +219,13 @@ def select(suite: Suite, request: SuiteRequest) -> Selection:
         selection.files.append(str(build.program))
         if not build.optimised:
             unoptimised.append(name)
+    if generated := dict.fromkeys(case.benchmark for case in selection.cases if case.program):
+        selection.programs[_GENERATOR] = Program([paths.portable(suite.folder / "generate.c")])
+        selection.notes.append(
+            f"The inputs of {', '.join(generated)} are generated. They have the official "
+            "dimensions but not the official contents, so these rows, and any mean over them, are "
+            "not PARSEC's own figures."
+        )
     if unoptimised:
         selection.notes.append(
             f"Unoptimised build of {', '.join(unoptimised)} (no -O flag in build-info): slow code "

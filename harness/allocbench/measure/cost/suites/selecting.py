@@ -38,6 +38,7 @@ class WorkloadOptions:
     output_check: bool = True
     exempt: tuple[str, ...] = ()
     stdin: Path | None = None
+    generate_inputs: bool = False
     command: tuple[str, ...] = ()
 
 
@@ -56,6 +57,8 @@ def select(options: WorkloadOptions, arch: str) -> Selection:
     skipped = [f"Skipped {', '.join(names)}: {reason}." for reason, names in by_reason.items()]
     if not selection.cases:
         raise UserError(f"nothing can be run. {' '.join(skipped)}")
+    if options.generate_inputs and not any(case.details.build for case in selection.cases):
+        raise UserError("--generate-inputs needs --suite parsec")
     if options.connections and not any("connections" in case.params for case in selection.cases):
         raise UserError("--connections needs a benchmark with `connections` among its params")
     if target.cpus() == 1 and any(case.driver is Driver.SERVER for case in selection.cases):
@@ -128,7 +131,14 @@ def _from_suites(options: WorkloadOptions, arch: str) -> Selection:
         threads = options.threads or [suite.default_threads]
         tree = suite.find_tree(options.suite_dir)
         request = SuiteRequest(
-            names, options.size, threads, tree, arch, options.suite_config, params
+            names,
+            options.size,
+            threads,
+            tree,
+            arch,
+            options.suite_config,
+            params,
+            options.generate_inputs,
         )
         found = adapt(suite, request)
         merged.cases += found.cases

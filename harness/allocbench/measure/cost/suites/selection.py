@@ -22,6 +22,7 @@ class SuiteRequest:
     arch: str
     config: str | None = None  # which of the tree's configurations, where it has several
     params: dict[str, list[str]] = field(default_factory=dict)  # in place of the manifest's values
+    generate_inputs: bool = False
 
 
 @dataclass
