@@ -125,7 +125,7 @@ def _choose_size(suite: Suite, table: Table, package: Path, request: SuiteReques
             return size
         if request.generate_inputs and size in table.table("generated_sizes"):
             return size
-    possible = wanted in table.table("generated_sizes")
+    possible = wanted is not None and wanted in table.table("generated_sizes")
     raise Skip(f"no input archive input_{wanted or '*'}.tar{'; try --generate-inputs' * possible}")
 
 
