@@ -49,6 +49,16 @@ def test_write_is_reported_long_after_the_free(heap, backend, size):
 
 
 @pytest.mark.native
+def test_every_free_in_a_threaded_program_revokes_before_it_returns(heap, backend):
+    h = heap("dangzero", backend=backend)
+    blocks = h.many(100, 200)
+    with h.thread():
+        for block, neighbour in zip(blocks[::2], blocks[1::2], strict=True):
+            h.free(block)
+            assert (h.readable(block), h.readable(neighbour)) == (0, 1)
+
+
+@pytest.mark.native
 def test_without_revocation_a_use_after_free_goes_through(heap, backend):
     h = heap("dangzero", backend=backend, revoke=0)
     block = h.malloc(100)
