@@ -9,7 +9,6 @@
 
 #define HEAP_CAPACITY (GRANULE << CHUNK_BITS)
 #define UNTRIED_GROWTH ((size_t)1 << 30)
-#define FIRST_GAP ((size_t)1 << 20)
 #define NO_THREAD AB_MAX_THREADS
 
 ab_region heap_region;
@@ -108,28 +107,6 @@ static reply ask_once(const session *self, operation what, uint64_t first, uint6
     return answer;
 }
 
-static bool kernel_would_grant(size_t size) {
-    void *trial = ab_map(size);
-    if (trial != NULL) {
-        ab_unmap(trial, size);
-    }
-    return trial != NULL;
-}
-
-/* The program has mapped something where the heap would grow, so the heap resumes further on.
- * Returns the offset at which it does, or 0. */
-static size_t map_beyond_obstacle(size_t size) {
-    size_t room = heap_region.capacity - heap_region.mapped - size;
-    for (size_t gap = FIRST_GAP; gap <= room; gap *= 2) {
-        size_t start = heap_region.mapped + gap;
-        if (ab_map_at(heap_region.base + start, size)) {
-            heap_region.mapped = start + size;
-            return start;
-        }
-    }
-    return 0;
-}
-
 static bool grow(const session *self, uint64_t granules) {
     size_t size = granules * GRANULE, mapped = heap_region.mapped, resumes = 0;
     if (size > heap_region.capacity) {
@@ -137,11 +114,11 @@ static bool grow(const session *self, uint64_t granules) {
     }
     /* A region is mapped without reserving memory, so a large step is tried as a plain mapping. */
     size_t more = size > mapped ? ab_round_up(size - mapped, ab_page_size) : 0;
-    if (more > UNTRIED_GROWTH && !kernel_would_grant(more)) {
+    if (more > UNTRIED_GROWTH && !ab_kernel_would_grant(more)) {
         return false;
     }
     if (!ab_region_grow(&heap_region, size)) {
-        resumes = kernel_would_grant(more) ? map_beyond_obstacle(more) : 0;
+        resumes = ab_step_over_obstacle(&heap_region, more, ab_page_size);
         if (resumes == 0) {
             return false;
         }

@@ -23,6 +23,7 @@ struct s2_pool s2_pool;
 
 static ab_lock lock;
 static ab_region heap, map, records;
+static size_t pool_next; /* the offset of the first byte that the pool has not handed out */
 static uint64_t sub_bag_count;
 static _Atomic size_t partly_mapped;
 static struct {
@@ -53,12 +54,18 @@ void s2_pool_init(void) {
 
 /* Returns the offset of `size` bytes at the end of the pool, or SIZE_MAX. */
 static size_t extend_pool(size_t size, size_t alignment) {
-    size_t offset = ab_round_up(s2_pool.extent, alignment);
-    if (!ab_region_grow(&heap, offset + size) ||
-        !ab_region_grow(&map, ((offset + size) >> S2_GRANULE_SHIFT) * sizeof(s2_granule))) {
+    size_t offset = ab_round_up(pool_next, alignment);
+    if (!ab_region_grow(&heap, offset + size)) {
+        offset = ab_step_over_obstacle(&heap, size, ab_page_size);
+        if (offset == 0) {
+            return SIZE_MAX;
+        }
+        pool_next = offset; /* even if the map cannot grow, nothing may go in the hole */
+    }
+    if (!ab_region_grow(&map, ((offset + size) >> S2_GRANULE_SHIFT) * sizeof(s2_granule))) {
         return SIZE_MAX;
     }
-    s2_pool.extent = offset + size;
+    s2_pool.extent = pool_next = offset + size;
     return offset;
 }
 
@@ -118,13 +125,17 @@ static void make_usable(s2_cursor *cursor, char *end, unsigned class, ab_thread 
     cursor->usable_end = end;
 }
 
-/* A large sub-bag is a whole number of pages, whatever the page size. */
+/* Returns false if memory has run out. A large sub-bag is a whole number of pages, whatever the
+ * page size. */
 static bool map_next_step(s2_cursor *cursor, unsigned class, ab_thread *thread) {
     size_t step = ab_round_up(SLOTS_PER_STEP * s2_pool.classes[class].size, ab_page_size);
     size_t left = (size_t)(cursor->end - cursor->usable_end);
     step = step < left ? step : left;
     if (!ab_map_at(cursor->usable_end, step)) {
-        return false;
+        /* If memory is not short, the program has mapped something here, and the rest is lost. */
+        bool obstructed = ab_kernel_would_grant(step);
+        cursor->end = obstructed ? cursor->next : cursor->end;
+        return obstructed;
     }
     partly_mapped -= step == left;
     make_usable(cursor, cursor->usable_end + step, class, thread);
@@ -173,8 +184,11 @@ char *s2_take_fresh(s2_cursor *cursor, unsigned class, ab_thread *thread) {
             return NULL;
         }
         char *slot = cursor->next;
-        if (slot + size > cursor->usable_end && !map_next_step(cursor, class, thread)) {
-            return NULL;
+        if (slot + size > cursor->usable_end) {
+            if (!map_next_step(cursor, class, thread)) {
+                return NULL;
+            }
+            continue;
         }
         cursor->next += size;
         if (cursor->guard == NULL || slot + size <= cursor->guard ||

@@ -1,6 +1,7 @@
 /* Hands out bags, and carves them into slots between guard pages. */
 #include "bags.h"
 
+#include "holes.h"
 #include "prefault.h"
 
 #include <limits.h>
@@ -17,6 +18,8 @@
 #define GRANULES_PER_BAG_SHIFT 6
 #define MIN_GRANULE_SHIFT 16
 #define GROWTH_DIVISOR 8
+/* No address starts a slot with this shift, so a free in a hole between bags is invalid. */
+#define HOLE_SHIFT 63
 #define MAP_AHEAD ((size_t)1 << 20)
 /* A cursor that has carved this much is busy enough to fault its pages in ahead, in steps. */
 #define PREFAULT_AFTER ((size_t)128 << 10)
@@ -28,7 +31,7 @@ struct ab_bags ab_bags;
 
 static ab_lock lock;
 static ab_region heap, table;
-static size_t mapped_end; /* the offset at which the next mapping of the heap starts */
+static size_t next_start; /* the offset of the next bag; heap.mapped is never below it */
 
 static size_t larger(size_t a, size_t b) {
     return a > b ? a : b;
@@ -88,37 +91,49 @@ static bool is_mapped_by_slot(unsigned shift) {
     return ab_is_big(shift) && ab_bags.settings.unmap_big;
 }
 
+/* ab_region_grow would map ahead in proportion to the heap's extent, most of which may be holes. */
 static bool map_up_to(size_t end) {
-    if (end <= mapped_end) {
-        return true;
-    }
-    if (end > heap.capacity || !ab_map_at(heap.base + mapped_end, end - mapped_end)) {
+    if (end > heap.capacity || !ab_map_at(heap.base + heap.mapped, end - heap.mapped)) {
         return false;
     }
-    mapped_end = end;
+    heap.mapped = end;
     return true;
 }
 
-static bool map_bag(size_t start, size_t end, unsigned shift) {
-    if (!is_mapped_by_slot(shift)) {
-        size_t ahead = ab_addresses_are_charged() ? 0 : MAP_AHEAD;
-        return end <= mapped_end || map_up_to(end + ahead) || map_up_to(end);
+static size_t bag_alignment(unsigned shift) {
+    return larger((size_t)1 << ab_bags.granule_shift, guard_unit(shift));
+}
+
+static size_t end_of_bag(size_t start, size_t size, unsigned shift) {
+    return ab_round_up(start + size, bag_alignment(shift));
+}
+
+/* Prepares the addresses of the next bag. This moves next_start if the program has mapped something
+ * in the way. */
+static bool map_bag(size_t size, unsigned shift) {
+    size_t end = end_of_bag(next_start, size, shift);
+    if (is_mapped_by_slot(shift)) {
+        ab_unmap(heap.base + next_start, heap.mapped - next_start);
+        heap.mapped = next_start;
+        return end <= heap.capacity;
     }
-    if (end > heap.capacity) {
-        return false;
+    size_t ahead = ab_addresses_are_charged() ? 0 : MAP_AHEAD;
+    if (end <= heap.mapped || map_up_to(end + ahead) || map_up_to(end)) {
+        return true;
     }
-    ab_unmap(heap.base + start, mapped_end - start);
-    mapped_end = end;
-    return true;
+    size_t resumes = ab_step_over_obstacle(&heap, end_of_bag(0, size, shift), bag_alignment(shift));
+    next_start = resumes != 0 ? resumes : next_start;
+    return resumes != 0;
 }
 
 /* Adds a bag of at least `size` bytes to the end of the heap. The caller holds the lock. */
 static const ab_bag_range *add_bag(size_t size, unsigned shift, ab_thread *thread) {
+    if (!map_bag(size, shift)) {
+        return NULL;
+    }
     unsigned granule_shift = ab_bags.granule_shift;
-    size_t start = ab_bags.extent;
-    size_t end = ab_round_up(start + size, larger((size_t)1 << granule_shift, guard_unit(shift)));
-    if (!ab_region_grow(&table, (end >> granule_shift) * sizeof(ab_bag)) ||
-        !map_bag(start, end, shift)) {
+    size_t start = next_start, end = end_of_bag(start, size, shift);
+    if (!ab_region_grow(&table, (end >> granule_shift) * sizeof(ab_bag))) {
         return NULL;
     }
     /* The states follow the range. The first and last slots lack neighbours, so there are spare
@@ -126,17 +141,18 @@ static const ab_bag_range *add_bag(size_t size, unsigned shift, ab_thread *threa
     size_t slots = (end >> shift) - (start >> shift);
     ab_bag_range *range = ab_metadata(sizeof *range + slots + (size_t)2 * AB_MAX_NEIGHBOURS);
     if (range == NULL) {
-        mapped_end = is_mapped_by_slot(shift) ? start : mapped_end;
         return NULL;
     }
     ab_bag_owner *owner = ab_bag_owner_of(thread);
     *range = (ab_bag_range){owner->newest, heap.base + start, heap.base + end};
     uintptr_t shadow =
         (uintptr_t)(range + 1) + AB_MAX_NEIGHBOURS - ((ab_bags.base + start) >> shift);
-    for (size_t granule = start >> granule_shift; granule < end >> granule_shift; granule++) {
-        ab_bags.table[granule] = (ab_bag){shadow, thread->id, shift};
+    ab_bag entry = {shadow, thread->id, shift}, hole = {.shift = HOLE_SHIFT};
+    for (size_t at = ab_bags.extent; at < end; at += (size_t)1 << granule_shift) {
+        ab_bags.table[at >> granule_shift] = at >= start ? entry : hole;
     }
-    ab_bags.extent = end;
+    heap.mapped = larger(heap.mapped, end);
+    ab_bags.extent = next_start = end;
     owner->newest = range;
     ab_count(&bags_opened, 1);
     return range;

@@ -21,4 +21,33 @@ static inline bool ab_try_unmap(void *start, size_t size) {
     return unmapped;
 }
 
+static inline bool ab_kernel_would_grant(size_t size) {
+    void *trial = ab_map(size);
+    if (trial != NULL) {
+        ab_unmap(trial, size);
+    }
+    return trial != NULL;
+}
+
+/* Call this when a region could not grow by `size` bytes. If the reason is that the program has
+ * mapped something in the way, it maps that much further on, at a multiple of `alignment`, and
+ * returns the offset at which the region resumes. Otherwise it returns 0. Nothing else may be
+ * growing the region meanwhile. */
+static inline size_t ab_step_over_obstacle(ab_region *region, size_t size, size_t alignment) {
+    size = ab_round_up(size, ab_page_size);
+    if (!ab_kernel_would_grant(size)) {
+        return 0;
+    }
+    for (size_t gap = (size_t)1 << 20;; gap *= 2) {
+        size_t start = ab_round_up(region->mapped + gap, alignment);
+        if (start + size > region->capacity) {
+            return 0;
+        }
+        if (ab_map_at(region->base + start, size)) {
+            region->mapped = start + size;
+            return start;
+        }
+    }
+}
+
 #endif

@@ -70,7 +70,7 @@ def test_only_live_neighbours_are_checked(heap, name):
 )
 def test_share_of_slots_followed_by_a_guard(heap, page, name, method, percent, low, high):
     options = {} if percent is None else {"guard_percent": percent}
-    h = heap(name, guard_method=method, growing_bags=0, **options)
+    h = heap(name, guard_method=method, preset="paper", **options)
     blocks = h.many(page - 1, 4000)
     assert all(h.readable(block) for block in blocks)
     high += page / (2 << 20) if high else 0  # each bag, of 2 MiB or more, ends at a guard too

@@ -62,7 +62,7 @@ def test_freed_slots_enter_the_buffer_oldest_first(heap):
 
 
 def test_guards_are_never_consecutive(heap, page):
-    h = heap("guarder", guard_percent=90)
+    h = heap("guarder", guard_percent=90, unmap_big=0)
     blocks = h.many(page - 1, 300)
     pages = [h.readable(start) for start in range(min(blocks), max(blocks), page)]
     assert pages.count(0) > 300

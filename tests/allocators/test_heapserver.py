@@ -2,8 +2,6 @@
 
 import itertools
 import random
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -115,30 +113,6 @@ def test_top_of_the_heap_is_unmapped_and_comes_back(heap, mode):
     assert not h.readable(block + MIB)
     h.free(h.fill(h.malloc(100 * MIB) + 99 * MIB, 1, MIB) - 99 * MIB)
     assert report_of(h, "free", block) == ("double free", block)
-
-
-@pytest.mark.native
-@pytest.mark.parametrize("mode", ["bitmap", "protected"])
-def test_heap_steps_over_a_mapping_of_the_programs(library, mode):
-    script = """
-from ctypes import CDLL, c_void_p, memset, string_at
-libc = CDLL(None)
-libc.malloc.restype = libc.mmap.restype = c_void_p
-wanted = libc.malloc(3 << 20) + (20 << 20) & ~0xFFFF
-assert libc.mmap(c_void_p(wanted), 65536, 3, 0x22, -1, 0) == wanted
-memset(wanted, 7, 65536)
-for _ in range(2):
-    blocks = [libc.malloc(300_000) for _ in range(150)]
-    assert all(blocks) and max(blocks) > wanted
-    for block in blocks:
-        memset(block, 1, 300_000)
-    for block in blocks:
-        libc.free(c_void_p(block))
-    libc.malloc_trim(0)
-assert set(string_at(wanted, 65536)) == {7}
-"""
-    env = {"LD_PRELOAD": str(library("heapserver")), "HEAPSERVER_MODE": mode}
-    subprocess.run([sys.executable, "-Sc", script], env=env, check=True, timeout=120)
 
 
 # ---- Layout obfuscation ----

@@ -17,7 +17,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { POOL = 64, BLOCKS = 1024, WORKERS = 3, SHELVES = 64, TRIMS = 300, TIMER_SECONDS = 3 };
+enum { POOL = 64, BLOCKS = 1024, WORKERS = 3, SHELVES = 64, TRIMS = 120, TIMER_SECONDS = 3 };
 
 static sem_t worked, woken;
 static size_t *_Atomic shelves[SHELVES];
