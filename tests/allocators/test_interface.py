@@ -131,6 +131,7 @@ def test_fork_does_not_deadlock_with_libc(hooks, program, call):
 
 
 @pytest.mark.parametrize("options", ["", ":guard_method=mprotect,guard_budget=1"])
+@pytest.mark.system
 def test_sealed_pages_survive_the_loss_of_markers(allocbench, options):
     cases = ["sandbox_keeps_guards", "mlockall_keeps_guards", "locked_blocks"]
     chosen = [word for case in cases for word in ("-b", case)]
@@ -167,6 +168,7 @@ def test_unknown_preset_is_refused(hooks, allocbench):
     assert "example has no presets" in allocbench.refuses("path", "example:preset=calm")
 
 
+@pytest.mark.system
 def test_a_run_records_the_values_that_its_preset_set(allocbench, tmp_path):
     allocbench("check", "-a", f"{HOOKS}:colour=green,preset=calm", "-b", "free_null", "--out", "o")
     stored = json.loads((tmp_path / "o/run.json").read_text())["plan"]["allocators"][-1]

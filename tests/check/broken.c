@@ -10,6 +10,8 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/random.h>
+#include <time.h>
 #include <unistd.h>
 
 void *__libc_malloc(size_t size);
@@ -24,11 +26,12 @@ extern void *__dso_handle;
 /* One build per fault: the first calls come before there is an environment to read. */
 #define FAULT(name) (__builtin_strcmp(BROKEN_FAULT, #name) == 0)
 
-enum { CANARY = 0x7b, PAGE = 4096, QUARANTINE = 600000 };
+enum { CANARY = 0x7b, PAGE = 4096, QUARANTINE = 600000, ROOMY = 8192, LARGE = 300000 };
 
 typedef struct {
     void *base;
     size_t size;
+    size_t room; /* the size to which it can grow in place */
     size_t mapped;
     const void *owner;
 } Header;
@@ -73,6 +76,22 @@ static void in_child(void) {
     require(!FAULT(inherits_lock) || calls_under_way == 0, "broken: the lock is held\n");
 }
 
+static pthread_mutex_t heap_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_heap(void) {
+    struct timespec deadline = {.tv_sec = time(NULL) + 2};
+    require(pthread_mutex_timedlock(&heap_lock, &deadline) == 0, "broken: fork has the lock\n");
+}
+
+static void unlock_heap(void) {
+    pthread_mutex_unlock(&heap_lock);
+}
+
+static char *map(void *address, size_t size, int flags) {
+    char *start = mmap(address, size, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0);
+    return start == MAP_FAILED ? NULL : start;
+}
+
 __attribute__((constructor)) static void construct(void) {
     constructed = true;
     if (FAULT(dies_after_main))
@@ -81,10 +100,15 @@ __attribute__((constructor)) static void construct(void) {
         pthread_atfork(before_fork, after_fork, in_child);
     if (FAULT(inherits_lock))
         pthread_atfork(NULL, NULL, in_child);
+    if (FAULT(locks_before_libc))
+        pthread_atfork(lock_heap, unlock_heap, unlock_heap);
     if (FAULT(huge_reservation))
         require(mmap(NULL, (size_t)48 << 30U, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) !=
                     MAP_FAILED,
                 "broken: cannot reserve the heap\n");
+    void *high = (void *)((uintptr_t)1 << 45U);
+    require(!FAULT(needs_47_bits) || map(high, PAGE, MAP_PRIVATE) == high,
+            "broken: cannot place the heap\n");
     if (FAULT(slow_start))
         usleep(30000);
 }
@@ -107,6 +131,10 @@ static void enter(void) {
         pause();
     if (FAULT(exits_quietly))
         _exit(0);
+    if (FAULT(locks_before_libc)) {
+        lock_heap();
+        unlock_heap();
+    }
     if (this_thread.seen)
         return;
     this_thread.seen = true;
@@ -115,6 +143,10 @@ static void enter(void) {
         leak((size_t)1 << 20U);
     if (FAULT(leaks_thread_record))
         leak(256);
+    if (FAULT(maps_far_ahead))
+        map(NULL, (size_t)160 << 20U, MAP_PRIVATE);
+    char seed;
+    require(!FAULT(needs_getrandom) || getrandom(&seed, 1, 0) == 1, "broken: no entropy\n");
 }
 
 static Header *header_of(void *block) {
@@ -129,11 +161,17 @@ static void *refuse(void) {
 }
 
 static char *obtain(size_t total, size_t *mapped) {
-    if (FAULT(shared_mappings) || (FAULT(mapping_per_block) && total > 1070)) {
-        int sharing = FAULT(shared_mappings) ? MAP_SHARED : MAP_PRIVATE;
-        char *base =
-            mmap(NULL, total + PAGE, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
-        if (base == MAP_FAILED)
+    if (FAULT(maps_over_others) && total > LARGE) {
+        static uintptr_t next = (uintptr_t)1 << 36U;
+        *mapped = (total + PAGE - 1) / PAGE * PAGE;
+        next += *mapped;
+        return map((void *)(next - *mapped), *mapped, MAP_PRIVATE | MAP_FIXED);
+    }
+    if (FAULT(shared_mappings) || (FAULT(mapping_per_block) && total > 1070) ||
+        ((FAULT(needs_noreserve) || FAULT(drops_guards)) && total > LARGE)) {
+        int flags = FAULT(shared_mappings) ? MAP_SHARED : MAP_PRIVATE;
+        char *base = map(NULL, total + PAGE, flags | (FAULT(needs_noreserve) ? MAP_NORESERVE : 0));
+        if (!base)
             return NULL;
         *mapped = total + PAGE;
         mprotect(base + (total + PAGE - 1) / PAGE * PAGE, PAGE, PROT_NONE);
@@ -171,8 +209,10 @@ static void *create(size_t size, size_t alignment) {
         return refuse();
     uintptr_t address = ((uintptr_t)base + sizeof(Header) + alignment - 1) / alignment * alignment;
     char *block = (char *)address + (FAULT(aligned_to_8) && alignment == 16 ? 8 : 0);
-    *header_of(block) = (Header){base, size, mapped, &this_thread};
+    *header_of(block) = (Header){base, size, size, mapped, &this_thread};
     block[size] = CANARY;
+    if (FAULT(fills_huge_page) && size >= (size_t)2 << 20U)
+        memset(block, 0, (size_t)2 << 20U);
     if (FAULT(guard_inside_block) && size >= (size_t)8 * PAGE)
         mprotect((void *)((address + PAGE) / PAGE * PAGE), PAGE, PROT_NONE);
     return block;
@@ -204,6 +244,10 @@ void free(void *block) {
         return;
     if (FAULT(leaks_one_in_100) && ++frees % 100 == 0)
         return;
+    /* A sandbox refuses the first call, and locked memory the second. */
+    if (FAULT(drops_guards) && header.mapped &&
+        (madvise(header.base, PAGE, MADV_RANDOM) || madvise(header.base, PAGE, MADV_DONTNEED)))
+        return;
     if (header.mapped)
         munmap(header.base, header.mapped);
     else
@@ -217,17 +261,39 @@ void *malloc(size_t size) {
     return create(size, 16);
 }
 
+static void *zero_by_discarding(char *block, size_t size) {
+    size_t head = -(uintptr_t)block % PAGE;
+    size_t pages = (size - head) / PAGE * PAGE;
+    madvise(block + head, pages, MADV_DONTNEED);
+    memset(block + head + pages, 0, size - head - pages);
+    return memset(block, 0, head);
+}
+
 void *calloc(size_t count, size_t size) {
     size_t total;
     if (__builtin_mul_overflow(count, size, &total) && !FAULT(unchecked_product))
         return refuse();
     void *block = create(total, 16);
+    if (block && FAULT(trusts_discard) && total > PAGE)
+        return zero_by_discarding(block, total);
     return block && !FAULT(dirty_calloc) ? memset(block, 0, total) : block;
+}
+
+static void *set_size(char *block, size_t size) {
+    header_of(block)->size = size;
+    block[size] = CANARY;
+    return block;
 }
 
 void *realloc(void *old, size_t size) {
     static atomic_size_t moves;
-    void *block = create(size, 16);
+    bool small_step =
+        old && size > ROOMY && size - header_of(old)->size < PAGE && !FAULT(always_moves);
+    if (small_step && size <= header_of(old)->room)
+        return set_size(old, size);
+    void *block = create(small_step ? 2 * size : size, 16);
+    if (block && small_step)
+        set_size(block, size);
     if (old && block) {
         size_t kept = header_of(old)->size < size ? header_of(old)->size : size;
         memcpy(block, old, kept);

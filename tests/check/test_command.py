@@ -103,3 +103,24 @@ def test_limits_of_a_design_are_shown_once_for_its_variants(allocbench, tmp_path
         assert "one, two" in line
     plain = allocbench("check", "-a", "glibc", "-b", "free_null", "--out", "plain")
     assert "Limits of the design" not in plain.stdout
+
+
+@pytest.mark.system
+def test_a_declared_limit_excuses_its_own_cost_and_nothing_else(check, tmp_path):
+    folder = shutil.copytree(paths.DATA / "allocators/example", tmp_path / "mine")
+    with (folder / "example.c").open("a") as source:
+        source.write(
+            "void *ab_plugin_resize(void *block, size_t size) { return NULL; }\n"
+            "bool ab_plugin_trim(void) { __builtin_trap(); }\n"
+        )
+    cases = ["realloc_growth", "trim_returns_memory"]
+
+    def verdicts(*limits):
+        manifest = (paths.DATA / "allocators/example/allocator.toml").read_text()
+        (folder / "allocator.toml").write_text(f"{manifest}limits = {json.dumps(limits)}\n")
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+        rows = check("-a", folder, cases=cases, status=1)["example"]
+        return [rows[case]["verdict"] for case in cases]
+
+    assert verdicts("data_limit: another case") == ["fail", "fail"]
+    assert verdicts(*(f"{case}: by design" for case in cases)) == ["recorded", "fail"]

@@ -1,5 +1,7 @@
 """Every graded case fails for an allocator with the fault that it looks for."""
 
+from pathlib import Path
+
 import pytest
 
 from allocbench.measure.check import contract
@@ -70,19 +72,36 @@ FAULTS = {
     "deep_stack": {"small_stack": "SIGSEGV"},
     "leaks_one_in_100": {"steady_churn": "after 16000000"},
     "strands_remote_frees": {"consumer_only_frees": "1 GiB"},
-    "never_frees": {"producer_consumer": "1 GiB"},
+    "never_frees": {"producer_consumer": "1 GiB", "trim_returns_memory": "stayed"},
     "leaks_thread_heap": {
         "joined_threads": "1 GiB",
         "detached_threads": "1 GiB",
         "key_destructors": "1 GiB",
         "thread_local_destructors": "1 GiB",
         "idle_threads": "1 GiB",
+        "idle_thread_pool": "after malloc_trim",
         "free_after_destructors": "1 GiB",
     },
     "trusts_break": {"moved_break": "odd break"},
     "takes_sigsegv": {"own_signal_handler": "exited with status 139"},
     "huge_reservation": {"address_limit_4_gib": "cannot reserve"},
+    "locks_before_libc": {
+        "fork_during_stdio": "fork has the lock",
+        "fork_handler_takes_lock": "fork has the lock",
+    },
+    "always_moves": {"realloc_growth": "had been moved"},
+    "fills_huge_page": {"sparse_large_blocks": " MiB"},
+    "needs_noreserve": {"sandbox_refusals": "returned NULL"},
+    "needs_getrandom": {"sandbox_without_getrandom": "no entropy"},
+    "drops_guards": {
+        "sandbox_keeps_guards": "with no message",
+        "mlockall_keeps_guards": "with no message",
+    },
+    "trusts_discard": {"locked_blocks": "from calloc is 0x"},
+    "maps_over_others": {"own_mappings": "was written"},
+    "maps_far_ahead": {"data_limit": "of the 256 MiB", "unused_addresses": "mapped writable"},
 }
+HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 SLOW_FAULTS = [
     ("leaks_thread_record", {"joined_threads": "after 80000"}),
     ("leaks_thread_heap", {"joined_threads_50000": "1 GiB", "detached_threads_50000": "1 GiB"}),
@@ -106,8 +125,14 @@ SLOW_FAULTS = [
 def test_fault_is_found(check, broken, require, fault, expected):
     if any(contract.cases()[case].cxx for case in expected):
         require("c++", "g++")
+    if "sparse_large_blocks" in expected and "[always]" in (
+        HUGE_PAGES.read_text() if HUGE_PAGES.exists() else ""
+    ):
+        pytest.skip("this machine gives huge pages to every allocator")
     rows = check("-a", broken(fault), cases=expected, status=1)
     for case, words in expected.items():
+        if "ulimit -l" in rows["glibc"][case]["observed"]:
+            pytest.skip(rows["glibc"][case]["observed"])
         assert rows["glibc"][case]["verdict"] == "pass"
         assert rows["broken"][case]["verdict"] == "fail"
         assert words in rows["broken"][case]["observed"]
@@ -126,6 +151,7 @@ def test_without_a_fault_the_same_allocator_passes(check, broken):
         assert sum(row["verdict"] == "pass" for row in rows[label].values()) > 50
 
 
+@pytest.mark.system
 def test_a_long_warm_up_is_not_taken_for_a_leak(check, broken):
     row = check("-a", broken("long_quarantine"), cases=["steady_churn"])["broken"]["steady_churn"]
     assert row["verdict"] == "pass"
@@ -161,6 +187,7 @@ def test_deployment_figures_follow_the_allocator(check, broken):
         ("none", "untouched_calloc", 1024),
     ],
 )
+@pytest.mark.system
 def test_a_cost_is_recorded_without_failing(check, broken, fault, case, least):
     row = check("-a", broken(fault), cases=[case])["broken"][case]
     assert row["verdict"] == "recorded"
@@ -172,9 +199,26 @@ def test_a_crash_in_a_recorded_case_is_only_recorded(check, broken):
     assert (row["verdict"], row["observed"][:17]) == ("recorded", "killed by SIGSEGV")
 
 
+@pytest.mark.system
 def test_system_calls_and_page_sizes_are_observed(check, broken):
     cases = ["system_calls", "pages_64_kib"]
     rows = check("-a", broken("mapping_per_block"), cases=cases)
     assert "mprotect" in rows["broken"]["system_calls"]["observed"]
     assert "mprotect" not in rows["glibc"]["system_calls"]["observed"]
     assert "calls that such a kernel refuses" in rows["broken"]["pages_64_kib"]["observed"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "case", "words"),
+    [
+        ("never_frees", "heap_statistics", "still counts"),
+        ("needs_noreserve", "sandbox_of_sshd", "returned NULL"),
+        ("takes_sigsegv", "sandbox_of_sshd", "killed for calling rt_sigaction"),
+        ("needs_47_bits", "address_space_39_bit", "cannot place the heap"),
+    ],
+)
+@pytest.mark.system
+def test_recorded_case_tells_allocators_apart(check, broken, fault, case, words):
+    rows = check("-a", broken(fault), cases=[case])
+    assert words in rows["broken"][case]["observed"]
+    assert words not in rows["glibc"][case]["observed"]

@@ -9,21 +9,29 @@ PLUGINS = sorted(path.parent.name for path in paths.DATA.glob("allocators/*/allo
 GRADED = {name: case for name, case in contract.cases().items() if case.level != "recorded"}
 DEFAULT = [name for name, case in GRADED.items() if not case.thorough]
 HEAVY = [name for name, case in GRADED.items() if case.thorough]
-# The cases that guard pages by mprotect put most at risk.
+# These are only recorded for other allocators, but ours must report these words.
+REQUIRED_OF_OURS = {
+    "heap_statistics": "mallinfo2 follows the heap",
+    "sandbox_of_sshd": "works",
+    "address_space_39_bit": "works",
+}
+# These cases are the most likely to run out of mappings when guards use mprotect.
 MAPPING_HEAVY = ["blocks_are_disjoint", "shadow_model_threads", "live_threads_2000"]
 # The other heavy cases repeat a default one many times, whichever way pages are guarded.
 HEAVY_ON_MAPPINGS = ["live_4_gib", "out_of_address_space_small"]
 GUARDING = [name for name in PLUGINS if name != "example"]
 QUICK = [name for name in DEFAULT if GRADED[name].topic in ("Sizes and errors", "Alignment")]
 QUICK += ["realloc_keeps_contents", "shadow_model", "whole_family", "fork_copies_heap"]
-REST = [name for name in DEFAULT if name not in QUICK]
+REST = [name for name in DEFAULT if name not in QUICK] + list(REQUIRED_OF_OURS)
 
 
 def run(check, name, method, cases):
     """A failed case fails the command, whose report then appears in the test's output."""
-    rows = check("-a", f"ours={name}:guard_method={method}", "--seed", 1, cases=cases)
-    verdicts = {row["verdict"] for row in rows["ours"].values()}
-    assert verdicts - {"skipped"} == {"pass"}
+    rows = check("-a", f"ours={name}:guard_method={method}", "--seed", 1, cases=cases)["ours"]
+    assert "pass" in {row["verdict"] for row in rows.values()}
+    for case, row in rows.items():
+        if row["verdict"] == "recorded":
+            assert REQUIRED_OF_OURS.get(case, "a declared limit") in row["observed"], case
 
 
 @pytest.mark.parametrize(
