@@ -25,7 +25,6 @@ static pthread_key_t exit_key;
 static pid_t process;
 static ab_thread **states;
 static _Atomic uint32_t state_count;
-static _Atomic uint32_t running; /* the states that are neither retired nor left behind by a fork */
 static uint32_t next_probe;
 static ab_thread *retired; /* the newest comes first, as its memory may still be cached */
 
@@ -48,7 +47,6 @@ static ab_thread *adopt(void) {
         if (owner_has_ended(state)) {
             *link = state->private_next;
             state->private_retired = false;
-            running++;
             return state;
         }
     }
@@ -67,7 +65,6 @@ static ab_thread *create(void) {
         state->id = state_count;
         states[state->id] = state;
         state_count++; /* after the entry, since readers take no lock */
-        running++;
         ab_count(&thread_states, 1);
     }
     return state;
@@ -109,7 +106,6 @@ static void retire(void *value) {
     state->private_retired = true;
     state->private_next = retired;
     retired = state;
-    running--;
     ab_lock_release(&lock);
 }
 
@@ -131,32 +127,6 @@ uint32_t ab_thread_count(void) {
     return state_count;
 }
 
-size_t ab_thread_share(size_t total, size_t least) {
-    uint32_t threads = running;
-    size_t share = threads > 1 ? total / threads : total;
-    return share > least ? share : least;
-}
-
-void ab_threads_visit_ended(void (*visit)(ab_thread *state, void *context), void *context) {
-    AB_KEEP_ERRNO;
-    int32_t self = own_id();
-    for (uint32_t id = 0; self != ABANDONED && id < state_count; id++) {
-        ab_thread *state = states[id];
-        ab_lock_acquire(&lock);
-        bool ended = state != ab_current_thread && owner_has_ended(state);
-        if (ended) {
-            state->private_owner = self; /* keeps a new thread from adopting it meanwhile */
-        }
-        ab_lock_release(&lock);
-        if (ended) {
-            visit(state, context);
-            ab_lock_acquire(&lock);
-            state->private_owner = NO_OWNER;
-            ab_lock_release(&lock);
-        }
-    }
-}
-
 /* Finds the states that are at rest, which the child can safely use. */
 void ab_threads_fork_prepare(void) {
     AB_KEEP_ERRNO;
@@ -169,16 +139,12 @@ void ab_threads_fork_prepare(void) {
 
 void ab_threads_fork_child(void) {
     process = getpid();
-    running = 0;
     for (uint32_t id = 0; id < state_count; id++) {
         if (states[id]->private_owner != NO_OWNER) {
             states[id]->private_owner = ABANDONED;
-        } else {
-            running += !states[id]->private_retired;
         }
     }
     if (ab_current_thread != NULL) {
-        running += !ab_current_thread->private_retired;
         ab_current_thread->private_owner = own_id();
         ab_rng_seed(&ab_current_thread->rng);
     }

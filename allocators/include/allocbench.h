@@ -358,16 +358,6 @@ void ab_threads_enable(size_t state_size);
 uint32_t ab_thread_count(void);
 ab_thread *ab_thread_by_id(uint32_t id);
 
-/* One thread's share of a budget for the whole process: `total` divided among the threads that
- * have a state now, but no less than `least`. A sleeping thread cannot be made to give memory back,
- * so size its caches with this on the slow path. Threads that start one after another then hold
- * `total` times the logarithm of their number, and not `total` each. */
-size_t ab_thread_share(size_t total, size_t least);
-
-/* Calls `visit` with each state whose thread has ended. The caller owns that state during the call,
- * and the core holds no lock, so ab_plugin_trim can empty its caches. */
-void ab_threads_visit_ended(void (*visit)(ab_thread *state, void *context), void *context);
-
 extern _Thread_local ab_thread *ab_current_thread __attribute__((tls_model("initial-exec")));
 ab_thread *ab_thread_attach(void);
 

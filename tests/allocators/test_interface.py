@@ -103,20 +103,8 @@ assert (c.malloc_info(1, stdout), c.malloc_info(0, stdout)) == (-1, 0)
 
 
 @pytest.mark.native
-def test_threads_share_a_budget_and_trim_visits_only_ended_ones(hooks):
-    script = """
-import os, threading, time
-stop = threading.Event()
-threads = [threading.Thread(target=lambda: (c.malloc(1), stop.wait())) for _ in range(3)]
-print(c.hooks_share(1200, 1))
-for thread in threads: thread.start()
-while c.hooks_share(1200, 1) > 300: time.sleep(0.01)
-print(c.hooks_share(1200, 1), c.hooks_share(1200, 500), c.malloc_trim(0))
-stop.set()
-while len(os.listdir("/proc/self/task")) > 1: time.sleep(0.01)
-print(c.hooks_share(1200, 1), c.malloc_trim(0))
-"""
-    assert python(hooks, script).stdout.split() == ["1200", "300", "500", "0", "1200", "1"]
+def test_malloc_trim_gives_the_plugins_answer(hooks):
+    assert python(hooks, "print(c.malloc_trim(0), c.malloc_trim(0))").stdout == "1 0\n"
 
 
 def test_a_region_for_each_of_many_size_classes_fits(heap, hooks):

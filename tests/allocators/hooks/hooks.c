@@ -16,7 +16,6 @@ AB_COUNTER(forks_as_parent);
 AB_COUNTER(forks_as_child);
 AB_COUNTER(sized_bytes);
 AB_COUNTER(exits);
-AB_COUNTER(ended_states_visited);
 AB_COUNTER(room_asked_for);
 
 static ab_lock lock;
@@ -29,10 +28,6 @@ AB_EXPORT size_t hooks_bytes_used(void) {
 
 AB_EXPORT size_t hooks_settings(void) {
     return 10 * ab_options.fork_pause_ms + ab_options.colour;
-}
-
-AB_EXPORT size_t hooks_share(size_t total, size_t least) {
-    return ab_thread_share(total, least);
 }
 
 void ab_plugin_init(void) {
@@ -68,15 +63,10 @@ void *ab_plugin_allocate_growing(__attribute__((unused)) size_t size, size_t roo
     return NULL;
 }
 
-static void count_visit(__attribute__((unused)) ab_thread *state, void *any) {
-    ab_count(&ended_states_visited, 1);
-    *(bool *)any = true;
-}
-
+/* Only the first call finds anything to give back. */
 bool ab_plugin_trim(void) {
-    bool any = false;
-    ab_threads_visit_ended(count_visit, &any);
-    return any;
+    static atomic_flag trimmed = ATOMIC_FLAG_INIT;
+    return !atomic_flag_test_and_set(&trimmed);
 }
 
 void ab_plugin_usage(ab_usage *usage) {
