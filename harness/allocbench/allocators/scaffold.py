@@ -72,7 +72,7 @@ def _check_name(name: str) -> None:
 
 
 def create(name: str, parent: Path) -> Path:
-    """The new folder. Nothing that exists is touched, and a failure leaves no half of it."""
+    """Create and return the folder. It overwrites nothing, and removes the folder on failure."""
     _check_name(name)
     folder = parent / name
     if ";" in str(folder.resolve()):

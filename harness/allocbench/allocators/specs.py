@@ -115,7 +115,7 @@ def parse(text: str, arch: str | None = None) -> Allocator:
 
 
 def sweep(text: str, arch: str | None = None) -> list[Allocator]:
-    r"""One allocator for each combination of the values written `a|b|c`. `\|` is a plain bar."""
+    r"""Return an allocator for each combination of values written `a|b`. `\|` is a literal bar."""
     parts = _SPEC.fullmatch(text)
     if not parts or "|" not in (parts[3] or ""):
         return [parse(text, arch)]
@@ -138,7 +138,7 @@ def sweep(text: str, arch: str | None = None) -> list[Allocator]:
 
 
 def select(texts: Iterable[str], arch: str | None = None) -> list[Allocator]:
-    """The allocators of a plan: the baseline, then those asked for or else the default ones."""
+    """Return the baseline, followed by the allocators given to -a or by the default ones."""
     chosen = {BASELINE: parse(BASELINE)}
     everything = [e.name for e in catalogue.entries().values() if e.origin != "example"]
     everything += peers.installed(arch or host.arch())
@@ -155,7 +155,7 @@ def select(texts: Iterable[str], arch: str | None = None) -> list[Allocator]:
 
 
 def without_tuning(env: Mapping[str, str], allocators: Iterable[Allocator]) -> dict[str, str]:
-    """The environment less every variable that would pick or tune an allocator unrecorded."""
+    """Drop every variable that could choose or tune an allocator without the run recording it."""
     plugins = {a.name for a in allocators if a.folder}
     plugins |= {entry.name for entry in catalogue.entries().values() if entry.folder}
     prefixes = tuple(f"{name.upper()}_" for name in plugins)
