@@ -1,4 +1,5 @@
 import platform
+import subprocess
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,6 +27,15 @@ def forwarder(program):
 @pytest.fixture
 def jemalloc(require):
     return require(f"/usr/lib/{platform.machine()}-linux-gnu/libjemalloc.so.2", "libjemalloc2")
+
+
+@pytest.fixture
+def namespaces(require, lacking):
+    """The words that start a command as the root of a new user namespace."""
+    unshare = [require("unshare", "util-linux"), "--map-root-user"]
+    if subprocess.run([*unshare, "--mount", "true"], capture_output=True).returncode:
+        lacking("needs user namespaces")
+    return unshare
 
 
 @pytest.fixture

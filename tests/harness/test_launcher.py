@@ -27,12 +27,31 @@ START_UP_MIB = 3
         ("workers", 32),
         ("spawns", 32),
         ("helper", 48),
+        ("window", 64),
+        ("holes", 16),
+        ("inherited", 64),
+        ("named", 32 + 16),
     ],
 )
 def test_footprint_is_the_true_peak(launch, program, shape, mib):
     result = launch([program("shapes.c"), shape], footprint=True)
     assert result.failure() is None
     assert mib * 0.98 <= result.usage.footprint_mib <= mib + START_UP_MIB
+
+
+@pytest.mark.system
+def test_shared_memory_counts_without_root(allocbench, namespaces, program, tmp_path):
+    """The root of a user namespace may not open a mapping, any more than an ordinary user."""
+    expected = {"window": 64, "holes": 16, "inherited": 64, "named": 48}
+    tables = (f'[benchmarks.{n}]\ncommand = "{program("shapes.c")} {n}"\n' for n in expected)
+    (tmp_path / "suite.toml").write_text("".join(tables))
+    allocbench.command = (*namespaces, *allocbench.command)
+    done = allocbench("run", "-a", "glibc", "--suite", "./suite.toml", "--repeat", 1, "--out", "r")
+    found = {r["benchmark"]: r["value"] for r in allocbench.rows("r") if r["metric"] == "memory"}
+    for shape, mib in expected.items():
+        assert mib * 0.98 <= float(found[shape]) <= mib + START_UP_MIB, shape
+    assert "† holes may use up to" in done.stdout
+    assert "† window may use up to" not in done.stdout
 
 
 @pytest.mark.skipif(os.sysconf("SC_PAGE_SIZE") != 4096, reason="the figures are for 4 KiB pages")

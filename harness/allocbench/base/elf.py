@@ -1,17 +1,23 @@
 """The few facts about a 64-bit little-endian ELF file that decide whether a preload can work."""
 
-import functools
 import mmap
 import struct
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 _MACHINES = {62: "x86_64", 183: "aarch64"}
 _HEADER = struct.Struct("<6s10xHH12xQ14xHH")
 _SECTION_TABLE = struct.Struct("<40xQ10xHH")
-_SECTION = struct.Struct("<4xI16xQQI")
-_SYMBOL = struct.Struct("<I2xH16x")
-_ET_DYN, _PT_INTERP, _SHT_SYMTAB = 3, 3, 2
+_SECTION = struct.Struct("<4xIQ8xQQI")
+_SYMBOL = struct.Struct("<IBxH16x")
+_ET_DYN, _PT_INTERP = 3, 3
+_SHT_PROGBITS, _SHT_SYMTAB, _SHT_DYNSYM = 1, 2, 11
+_SHF_ALLOC, _SHF_WRITE_OR_EXECUTE = 2, 5
+_STB_WEAK = 2
+_DAMAGE = (OSError, ValueError, IndexError, OverflowError, struct.error)
 
 
 @dataclass(frozen=True)
@@ -37,20 +43,61 @@ def inspect(path: Path) -> Elf | None:
     return Elf(_MACHINES.get(machine, "another machine"), kind == _ET_DYN, _PT_INTERP in segments)
 
 
-@functools.lru_cache(maxsize=1024)
-def defines(path: str, function: str) -> bool:
-    """Whether the full symbol table shows a definition, exported or not. False if stripped."""
-    name = function.encode() + b"\0"
-    try:
-        with Path(path).open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            table, entry_size, count = _SECTION_TABLE.unpack_from(data)
-            sections = [_SECTION.unpack_from(data, table + n * entry_size) for n in range(count)]
-            for kind, start, size, link in sections:
-                if kind == _SHT_SYMTAB:
-                    _, names_start, names_size, _ = sections[link]
-                    names = data[names_start : names_start + names_size]
-                    symbols = _SYMBOL.iter_unpack(data[start : start + size])
-                    return any(section and names.startswith(name, at) for at, section in symbols)
-    except (OSError, ValueError, IndexError, struct.error):
-        pass
+class _Section(NamedTuple):
+    kind: int
+    flags: int
+    start: int
+    size: int
+    link: int
+
+
+@contextmanager
+def _sections(path: Path) -> Iterator[tuple[mmap.mmap, list[_Section]]]:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        table, entry_size, count = _SECTION_TABLE.unpack_from(data)
+        rows = (_SECTION.unpack_from(data, table + n * entry_size) for n in range(count))
+        yield data, [_Section(*row) for row in rows]
+
+
+@dataclass(frozen=True)
+class Symbols:
+    defined: frozenset[str]  # exported or not, though stripping leaves only the exported ones
+    imported: frozenset[str]  # without weak imports, which the file can do without
+
+
+def _offsets(strings: bytes, names: Collection[str]) -> dict[int, str]:
+    """Return the places in a string table at which these names stand."""
+    found = {}
+    for name in names:
+        at = -1
+        while (at := strings.find(name.encode() + b"\0", at + 1)) >= 0:
+            found[at] = name
+    return found
+
+
+def symbols(path: Path, names: Collection[str]) -> Symbols:
+    """Return which of these names the file has. A file that cannot be read has none."""
+    defined, imported = set(), set()
+    with suppress(*_DAMAGE), _sections(path) as (data, sections):
+        for table in (s for s in sections if s.kind in (_SHT_SYMTAB, _SHT_DYNSYM)):
+            strings = sections[table.link]
+            wanted = _offsets(data[strings.start : strings.start + strings.size], names)
+            entries = data[table.start : table.start + table.size] if wanted else b""
+            for at, info, section in _SYMBOL.iter_unpack(entries):
+                if at in wanted and section:
+                    defined.add(wanted[at])
+                elif at in wanted and info >> 4 != _STB_WEAK:
+                    imported.add(wanted[at])
+    return Symbols(frozenset(defined), frozenset(imported))
+
+
+def has_text(path: Path, text: bytes) -> bool:
+    """Whether the file's read-only data holds this text."""
+    with suppress(*_DAMAGE), _sections(path) as (data, sections):
+        return any(
+            data.find(text, s.start, s.start + s.size) >= 0
+            for s in sections
+            if s.kind == _SHT_PROGBITS
+            and s.flags & (_SHF_ALLOC | _SHF_WRITE_OR_EXECUTE) == _SHF_ALLOC
+        )
     return False

@@ -37,7 +37,10 @@ def locate(name: str) -> Path:
 def cache() -> Path:
     if chosen := os.environ.get("ALLOCBENCH_CACHE"):
         return Path(chosen).expanduser().absolute()
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    try:
+        base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    except RuntimeError:  # there is no HOME and no passwd entry, as for a bare uid in a container
+        return temporary() / "cache"
     return Path(base).absolute() / "allocbench"
 
 
@@ -51,6 +54,40 @@ def temporary() -> Path:
     if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.getuid() or info.st_mode & 0o022:
         raise UserError(f"{folder} is not yours alone; remove it, or set TMPDIR to another folder")
     return folder
+
+
+def signature(path: Path) -> tuple[int, ...]:
+    """Return something that changes whenever the file does. It is empty if there is no file."""
+    try:
+        info = path.stat()
+    except OSError:
+        return ()
+    return info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+
+
+def is_full(folder: Path) -> bool:
+    """Whether the disk that holds a folder has less than a MiB left, or no room for a new file."""
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    if disk.f_flag & os.ST_RDONLY or not disk.f_blocks:
+        return False
+    blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
+    return blocks * disk.f_frsize < 1 << 20 or (disk.f_files > 0 and disk.f_ffree == 0)
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove all that can be removed, including folders that a workload made read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    pending = [folder]
+    while pending:
+        path = pending.pop()
+        with suppress(OSError):
+            if stat.S_ISDIR(path.lstat().st_mode):
+                path.chmod(0o700)
+                pending += path.iterdir()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
@@ -70,12 +107,12 @@ def scratch() -> Iterator[Path]:
     with _locked(root, wait=True):
         for old in root.glob("scratch-*"):
             with suppress(OSError), _locked(old, wait=False):
-                shutil.rmtree(old)
+                remove_tree(old)
         folder = Path(tempfile.mkdtemp(prefix="scratch-", dir=root))
         handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         fcntl.flock(handle, fcntl.LOCK_EX)
     try:
         yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_tree(folder)
         os.close(handle)

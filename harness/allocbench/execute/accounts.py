@@ -27,7 +27,7 @@ class Account:
         for folder in path.parents:
             if top in folder.parents and folder.stat().st_uid != self.uid:
                 os.chown(folder, -1, self.gid)
-                folder.chmod(0o710)
+                folder.chmod(stat.S_IMODE(folder.stat().st_mode) | stat.S_IXGRP)
         top.chmod(0o711)
 
     def usable(self, file: Path, folder: Path) -> Path:

@@ -12,14 +12,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from allocbench.base import paths
 from allocbench.base.errors import UserError
 from allocbench.execute.accounts import Account
+from allocbench.model.samples import ending_of
 
 
 @dataclass(frozen=True)
 class Command:
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)  # added for the workload alone
+    # These reach it through the launcher's environment, because anyone can read a command line.
+    private_env: Mapping[str, str] = field(default_factory=dict)
     cwd: Path | None = None
     stdin: Path | None = None
     timeout: float | None = None
@@ -33,6 +37,15 @@ class Command:
     # A tool of this machine that starts the workload, and is not preloaded itself. Like `env`, it
     # is given NAME=VALUE words and then the command.
     wrapper: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A program that polling found running."""
+
+    pid: int
+    mark: int  # tells its exec from the others
+    program: str
 
 
 @dataclass
@@ -51,9 +64,14 @@ class Usage:
     max_rss_mib: float = 0.0
     footprint_mib: float | None = None
     lazy_free_mib: float = 0.0
+    unseen_mib: float = 0.0  # the most that unreadable shared memory can add to the footprint
     timeline: list[tuple[float, float]] = field(default_factory=list)  # seconds, MiB
+    # The pids in these three are the processes' own, as seen inside any PID namespace.
     programs: list[tuple[int, str]] = field(default_factory=list)  # each exec; traced runs only
-    killed: set[int] = field(default_factory=set)  # died of a signal; traced runs only
+    seen: list[Sighting] = field(default_factory=list)  # polled runs only
+    # Each process that the launcher saw die of a signal, with that signal. It is 0 for the first
+    # process, and for those that the launcher killed. Without tracing, only orphans are seen.
+    killed: dict[int, int] = field(default_factory=dict)
     calls: dict[str, int] = field(default_factory=dict)  # by system call, if counted
 
     @property
@@ -63,11 +81,7 @@ class Usage:
             return f"could not be started: {self.start_error}"
         if self.timed_out:
             return f"timed out after {self.seconds:.3g} s"
-        if self.signal is None:
-            return f"exited with status {self.exit_status}"
-        with suppress(ValueError):
-            return f"killed by {signal.Signals(self.signal).name}"
-        return f"killed by signal {self.signal}"
+        return ending_of(-self.signal if self.signal else self.exit_status or 0)
 
 
 def _read_usage(report: str) -> Usage | None:
@@ -78,7 +92,10 @@ def _read_usage(report: str) -> Usage | None:
         if key == "exec":
             usage.programs.append((int(first), rest))
         elif key == "killed":
-            usage.killed.add(int(first))
+            usage.killed.setdefault(int(first), int(rest))
+        elif key == "seen":
+            mark, _, program = rest.partition(" ")
+            usage.seen.append(Sighting(int(first), int(mark), program))
         elif key == "calls":
             usage.calls[first] = int(rest)
         elif key == "point":
@@ -100,6 +117,7 @@ def _read_usage(report: str) -> Usage | None:
     if "footprint_kib" in values:
         usage.footprint_mib = int(values["footprint_kib"]) / 1024
         usage.lazy_free_mib = int(values["lazy_free_kib"]) / 1024
+        usage.unseen_mib = int(values["unseen_kib"]) / 1024
     return usage
 
 
@@ -149,7 +167,7 @@ class Tree:
                     stdout=files.enter_context((folder / "stdout").open("wb")),
                     stderr=files.enter_context((folder / "stderr").open("wb")),
                     cwd=command.cwd,
-                    env=base_env,
+                    env={**base_env, **command.private_env},
                     pass_fds=[theirs],
                     start_new_session=True,
                 )
@@ -195,6 +213,8 @@ class Tree:
         if usage is None:
             said = tail(self.folder / "stderr", 200).strip().rpartition("\n")[2]
             reason = f"was killed by signal {-code}" if code < 0 else f"failed ({said})"
+            if paths.is_full(self.folder):
+                reason = f"found the disk of {paths.temporary()} full (TMPDIR can name another)"
             raise LauncherError(f"the launcher {reason}, so its sample was not taken")
         return usage
 

@@ -1,17 +1,21 @@
 """Decides, from what native/witness.c recorded, whether the named allocator served a run."""
 
-import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from allocbench.base import elf
+from allocbench.execute import builtin
 from allocbench.execute.launcher import Usage
+from allocbench.execute.testimony import Start, Testimony
 from allocbench.model.cost import Served
 from allocbench.model.samples import Failure, Status
 
-_FIELDS = 6
+_MALLOC_FAMILY = frozenset(
+    {"malloc", "calloc", "realloc", "free", "memalign", "posix_memalign", "aligned_alloc"}
+    | {"_Znwm", "_Znam"}
+)
 
 
 @dataclass
@@ -19,17 +23,112 @@ class Proof:
     failure: Failure | None = None
     # Each distinct program of the tree, with the objects behind its malloc, free and operator new.
     served: list[Served] = field(default_factory=list)
+    # A phrase for each library that may use another allocator. How much it is used cannot be known.
+    bypasses: list[str] = field(default_factory=list)
 
 
-def _same_file(first: str, second: Path) -> bool:
-    try:
-        return second.samefile(first)
-    except OSError:
-        return False
+@dataclass(frozen=True)
+class Claim:
+    """The allocator that a run was meant to have."""
+
+    library: Path
+    is_libc: bool
+    exempt: Collection[str]  # the names of the programs and libraries that it need not serve
+
+    def is_allocator(self, path: str) -> bool:
+        if self.is_libc:
+            return Path(path).name == "libc.so.6"
+        try:
+            return self.library.samefile(path)
+        except OSError:
+            return False
+
+    def covers(self, path: str) -> bool:
+        return Path(path).name not in self.exempt
 
 
-def _unwitnessed(usage: Usage, witnessed: list[tuple[int, str]]) -> list[str]:
+def examine(testimony: Testimony, usage: Usage, claim: Claim) -> Proof:
+    starts = {(s.program, s.malloc, s.free, s.new, s.rival): s for s in testimony.starts}.values()
+    proof = Proof(bypasses=list(_bypasses(testimony, claim)))
+    wrong: list[str] = []
+    for start in starts:
+        # A program that keeps its own malloc to itself calls that one, whatever the loader says.
+        malloc = start.program if builtin.defines_malloc(Path(start.program)) else start.malloc
+        objects = (start.program, malloc, start.free, start.new)
+        proof.served.append(Served(*(Path(path).name for path in objects)))
+        if claim.covers(start.program):
+            wrong += _other_allocators(start, malloc, claim)
+    wrong += (
+        f"{path.name} was opened with RTLD_DEEPBIND, so it calls glibc's malloc; open it without "
+        f"that flag, or accept this with --exempt {path.name}"
+        for path in _deep_bound(testimony, claim)
+        if _may_allocate(path)
+    )
+    missed = [*_untraced(testimony, usage), *_unpolled(testimony, usage)]
+    missed = list(filter(claim.covers, missed))
+    if wrong:
+        proof.failure = Failure(Status.WRONG_ALLOCATOR, wrong[0])
+    elif missed or not any(claim.is_allocator(start.malloc) for start in starts):
+        proof.failure = Failure(
+            Status.NOT_PRELOADED,
+            f"{missed[0] if missed else 'the program'} did not load the allocator: it is "
+            "statically linked or set-user-ID, was started without LD_PRELOAD, or runs as a user "
+            "who cannot read ALLOCBENCH_CACHE and TMPDIR",
+        )
+    return proof
+
+
+def _other_allocators(start: Start, malloc: str, claim: Claim) -> Iterator[str]:
+    name, library = Path(start.program).name, claim.library.name
+    for function, path in (("malloc", malloc), ("free", start.free)):
+        if path == start.program:
+            yield f"{name} has its own {function} built in, which no preload can replace"
+        elif claim.is_allocator(path):
+            continue
+        elif Path(path).name != "libc.so.6" and _defines(claim.library, function):
+            yield (
+                f"{name} took {function} from {Path(path).name}: that is preloaded ahead of "
+                f"{library}, or {library} could not be loaded"
+            )
+        else:
+            yield (
+                f"{name} took {function} from {Path(path).name}: {library} exports no "
+                f"{function}, or could not be loaded"
+            )
+    if start.rival and not claim.is_allocator(start.new):
+        yield f"{name} takes operator new from {Path(start.new).name}, not from {library}"
+    if rival := builtin.rival(Path(start.program), claim.library):
+        yield f"{name} {rival}, which {library} cannot replace; to measure it, {rival.remedy}"
+
+
+def _defines(library: Path, function: str) -> bool:
+    return bool(elf.symbols(library, {function}).defined)
+
+
+def _deep_bound(testimony: Testimony, claim: Claim) -> list[Path]:
+    """Return the libraries that prefer glibc's malloc, unless that is the one being measured."""
+    found = () if claim.is_libc else filter(claim.covers, testimony.deep_bound)
+    return sorted(map(Path, found))
+
+
+def _may_allocate(library: Path) -> bool:
+    readable = library.is_absolute() and library.exists()
+    return not readable or bool(elf.symbols(library, _MALLOC_FAMILY).imported)
+
+
+def _bypasses(testimony: Testimony, claim: Claim) -> Iterator[str]:
+    for path in _deep_bound(testimony, claim):
+        if not _may_allocate(path):
+            yield f"any library that {path.name} brings in is bound to glibc by RTLD_DEEPBIND"
+    for path in map(Path, sorted(filter(claim.covers, testimony.libraries))):
+        # A library that defines malloc is an allocator itself, and has been displaced or proved.
+        if not builtin.defines_malloc(path) and (rival := builtin.rival(path, claim.library)):
+            yield f"{path.name} {rival}"
+
+
+def _untraced(testimony: Testimony, usage: Usage) -> list[str]:
     """Return the programs that the tracer saw start, but that the witness never ran in."""
+    witnessed = [(start.pid, start.program) for start in testimony.starts]
     expected = Counter(usage.programs)
     # A program that was killed may not have got as far as the witness.
     expected.subtract(
@@ -42,49 +141,10 @@ def _unwitnessed(usage: Usage, witnessed: list[tuple[int, str]]) -> list[str]:
     return [program for pid, program in +expected if by_process[pid] > 0]
 
 
-def examine(
-    record: Path, usage: Usage, library: Path, is_libc: bool, exempt: Collection[str]
-) -> Proof:
-    """Judge a witness's record. Programs named in `exempt` need not use the allocator."""
-    fields = os.fsdecode(record.read_bytes()).split("\0")[:-1]
-    rows = [fields[n : n + _FIELDS] for n in range(0, len(fields) - _FIELDS + 1, _FIELDS)]
-    proof = Proof()
-    for program, malloc, free, new, rival in dict.fromkeys(tuple(row[1:]) for row in rows):
-        # A program that keeps its own malloc to itself calls that one, whatever the loader says.
-        in_use = program if elf.defines(program, "malloc") else malloc
-        objects = {"malloc": in_use, "free": free, "new": new}
-        names = {function: Path(path).name for function, path in objects.items()}
-        proof.served.append(Served(Path(program).name, **names))
-        if Path(program).name in exempt or proof.failure:
-            continue
-        for function, path in objects.items():
-            ours = names[function] == "libc.so.6" if is_libc else _same_file(path, library)
-            if not ours and (function != "new" or rival):
-                proof.failure = _wrong_allocator(program, function, path, library)
-                break
-    if proof.failure:
-        return proof
-    missed = _unwitnessed(usage, [(int(row[0]), row[1]) for row in rows])
-    missed = [program for program in missed if Path(program).name not in exempt]
-    if missed or all(Path(row[1]).name in exempt for row in rows):
-        who = missed[0] if missed else "the program"
-        proof.failure = Failure(
-            Status.NOT_PRELOADED,
-            f"{who} did not load the allocator: it is statically linked or set-user-ID, or was "
-            "started without LD_PRELOAD",
-        )
-    return proof
-
-
-def _wrong_allocator(program: str, function: str, path: str, library: Path) -> Failure:
-    name = Path(program).name
-    if path == program:
-        detail = f"{name} has its own {function} built in, which no preload can replace"
-    elif function == "new":
-        detail = f"{name} takes operator new from {Path(path).name}, not from {library.name}"
-    else:
-        detail = (
-            f"{name} took {function} from {Path(path).name}: {library.name} exports no "
-            f"{function}, or could not be loaded"
-        )
-    return Failure(Status.WRONG_ALLOCATOR, detail)
+def _unpolled(testimony: Testimony, usage: Usage) -> list[str]:
+    """Return the programs that polling found running, but that the witness never ran in."""
+    marks = {start.mark for start in testimony.starts}
+    killed = {*usage.killed, *(end.pid for end in testimony.ends if end.code < 0)}
+    return [
+        seen.program for seen in usage.seen if seen.mark not in marks and seen.pid not in killed
+    ]

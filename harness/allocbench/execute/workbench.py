@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import platform
-import shutil
+import secrets
 import tempfile
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,15 +17,17 @@ from allocbench.allocators.specs import without_tuning
 from allocbench.base import host, paths
 from allocbench.base.errors import UserError, suggest
 from allocbench.base.version import __version__
-from allocbench.build import cache, toolchain
+from allocbench.build import toolchain
 from allocbench.build.libraries import library_of
 from allocbench.build.programs import build_program
-from allocbench.execute import emulation, messages, preload
+from allocbench.execute import children, emulation, messages, preload, testimony
 from allocbench.execute.accounts import Account
 from allocbench.execute.launcher import Command, LauncherError, Tree, Usage, tail
 from allocbench.execute.native import build_idler, build_launcher, build_witness
-from allocbench.execute.proof import Proof, examine
+from allocbench.execute.proof import Claim, Proof, examine
+from allocbench.execute.watch import Watch
 from allocbench.model.allocators import Allocator
+from allocbench.model.cost import Death
 from allocbench.model.plan import Program
 from allocbench.model.provenance import Library, Provenance
 from allocbench.model.samples import Failure, Status
@@ -45,6 +47,7 @@ class Result:
     usage: Usage
     proof: Proof
     folder: Path
+    deaths: list[Death] = field(default_factory=list)  # among its children
 
     @property
     def stdout(self) -> Path:
@@ -66,6 +69,9 @@ class Result:
         usage = self.usage
         if usage.start_error:
             return Failure(Status.NOT_STARTED, usage.ending)
+        # A mix of two allocators often crashes, and the mix is then what the user must hear of.
+        if self.proof.failure and self.proof.failure.status is Status.WRONG_ALLOCATOR:
+            return self.proof.failure
         if usage.timed_out:
             return Failure(Status.TIMEOUT, usage.ending)
         if usage.exit_status == expected_status:
@@ -108,6 +114,7 @@ class Workbench:
         self._launcher = build_launcher()
         self._witness = build_witness(arch)
         self.libraries: dict[str, Path] = {}
+        self.watch = Watch()
         self._copies: dict[Path, Path] = {}
         for label, allocator in self.allocators.items():
             announce(label)
@@ -124,7 +131,22 @@ class Workbench:
         try:
             yield path
         finally:
-            shutil.rmtree(path, ignore_errors=True)
+            paths.remove_tree(path)
+            for file in self._scratch.glob(f"{path.name}-*"):
+                file.unlink()
+
+    def drop_box(self, folder: Path) -> Path:
+        """Return a new file that every process of a workload can write to, for as long as `folder`.
+
+        A workload of root's may change its user. The file is then open to all who know its name,
+        so the name must travel in a command's `private_env`.
+        """
+        file = self._scratch / f"{folder.name}-{secrets.token_hex(16)}"
+        file.touch(0o600)
+        if os.geteuid() == 0:
+            file.chmod(0o666)
+            self._scratch.chmod(0o711)
+        return file
 
     @contextmanager
     def start(
@@ -142,8 +164,9 @@ class Workbench:
         `footprint` follows the tree's memory and counters, which disturbs its timing.
         """
         files = Path(tempfile.mkdtemp(dir=folder))
+        record = self.drop_box(folder)
         if allocator:
-            command = self._under(command, allocator, files, footprint)
+            command = self._under(command, allocator, files, record, footprint)
         method = self.memory_method if footprint else None
 
         def wait() -> Result:
@@ -152,10 +175,13 @@ class Workbench:
                 raise Cancelled
             if not allocator:
                 return Result(usage, Proof(), files)
+            self.watch.check()
+            if self._emulator:  # polling finds the emulator, and the witness is in its guest
+                usage.seen = []
             library = self.usable(self.libraries[allocator], command.account)
-            libc = self.allocators[allocator].is_libc
-            verdict = examine(files / "witness", usage, library, libc, exempt)
-            return Result(usage, verdict, files)
+            claim = Claim(library, self.allocators[allocator].is_libc, exempt)
+            said = testimony.read(record)
+            return Result(usage, examine(said, usage, claim), files, children.deaths(said, usage))
 
         with Tree(self._launcher, command, files, self.env, method) as tree:
             self._trees.add(tree)
@@ -193,27 +219,29 @@ class Workbench:
             self._copies[file] = account.usable(file, self._scratch)
         return self._copies[file]
 
-    def _under(self, command: Command, label: str, files: Path, counters: bool) -> Command:
-        (files / "witness").touch()
+    def _under(
+        self, command: Command, label: str, files: Path, record: Path, watched: bool
+    ) -> Command:
         if account := command.account:
-            account.give(files / "witness")
             account.give(files / "counters")
-        ahead = (self.usable(path, account) for path in (command.shim, self._witness) if path)
-        entry = preload.entry(self.allocators[label], self.usable(self.libraries[label], account))
-        preloads = ":".join([*map(preload.loadable, ahead), entry])
         env = {**command.env, **self.allocators[label].env, **command.overrides}
-        env["ALLOCBENCH_WITNESS"] = str(files / "witness")
+        ours = (self.usable(path, account) for path in (command.shim, self._witness) if path)
+        entry = preload.entry(self.allocators[label], self.usable(self.libraries[label], account))
+        # A suite's own preload precedes the allocator, since glibc would hide all that it defines.
+        entries = [*map(preload.loadable, ours), env.pop("LD_PRELOAD", ""), entry]
+        preloads = ":".join(filter(None, entries))
         if command.shim:
-            env["ALLOCBENCH_SHIM"] = preloads.partition(":")[0]
-        if counters:
-            env["ALLOCBENCH_COUNTERS"] = str(files / "counters")
+            env["ALLOCBENCH_SHIM"] = entries[0]
+        if watched:
+            env |= {"ALLOCBENCH_COUNTERS": str(files / "counters"), "ALLOCBENCH_LIBRARIES": "1"}
         if self._emulator:  # only the guest's loader may see the preload
             argv = [*self._emulator, "-E", f"LD_PRELOAD={preloads}", *command.argv]
         else:
             argv, env["LD_PRELOAD"] = list(command.argv), preloads
         if command.wrapper:
             argv, env = [*command.wrapper, *map("=".join, env.items()), *argv], {}
-        return replace(command, argv=argv, env=env)
+        private_env = {**command.private_env, "ALLOCBENCH_WITNESS": str(record)}
+        return replace(command, argv=argv, env=env, private_env=private_env)
 
     @cached_property
     def memory_method(self) -> str:
@@ -233,7 +261,10 @@ class Workbench:
                 return "polled"
 
     def provenance(self, files: Iterable[str] = ()) -> Provenance:
-        """Describe what the samples taken here depend on, which includes these portable paths."""
+        """Describe what the samples taken here depend on, which includes these portable paths.
+
+        From now on, a change to any file that is hashed here stops the run.
+        """
         hashed = self.programs | {name: paths.locate(name) for name in files}
         return Provenance(
             allocbench=__version__,
@@ -244,9 +275,9 @@ class Workbench:
             compiler=toolchain.version(toolchain.compiler(self.arch)),
             memory_method=self.memory_method,
             libraries={
-                label: Library(path=str(path), sha256=cache.sha256(path))
+                label: Library(path=str(path), sha256=self.watch.add(path))
                 for label, path in self.libraries.items()
             },
-            programs={name: cache.sha256(path) for name, path in hashed.items()},
+            programs={name: self.watch.add(path) for name, path in hashed.items()},
             dropped_variables=sorted(os.environ.keys() - self.env.keys()),
         )

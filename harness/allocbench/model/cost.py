@@ -14,7 +14,7 @@ from msgspec import UNSET, Struct, UnsetType
 from allocbench.model.numbers import Count, Number
 from allocbench.model.plan import Job, Plan
 from allocbench.model.runs import Run
-from allocbench.model.samples import Sample
+from allocbench.model.samples import Sample, ending_of
 from allocbench.model.servers import Server
 
 LATE_VARIABLES = ("program", "python", "here", "scratch")
@@ -179,6 +179,18 @@ class NamedFile(Struct, frozen=True, omit_defaults=True, gc=False):
     program: bool = False  # an ELF file or a script of ours, as opposed to the user's data
 
 
+class Death(Struct, frozen=True, gc=False):
+    """The children of one sample that ran one program, and ended badly in the same way."""
+
+    program: str  # empty if it is unknown, or if they were forked and never called exec
+    code: int  # their exit status, or their signal negated
+    count: Count
+
+    def __str__(self) -> str:
+        verb = "was " if self.code < 0 else ""
+        return f"{self.program or 'a child process'} {verb}{ending_of(self.code)}"
+
+
 class CpuSplit(Struct, frozen=True):
     server: list[int]
     client: list[int]
@@ -197,10 +209,16 @@ class CostSample(Sample):
     signal: int | UnsetType | None = UNSET
     notes: Sequence[str] = ()  # what the allocator said
     left_processes: bool = False
+    deaths: Sequence[Death] = ()
+    bypasses: Sequence[str] = ()  # a phrase for each library that may use another allocator
+    full_disk: str = ""  # a folder whose disk was full when the workload ended
     cpus: CpuSplit | None = None
+    # The warm-up adds this, and `seconds`.
+    allocations: Count | None = None  # a rough count
     # The memory pass adds these.
     timeline: Sequence[tuple[Number, Number]] = ()  # seconds and MiB
     watched_max_rss: Number | None = None
+    unseen_memory: Number = 0  # the most MiB that unreadable shared memory can add
     series: dict[str, list[tuple[Number, Number, Number]]] = {}  # by counter: seconds, pid, value
     # The census adds these.
     sizes: list[tuple[int, Count]] | None = None  # the allocations of up to each size

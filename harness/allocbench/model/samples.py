@@ -1,5 +1,7 @@
 """What performing a job gives. docs/result-format.md describes the stored form."""
 
+import signal
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -48,6 +50,15 @@ class Status(StrEnum):
     def failed(self) -> bool:
         """Whether something went wrong, as opposed to not having been measured."""
         return self not in (Status.OK, Status.PENDING, Status.UNAVAILABLE, Status.TOO_SHORT)
+
+
+def ending_of(code: int) -> str:
+    """Put an exit status, or a negated signal, into words."""
+    if code >= 0:
+        return f"exited with status {code}"
+    with suppress(ValueError):
+        return f"killed by {signal.Signals(-code).name}"
+    return f"killed by signal {-code}"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
 /* Workloads whose true memory and CPU time are known: shapes NAME. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
@@ -58,6 +59,46 @@ static void closed(void) {
     munmap(memset(map(32 * MIB, MAP_SHARED, fd), 1, 32 * MIB), 32 * MIB);
     close(fd);
     touch(32 * MIB);
+}
+
+/* Only 4 MiB of these 64 are in a page table at any time. */
+static void window(void) {
+    char *memory = map(64 * MIB, MAP_SHARED | MAP_ANONYMOUS, -1);
+    for (size_t at = 0; at < 64 * MIB; at += 4 * MIB)
+        madvise(memset(memory + at, 1, 4 * MIB), 4 * MIB, MADV_DONTNEED);
+}
+
+/* Each part is really freed before the next is used. */
+static void holes(void) {
+    char *memory = map(64 * MIB, MAP_SHARED | MAP_ANONYMOUS, -1);
+    for (size_t at = 0; at < 64 * MIB; at += 16 * MIB)
+        madvise(memset(memory + at, 1, 16 * MIB), 16 * MIB, MADV_REMOVE);
+}
+
+/* Children fill shared memory that their parent keeps, but never touches. */
+static void inherited(void) {
+    char *memory = map(64 * MIB, MAP_SHARED | MAP_ANONYMOUS, -1);
+    for (size_t at = 0; at < 64 * MIB; at += 8 * MIB) {
+        if (fork() == 0)
+            _exit(memset(memory + at, 1, 8 * MIB) == NULL);
+        wait(NULL);
+    }
+}
+
+/* Files in /dev/shm that are never mapped, and are closed at once. They are gone by the end. */
+static void named(void) {
+    static char block[MIB / 4];
+    char paths[128][64];
+    for (int i = 0; i < 128; i++) {
+        snprintf(paths[i], sizeof paths[i], "/dev/shm/shapes-%d-%d", getpid(), i);
+        int fd = open(paths[i], O_WRONLY | O_CREAT | O_EXCL, 0600);
+        if (write(fd, block, sizeof block) != sizeof block || close(fd) != 0)
+            exit(3);
+    }
+    munmap(touch(16 * MIB), 16 * MIB);
+    for (int i = 0; i < 128; i++)
+        unlink(paths[i]);
+    touch(24 * MIB);
 }
 
 static void reserved(void) {
@@ -162,9 +203,12 @@ int main(int argc, char **argv) {
         const char *name;
         void (*run)(void);
     } shapes[] = {
-        {"spike", spike},       {"aliases", aliases},   {"revoked", revoked}, {"closed", closed},
-        {"reserved", reserved}, {"sparse", sparse},     {"workers", workers}, {"spawns", spawns},
-        {"helper", helper},     {"headless", headless}, {"brief", brief},     {"joined", joined},
+        {"spike", spike},       {"aliases", aliases},   {"revoked", revoked},
+        {"closed", closed},     {"reserved", reserved}, {"sparse", sparse},
+        {"workers", workers},   {"spawns", spawns},     {"helper", helper},
+        {"headless", headless}, {"brief", brief},       {"joined", joined},
+        {"window", window},     {"holes", holes},       {"inherited", inherited},
+        {"named", named},
     };
     for (size_t i = 0; argc == 2 && i < sizeof shapes / sizeof *shapes; i++) {
         if (strcmp(argv[1], shapes[i].name) == 0) {

@@ -12,7 +12,7 @@ def program(*names: str, flags: tuple[str, ...] = ()) -> Program:
 
 
 def build_launcher() -> Path:
-    launcher = program("launch.c", "proc.c", "memfd.c", "footprint.c", "tracer.c")
+    launcher = program("launch.c", "proc.c", "shmem.c", "footprint.c", "tracer.c", "poller.c")
     return build_program("allocbench-launch", launcher, host.arch())
 
 
@@ -21,8 +21,14 @@ def build_repeater(arch: str) -> Path:
 
 
 def build_witness(arch: str) -> Path:
-    witness = program("witness.c", flags=("-shared", "-fPIC", "-Wl,--as-needed", "-ldl"))
+    sources = ("witness.c", "witness_children.c", "witness_libraries.c")
+    witness = program(*sources, flags=("-shared", "-fPIC", "-Wl,--as-needed", "-ldl"))
     return build_program("libwitness.so", witness, arch)
+
+
+def build_rough_census(arch: str) -> Path:
+    census = program("census.c", flags=("-shared", "-fPIC", "-DROUGH"))
+    return build_program("librough-census.so", census, arch)
 
 
 def build_idler(arch: str) -> Path:

@@ -1,7 +1,10 @@
 /* Preloaded ahead of glibc, to count every successful call of the malloc family and its size.
  *
  * The counts live in the shared file named by ALLOCBENCH_CENSUS, so those of every process add up
- * and survive _exit or a kill. kinds/run/instruments/census.py reads it. */
+ * and survive _exit or a kill. measure/cost/instruments/census.py reads it.
+ *
+ * With -DROUGH the counts are not atomic. That costs next to no time, and loses counts only when
+ * threads allocate so often that they collide. */
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
@@ -25,10 +28,16 @@ void glibc_free(void *block) __asm__("__libc_free");
 enum call { MALLOC, CALLOC, REALLOC, ALIGNED, FREE, CALLS };
 enum { SHARDS = 64, BUCKETS = 65 };
 
+#ifdef ROUGH
+typedef uint64_t counter;
+#else
+typedef _Atomic uint64_t counter;
+#endif
+
 /* Threads are spread over the shards, so that few share a cache line. */
 struct shard {
-    _Atomic uint64_t calls[CALLS], bytes, unused;
-    _Atomic uint64_t buckets[BUCKETS]; /* bucket n: sizes above 2^(n-1), up to 2^n */
+    counter calls[CALLS], bytes, unused;
+    counter buckets[BUCKETS]; /* bucket n: sizes above 2^(n-1), up to 2^n */
 };
 
 static struct shard *_Atomic shards;

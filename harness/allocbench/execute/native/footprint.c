@@ -7,7 +7,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/sysmacros.h>
 
 enum {
     RESOLUTION = 100, /* measure when the counters suggest a peak higher by one part in this */
@@ -17,11 +16,12 @@ enum {
 
 static struct process {
     pid_t id, reader;
-    int64_t counters_kib, page_tables_kib;
+    int64_t counters_kib, page_tables_kib, shared_kib;
 } *processes;
 static size_t count;
 
 static int64_t peak_kib, peak_lazy_kib, latest_kib, counters_at_latest_kib, next_routine_ns;
+static int64_t ceiling_kib; /* the peak if every unseen page of shared memory was in use */
 static bool unreadable;
 
 static struct point {
@@ -54,8 +54,9 @@ void footprint_remove(pid_t id) {
 }
 
 static void store_counters(struct process *process, const struct task_status *status) {
-    /* Aliases of a memory file inflate the shared counter; the file's own size stands in. */
-    int64_t shared_kib = memfd_any() ? 0 : status->shared_kib;
+    /* Aliases of shared memory inflate the shared counter; the object's own size stands in. */
+    int64_t shared_kib = shmem_count() && !shmem_any_hidden() ? 0 : status->shared_kib;
+    process->shared_kib = status->shared_kib;
     process->page_tables_kib = status->page_tables_kib;
     process->counters_kib = status->private_kib + shared_kib + status->page_tables_kib;
 }
@@ -77,22 +78,10 @@ static void refresh_counters(void) {
 }
 
 static int64_t total_counters_kib(void) {
-    int64_t total = memfd_kib();
+    int64_t total = shmem_kib();
     for (size_t i = 0; i < count; i++)
         total += processes[i].counters_kib;
     return total;
-}
-
-/* A mapping's first line is "start-end permissions offset major:minor inode path". */
-static bool maps_memfd(const char *line) {
-    for (int skipped = 0; line && skipped < 3; skipped++)
-        line = strchr(line + 1, ' ');
-    if (!line)
-        return false;
-    char *end;
-    unsigned long major = strtoul(line, &end, 16);
-    unsigned long minor = strtoul(end + 1, &end, 16);
-    return memfd_mark_used(makedev(major, minor), strtoull(end, NULL, 10));
 }
 
 static int64_t value_of(const char *line, const char *name) {
@@ -100,10 +89,10 @@ static int64_t value_of(const char *line, const char *name) {
     return strncmp(line, name, length) == 0 ? strtoll(line + length, NULL, 10) : 0;
 }
 
-/* PSS, less the pages of memory files. Private copies of such pages still count. */
-static int64_t read_pss_kib(pid_t task, int64_t *lazy_kib) {
+/* PSS, less the pages of shared memory. Private copies of such pages still count. */
+static int64_t read_pss_kib(pid_t task, bool by_mapping, int64_t *lazy_kib) {
     char path[64];
-    snprintf(path, sizeof path, "/proc/%d/%s", task, memfd_any() ? "smaps" : "smaps_rollup");
+    snprintf(path, sizeof path, "/proc/%d/%s", task, by_mapping ? "smaps" : "smaps_rollup");
     FILE *file = fopen(path, "re");
     if (!file) {
         struct task_status status;
@@ -114,11 +103,11 @@ static int64_t read_pss_kib(pid_t task, int64_t *lazy_kib) {
     static char *line;
     static size_t capacity;
     int64_t total = 0;
-    bool in_memfd = false;
+    bool in_shmem = false;
     while (getline(&line, &capacity, file) > 0) {
-        if (line[0] < 'A' || line[0] > 'Z')
-            in_memfd = maps_memfd(line);
-        total += value_of(line, in_memfd ? "Anonymous:" : "Pss:");
+        if (by_mapping && (line[0] < 'A' || line[0] > 'Z'))
+            in_shmem = shmem_counts_mapping(task, line);
+        total += value_of(line, in_shmem ? "Anonymous:" : "Pss:");
         *lazy_kib += value_of(line, "LazyFree:");
     }
     fclose(file);
@@ -146,17 +135,33 @@ static void extend_timeline(int64_t time_ns, int64_t kib) {
     timeline[points++] = (struct point){time_ns, kib};
 }
 
-void footprint_measure(void) {
-    int64_t start_ns = now_ns(), total_kib = 0, lazy_kib = 0;
+/* The total of all processes, without shared memory. */
+static int64_t walk_kib(int64_t *lazy_kib) {
+    shmem_begin_walk();
+    bool by_mapping = false;
+    for (size_t i = 0; i < count; i++) {
+        shmem_discover(processes[i].reader);
+        by_mapping |= shmem_count() > 0 || processes[i].shared_kib > 0;
+    }
+    int64_t total_kib = *lazy_kib = 0;
     for (size_t i = 0; i < count; i++)
-        memfd_discover(processes[i].reader);
+        total_kib +=
+            read_pss_kib(processes[i].reader, by_mapping, lazy_kib) + processes[i].page_tables_kib;
+    return total_kib;
+}
+
+void footprint_measure(void) {
+    int64_t start_ns = now_ns(), lazy_kib;
     refresh_counters();
     if (count == 0)
         return;
-    for (size_t i = 0; i < count; i++)
-        total_kib += read_pss_kib(processes[i].reader, &lazy_kib) + processes[i].page_tables_kib;
-    memfd_forget_unused();
-    latest_kib = total_kib + memfd_kib();
+    size_t known = shmem_count();
+    int64_t total_kib = walk_kib(&lazy_kib);
+    if (shmem_count() > known) /* a process that came before its discovery counted it as PSS */
+        total_kib = walk_kib(&lazy_kib);
+    shmem_end_walk();
+    latest_kib = total_kib + shmem_kib();
+    ceiling_kib = larger(ceiling_kib, latest_kib + shmem_unseen_kib());
     counters_at_latest_kib = total_counters_kib();
     if (latest_kib > peak_kib) {
         peak_kib = latest_kib;
@@ -168,10 +173,9 @@ void footprint_measure(void) {
 }
 
 /* Routine walks catch the growth that the counters cannot show, such as copy-on-write. */
-static void measure_if_due(void) {
+static bool is_due(void) {
     int64_t estimate_kib = latest_kib + total_counters_kib() - counters_at_latest_kib;
-    if (estimate_kib > peak_kib + peak_kib / RESOLUTION || now_ns() >= next_routine_ns)
-        footprint_measure();
+    return estimate_kib > peak_kib + peak_kib / RESOLUTION || now_ns() >= next_routine_ns;
 }
 
 void footprint_before_release(pid_t task) {
@@ -179,23 +183,18 @@ void footprint_before_release(pid_t task) {
     struct process *process = read_status(task, &status) ? find(status.process) : NULL;
     if (process)
         store_counters(process, &status);
-    measure_if_due();
+    /* The pages of a hidden object can be counted only while they are still mapped. */
+    if (is_due() || (shmem_unseen_kib() > peak_kib / RESOLUTION && shmem_may_unmap_hidden(task)))
+        footprint_measure();
 }
 
-static void add_unless_sharing(pid_t process, pid_t parent) {
-    if (!share_memory(process, parent))
-        footprint_add(process);
-}
-
-/* Returns the time at which to call it again. */
-int64_t footprint_tick(bool find_processes) {
-    int64_t start_ns = now_ns();
-    if (find_processes)
-        for_each_descendant(add_unless_sharing);
+void footprint_tick(bool traced) {
     refresh_counters();
-    measure_if_due();
-    int64_t end_ns = now_ns();
-    return end_ns + larger(MILLISECOND, 2 * (end_ns - start_ns));
+    if (!is_due())
+        return;
+    if (!traced) /* only a tracer learns of a hole that is made in a hidden object */
+        shmem_forget_pages();
+    footprint_measure();
 }
 
 void footprint_report(FILE *report, int64_t start_ns) {
@@ -203,6 +202,7 @@ void footprint_report(FILE *report, int64_t start_ns) {
         return;
     fprintf(report, "footprint_kib %" PRId64 "\nlazy_free_kib %" PRId64 "\n", peak_kib,
             peak_lazy_kib);
+    fprintf(report, "unseen_kib %" PRId64 "\n", ceiling_kib - peak_kib);
     for (size_t i = 0; i < points; i++)
         fprintf(report, "point %" PRId64 " %" PRId64 "\n",
                 larger(0, timeline[i].time_ns - start_ns), timeline[i].kib);

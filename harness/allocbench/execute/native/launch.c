@@ -36,6 +36,7 @@ static FILE *report;
 static pid_t workload;
 static int workload_status;
 static int64_t end_ns; /* 0 while the workload lives */
+static bool clearing;  /* whether we have begun to kill the tree */
 
 /* Shared with the child, which fills it in just before exec. */
 static struct start {
@@ -139,10 +140,31 @@ static void start_workload(int argc, char **argv) {
     close(gate[1]);
 }
 
+/* Waits as waitpid does, and reports a process that died of a signal. What /proc knows of the
+ * process is gone once it is reaped, so we look first. */
+static pid_t reap(int *status) {
+    for (;;) {
+        siginfo_t event = {0};
+        if (waitid(P_ALL, 0, &event, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0)
+            return -1;
+        pid_t task = event.si_pid;
+        if (task == 0)
+            return 0;
+        struct task_status victim;
+        bool killed = event.si_code == CLD_KILLED || event.si_code == CLD_DUMPED;
+        if (killed && read_status(task, &victim) && victim.process == task) {
+            bool by_itself = task != workload && !clearing;
+            fprintf(report, "killed %d %d\n", victim.own_id, by_itself ? event.si_status : 0);
+        }
+        if (waitpid(task, status, WNOHANG | __WALL) == task)
+            return task;
+    }
+}
+
 /* Handles one waiting event. Returns its task, 0 if there is none, or -1 once the tree is gone. */
 static pid_t handle_child_event(void) {
     int status;
-    pid_t task = waitpid(-1, &status, WNOHANG | __WALL);
+    pid_t task = reap(&status);
     if (task <= 0)
         return task;
     if (WIFSTOPPED(status)) {
@@ -153,8 +175,6 @@ static pid_t handle_child_event(void) {
         end_ns = now_ns();
         workload_status = status;
     }
-    if ((method == TRACED || counting) && WIFSIGNALED(status))
-        fprintf(report, "killed %d\n", task);
     footprint_remove(task);
     return task;
 }
@@ -166,6 +186,7 @@ static void kill_process(pid_t process) {
 /* Only our own children are signalled: their ids cannot be reused before we reap them. As each
  * dies its children become ours, so the loop ends with the whole tree. */
 static void kill_tree(void) {
+    clearing = true;
     if (!end_ns)
         kill(-workload, SIGKILL);
     for (pid_t task; (task = handle_child_event()) >= 0;) {
@@ -191,6 +212,16 @@ static bool wait_for_event(int signals, int lifeline, int64_t until_ns) {
     return watched[1].revents == 0;
 }
 
+/* Returns the time at which to call it again. */
+static int64_t tick(void) {
+    int64_t before_ns = now_ns();
+    if (method == POLLED)
+        poller_scan(report);
+    footprint_tick(method == TRACED);
+    int64_t after_ns = now_ns(), rest_ns = 2 * (after_ns - before_ns);
+    return after_ns + (rest_ns > MILLISECOND ? rest_ns : MILLISECOND);
+}
+
 /* Returns why the supervision ended. */
 static const char *supervise(int signals, int lifeline, int64_t timeout_at_ns) {
     int64_t tick_ns = method == NONE ? INT64_MAX : now_ns() + MILLISECOND;
@@ -203,7 +234,7 @@ static const char *supervise(int signals, int lifeline, int64_t timeout_at_ns) {
             return end_ns ? "leftovers" : "timeout";
         bool tick_due = time_ns >= tick_ns;
         if (tick_due)
-            tick_ns = footprint_tick(method == POLLED);
+            tick_ns = tick();
         /* A busy tree must not keep us from looking at the lifeline. */
         int64_t wake_ns = tick_ns < deadline_ns ? tick_ns : deadline_ns;
         if ((task == 0 || tick_due) && !wait_for_event(signals, lifeline, task ? 0 : wake_ns))
@@ -269,6 +300,7 @@ int main(int argc, char **argv) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
     start_workload(argc, argv);
+    set_limit(RLIMIT_NOFILE, RLIM_INFINITY); /* we hold each object of shared memory open */
     bool limited = timeout > 0 && timeout < 1e9;
     const char *ending =
         supervise(signals, lifeline, limited ? now_ns() + (int64_t)(timeout * 1e9) : INT64_MAX);

@@ -1,6 +1,7 @@
 /* What the launcher's files share. The report format is described in launch.c. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -18,28 +19,46 @@ static inline int64_t now_ns(void) {
 /* proc.c: reading /proc. */
 struct task_status {
     pid_t process, parent;
+    pid_t own_id;    /* what getpid gives the process, which differs inside a PID namespace */
     bool has_memory; /* false for a zombie, and for a main thread that has exited */
     int64_t private_kib, shared_kib, page_tables_kib;
 };
 bool read_status(pid_t task, struct task_status *status);
+struct system_call {
+    long number;
+    uint64_t address, length; /* its first two arguments */
+};
+bool read_system_call(pid_t stopped_task, struct system_call *call);
+pid_t own_id(pid_t process);
+void read_program(pid_t process, char program[PATH_MAX]);
+uint64_t exec_mark(pid_t process);
 pid_t live_thread(pid_t process);
 void for_each_child(pid_t parent, void (*visit)(pid_t));
 void for_each_descendant(void (*visit)(pid_t process, pid_t parent));
 bool share_memory(pid_t first, pid_t second);
 
-/* memfd.c: memory files, which hold pages whether or not anything maps them. */
-void memfd_discover(pid_t task);
-bool memfd_any(void);
-bool memfd_mark_used(dev_t device, ino_t inode);
-void memfd_forget_unused(void);
-int64_t memfd_kib(void);
+/* shmem.c: shared memory objects, which hold pages whether or not anything maps them. */
+size_t shmem_count(void);
+bool shmem_any_hidden(void);
+void shmem_discover(pid_t task); /* finds those that the task has open */
+void shmem_begin_walk(void);
+/* Takes the first line of a mapping in smaps, and returns whether shmem_kib covers its pages. */
+bool shmem_counts_mapping(pid_t task, char *line);
+void shmem_end_walk(void); /* drops the objects that are gone */
+bool shmem_may_unmap_hidden(pid_t stopped_task);
+void shmem_forget_pages(void); /* for when pages of a hidden object may have been freed */
+int64_t shmem_kib(void);
+int64_t shmem_unseen_kib(void); /* the most that hidden objects can hold beyond shmem_kib */
 
-/* footprint.c: the peak of PSS + page tables + memory files over a set of processes. */
+/* poller.c: finds the workload's processes and programs where there is no tracer. */
+void poller_scan(FILE *report);
+
+/* footprint.c: the peak of PSS + page tables + shared memory over a set of processes. */
 void footprint_add(pid_t process);
 void footprint_remove(pid_t process);
 void footprint_measure(void);
 void footprint_before_release(pid_t task);
-int64_t footprint_tick(bool find_processes);
+void footprint_tick(bool traced);
 void footprint_report(FILE *report, int64_t start_ns);
 
 /* tracer.c: stops the workload just before each call that can shrink its footprint. */

@@ -1,6 +1,7 @@
 #include "launch.h"
 
 #include <dirent.h>
+#include <elf.h>
 #include <fcntl.h>
 #include <linux/kcmp.h>
 #include <stdlib.h>
@@ -13,26 +14,77 @@ static int64_t field(const char *text, const char *name) {
     return found ? strtoll(found + strlen(name), NULL, 10) : 0;
 }
 
-bool read_status(pid_t task, struct task_status *status) {
-    char path[64], text[8192];
-    snprintf(path, sizeof path, "/proc/%d/status", task);
+/* The line has the process's id in each namespace, and the innermost comes last. */
+static pid_t innermost_id(const char *text) {
+    const char *line = strstr(text, "\nNStgid:");
+    if (!line)
+        return (pid_t)field(text, "\nTgid:");
+    const char *last = memrchr(line, '\t', strcspn(line + 1, "\n"));
+    return last ? (pid_t)strtol(last, NULL, 10) : 0;
+}
+
+/* Reads the start of /proc/TASK/NAME, and returns its length, which is 0 or less on failure. */
+static ssize_t read_file(pid_t task, const char *name, void *buffer, size_t size) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", task, name);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return false;
-    ssize_t length = read(fd, text, sizeof text - 1);
+        return -1;
+    ssize_t length = read(fd, buffer, size);
     close(fd);
+    return length;
+}
+
+bool read_status(pid_t task, struct task_status *status) {
+    char text[8192];
+    ssize_t length = read_file(task, "status", text, sizeof text - 1);
     if (length <= 0)
         return false;
     text[length] = '\0';
     *status = (struct task_status){
         .process = (pid_t)field(text, "\nTgid:"),
         .parent = (pid_t)field(text, "\nPPid:"),
+        .own_id = innermost_id(text),
         .has_memory = strstr(text, "\nVmRSS:") != NULL,
         .private_kib = field(text, "\nRssAnon:") + field(text, "\nRssFile:"),
         .shared_kib = field(text, "\nRssShmem:"),
         .page_tables_kib = field(text, "\nVmPTE:"),
     };
     return true;
+}
+
+bool read_system_call(pid_t stopped_task, struct system_call *call) {
+    char text[256] = {0}, *rest;
+    if (read_file(stopped_task, "syscall", text, sizeof text - 1) <= 0)
+        return false;
+    call->number = strtol(text, &rest, 10);
+    call->address = strtoull(rest, &rest, 16);
+    call->length = strtoull(rest, NULL, 16);
+    return true;
+}
+
+pid_t own_id(pid_t process) {
+    struct task_status status;
+    return read_status(process, &status) ? status.own_id : process;
+}
+
+/* The path is cut at a newline, so that it fits on a line of the report. */
+void read_program(pid_t process, char program[PATH_MAX]) {
+    char link[64];
+    snprintf(link, sizeof link, "/proc/%d/exe", process);
+    ssize_t length = readlink(link, program, PATH_MAX - 1);
+    program[length > 0 ? length : 0] = '\0';
+    program[strcspn(program, "\n")] = '\0';
+}
+
+/* The mark of the exec that a process stems from, as witness.c defines it, or 0 if unreadable. */
+uint64_t exec_mark(pid_t process) {
+    Elf64_auxv_t entries[64];
+    ssize_t length = read_file(process, "auxv", entries, sizeof entries);
+    for (ssize_t i = 0; i < length / (ssize_t)sizeof *entries; i++)
+        if (entries[i].a_type == AT_RANDOM)
+            return entries[i].a_un.a_val;
+    return 0;
 }
 
 /* The next numbered entry of a /proc folder, or 0 at its end. */

@@ -3,13 +3,12 @@
  * also names every process and every program of the tree, however briefly it lives. */
 #include "launch.h"
 
-#include <limits.h>
+#include <fcntl.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <stddef.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
@@ -25,7 +24,7 @@
 #error "allocbench supports x86-64 and AArch64"
 #endif
 
-enum reason { RELEASE, THREAD_EXIT, EXIT, EXEC, MEMFD };
+enum reason { RELEASE, THREAD_EXIT, EXIT, EXEC, NEW_FILE, HOLE };
 
 /* When counting, a stop's reason is FIRST_COUNTED plus the call's place in this list. */
 enum { FIRST_COUNTED = 16 };
@@ -85,11 +84,22 @@ bool tracer_install_filter(void) {
         STOP_AT(SYS_exit_group, EXIT),
         STOP_AT(SYS_execve, EXEC),
         STOP_AT(SYS_execveat, EXEC),
-        STOP_AT(SYS_memfd_create, MEMFD),
+        STOP_AT(SYS_memfd_create, NEW_FILE),
         STOP_AT(SYS_brk, RELEASE),
         STOP_AT(SYS_shmdt, RELEASE),
         STOP_AT(SYS_ftruncate, RELEASE),
         STOP_AT(SYS_fallocate, RELEASE),
+        /* A new file may be in /dev/shm, and be closed before the timer finds it. */
+        SKIP(BPF_JEQ, SYS_openat, 0, 4),
+        LOAD(args[2]),
+        SKIP(BPF_JSET, O_CREAT, 0, 1),
+        STOP(NEW_FILE),
+        ALLOW,
+        SKIP(BPF_JEQ, SYS_madvise, 0, 4),
+        LOAD(args[2]),
+        SKIP(BPF_JEQ, MADV_REMOVE, 0, 1),
+        STOP(HOLE),
+        LOAD(nr),
         /* These, and mmap over an existing range, go on to the test of their length. */
         SKIP(BPF_JEQ, SYS_munmap, 6, 0),
         SKIP(BPF_JEQ, SYS_madvise, 5, 0),
@@ -129,13 +139,12 @@ static void add_if_separate(pid_t task, pid_t creator) {
 }
 
 static void report_exec(pid_t process, FILE *report) {
-    char link[64], program[PATH_MAX];
-    snprintf(link, sizeof link, "/proc/%d/exe", process);
-    ssize_t length = readlink(link, program, sizeof program - 1);
-    program[length > 0 ? length : 0] = '\0';
-    program[strcspn(program, "\n")] = '\0';
-    fprintf(report, "exec %d %s\n", process, program);
+    char program[PATH_MAX];
+    read_program(process, program);
+    fprintf(report, "exec %d %s\n", own_id(process), program);
 }
+
+static bool making_hole;
 
 /* A process leaves the set before its address space is torn down. Otherwise one walk could count
  * its share of a page and then the whole page again in the process that remains. */
@@ -150,7 +159,13 @@ static enum __ptrace_request before_call(pid_t task, enum reason reason) {
          * once its owner is gone would make new heaps meanwhile, so the thread ends untraced. */
         footprint_before_release(task);
         return read_status(task, &status) && status.process != task ? PTRACE_DETACH : PTRACE_CONT;
-    case MEMFD:
+    case NEW_FILE:
+        return PTRACE_SYSCALL;
+    case HOLE:
+        footprint_before_release(task);
+        if (!shmem_any_hidden())
+            return PTRACE_CONT;
+        making_hole = true;
         return PTRACE_SYSCALL;
     default:
         footprint_measure();
@@ -160,13 +175,16 @@ static enum __ptrace_request before_call(pid_t task, enum reason reason) {
     }
 }
 
-/* Reached after memfd_create, and after an exec that failed. A vfork child that searches PATH
- * comes here while it still borrows its parent's memory. */
+/* Reached after a file is created or a hole is made, and after an exec that failed. A vfork child
+ * that searches PATH comes here while it still borrows its parent's memory. */
 static void after_call(pid_t task) {
     struct task_status status;
     if (read_status(task, &status) && !share_memory(task, status.parent))
         footprint_add(status.process);
-    memfd_discover(task);
+    shmem_discover(task);
+    if (making_hole)
+        shmem_forget_pages();
+    making_hole = false;
 }
 
 void tracer_handle_stop(pid_t task, int status, FILE *report) {

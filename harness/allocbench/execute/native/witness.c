@@ -1,20 +1,67 @@
 /* Preloaded ahead of the allocator, to record which objects serve malloc, free and operator new.
- * It defines none of them and does nothing after start-up, so it is never on the timed path.
+ * It defines none of them, so it is never on the path of an allocation.
  *
- * Each program appends one record to the file named by ALLOCBENCH_WITNESS: six NUL-terminated
- * fields (pid, program, malloc, free, operator new, "rival" or ""). */
-#include <dlfcn.h>
+ * Records are appended to the file named by ALLOCBENCH_WITNESS, and execute/testimony.py reads
+ * them. Each has nine NUL-terminated fields: its kind, the pid that wrote it, and these details.
+ *
+ *   started    parent, mark, program, malloc, free, operator new, "rival" or ""
+ *   ended      child, wait status                (witness_children.c)
+ *   signalled  target, signal
+ *   deep       path or bare name                 (witness_libraries.c)
+ *   library    path
+ *
+ * The mark is the address in AT_RANDOM, which differs for each exec and is inherited by a fork. */
+#include "witness.h"
+
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <link.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 static char program[PATH_MAX];
+
+/* It is copied at the first record, because a program may later clear its environment. */
+static const char *record_path(void) {
+    static char kept[PATH_MAX];
+    const char *path = kept[0] ? NULL : getenv("ALLOCBENCH_WITNESS");
+    if (path)
+        strncpy(kept, path, sizeof kept - 1);
+    return kept;
+}
+
+const char *decimal(long number, char buffer[DECIMAL_BYTES]) {
+    char *first = buffer + DECIMAL_BYTES - 1;
+    for (long rest = labs(number); rest || !*first; rest /= 10)
+        *--first = (char)('0' + rest % 10);
+    if (number < 0)
+        *--first = '-';
+    return first;
+}
+
+/* The system calls are made directly, so that a thread cannot be cancelled in here. */
+void record(const char *kind, const char *const details[DETAILS]) {
+    int saved = errno;
+    const char *fields[2 + DETAILS] = {kind, DECIMAL(getpid())};
+    struct iovec parts[2 + DETAILS];
+    for (size_t i = 0; i < DETAILS; i++)
+        fields[2 + i] = details[i] ? details[i] : "";
+    for (size_t i = 0; i < 2 + DETAILS; i++)
+        parts[i] = (struct iovec){(void *)fields[i], strlen(fields[i]) + 1};
+    long fd = syscall(SYS_openat, AT_FDCWD, record_path(), O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (fd >= 0) {
+        /* There is one write, so records never interleave. */
+        syscall(SYS_writev, fd, parts, 2 + DETAILS);
+        syscall(SYS_close, fd);
+    }
+    errno = saved;
+}
 
 /* The object whose code runs when `name` is called, or NULL. */
 static struct link_map *provider(void *scope, const char *name) {
@@ -78,31 +125,15 @@ static bool is_rival(struct link_map *new_from, const struct link_map *malloc_fr
     return false;
 }
 
+/* If this record is lost, the sample fails as unproven. */
 __attribute__((constructor)) static void testify(void) {
-    const char *path = getenv("ALLOCBENCH_WITNESS");
-    int fd = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
-    if (fd < 0)
+    if (!record_path()[0])
         return;
-    char pid[16];
-    snprintf(pid, sizeof pid, "%d", getpid());
     if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
         strcpy(program, "?");
     struct link_map *malloc_from = provider(RTLD_DEFAULT, "malloc");
     struct link_map *new_from = provider(RTLD_DEFAULT, "_Znwm");
-    const char *fields[] = {
-        pid,
-        program,
-        path_of(malloc_from),
-        path_of(provider(RTLD_DEFAULT, "free")),
-        path_of(new_from),
-        is_rival(new_from, malloc_from) ? "rival" : "",
-    };
-    enum { FIELDS = sizeof fields / sizeof *fields };
-    struct iovec parts[FIELDS];
-    for (size_t i = 0; i < FIELDS; i++)
-        parts[i] = (struct iovec){(void *)fields[i], strlen(fields[i]) + 1};
-    /* One write, so records never interleave. A lost record fails the sample as unproven. */
-    ssize_t written = writev(fd, parts, FIELDS);
-    (void)written;
-    close(fd);
+    RECORD("started", DECIMAL(getppid()), DECIMAL((long)getauxval(AT_RANDOM)), program,
+           path_of(malloc_from), path_of(provider(RTLD_DEFAULT, "free")), path_of(new_from),
+           is_rival(new_from, malloc_from) ? "rival" : "");
 }

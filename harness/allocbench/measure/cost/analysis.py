@@ -1,7 +1,7 @@
 """The figures of `allocbench run`: values, cost ratios and geometric means."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,14 +19,20 @@ from allocbench.model.cost import (
     CostSample,
     CostSpec,
     Metric,
+    Pass,
 )
-from allocbench.model.samples import Status
+from allocbench.model.samples import Failure, Status
 from allocbench.stats import ratios
 from allocbench.stats.interval import CONFIDENCE, Interval
 from allocbench.stats.ratios import LogRatios
 
 # Below these values under glibc, a benchmark mostly measures the start of a process.
 START_UP_BELOW = {"time": 0.1, "memory": 1}
+# At fewer allocations than this, even 100 ns more for each would add only 0.1% to the CPU time.
+_FEW_ALLOCATIONS_A_SECOND = 10_000
+_WAITING_SHARE = 0.5
+_SLOW_WARM_UP_FACTOR, _SLOW_WARM_UP_SECONDS = 3, 0.25
+_UNSEEN_SHARE, _UNSEEN_MIB = 0.05, 1
 _UNDECLARED = Metric("", "")
 _Key = TypeVar("_Key")
 
@@ -64,18 +70,56 @@ def baseline_outputs(run: CostRun) -> dict[str, set[str]]:
     return digests
 
 
-def checked_samples(run: CostRun) -> list[CostSample]:
-    """Return the samples, with those that had another input or output marked as failed.
+def _allowed_deaths(run: CostRun) -> dict[str, dict[tuple[str, int], float]]:
+    """Return, by case, how often a child may end in each way without the allocator being to blame.
 
-    Outputs are compared here, and not when they are produced, so that blocks may run in any order
-    and on any machine.
+    A crash may recur as often as it always does under glibc. An exit status that glibc shows at
+    all is not counted, since a loop that retries a command runs longer under a slower allocator.
+    """
+    seen: dict[str, list[Counter[tuple[str, int]]]] = defaultdict(list)
+    for sample in run.samples:
+        if sample.allocator == BASELINE and sample.ok:
+            seen[sample.case].append(Counter({(d.program, d.code): d.count for d in sample.deaths}))
+    allowed: dict[str, dict[tuple[str, int], float]] = {case: {} for case in seen}
+    for case, samples in seen.items():
+        for program, code in set().union(*samples):
+            counts = {sample[program, code] for sample in samples}
+            allowed[case][program, code] = (
+                min(counts) if code < 0 and len(counts) == 1 else math.inf
+            )
+    return allowed
+
+
+def _new_death(
+    sample: CostSample, case: BenchmarkCase, allowed: Mapping[tuple[str, int], float] | None
+) -> Failure | None:
+    """Return the failure for a child's ending that glibc does not share. Crashes come first."""
+    if not sample.ok or allowed is None:
+        return None
+    for death in sorted(sample.deaths, key=lambda death: death.code > 0):
+        limit = allowed.get((death.program, death.code), 0)
+        if death.count > limit and death.program not in case.exempt:
+            how = f" {death.count} times, against {limit}" if limit else ", which does not happen"
+            remedy = f" (if it may, use --exempt {death.program})" if death.program else ""
+            status = Status.SIGNAL if death.code < 0 else Status.EXIT
+            return Failure(status, f"{death}{how} under {BASELINE}{remedy}")
+    return None
+
+
+def checked_samples(run: CostRun) -> list[CostSample]:
+    """Return the samples, with those that did other work than glibc's marked as failed.
+
+    Inputs, outputs and the deaths of children are compared here, and not when they happen, so that
+    blocks may run in any order and on any machine.
     """
     expected = {case: own for case, own in baseline_outputs(run).items() if len(own) == 1}
-    first = inputs.first_versions(run)
+    first, allowed = inputs.first_versions(run), _allowed_deaths(run)
 
     def checked(sample: CostSample) -> CostSample:
         if edited := inputs.changed(sample, first[sample.case]):
             status, detail = Status.INPUT_CHANGED, f"{edited[0]} was changed during the run"
+        elif failure := _new_death(sample, run.plan.cases[sample.case], allowed.get(sample.case)):
+            status, detail = failure.status, failure.detail
         elif sample.output and sample.output not in expected.get(sample.case, [sample.output]):
             status = Status.WRONG_OUTPUT
             detail = f"its output differs from {BASELINE}'s (if it may, use --no-output-check)"
@@ -110,10 +154,12 @@ class CostAnalysis:
         # An emulated run mostly measures the emulator.
         self.has_ratios = run.emulated_ratios or not run.emulated
         self.failures: dict[tuple[str, str], list[CostSample]] = {}  # by case and label
+        self.samples_of: dict[str, list[CostSample]] = {key: [] for key in self.cases}
         self.metrics = {key: self._declared(case) for key, case in self.cases.items()}
         self._values: dict[tuple[str, str, str], dict[int, float]] = defaultdict(dict)
         for sample in self.samples:
             key, label, block = sample.case, sample.allocator, self.spec(sample).block
+            self.samples_of[key].append(sample)
             if not sample.ok:
                 self.failures.setdefault((key, label), []).append(sample)
             for metric, value in sample.metrics.items():
@@ -164,6 +210,43 @@ class CostAnalysis:
             return False  # a score comes from the benchmark's own clock
         value = self.estimates[key, BASELINE, metric].value
         return value is not None and value < START_UP_BELOW[metric]
+
+    def few_allocations(self, key: str) -> int | None:
+        """Return how many allocations a case makes, if they are too few to affect its time."""
+        warm_up, cpu = self._warm_up(key), self.estimates[key, BASELINE, "cpu"].value
+        if warm_up is None or warm_up.allocations is None or cpu is None:
+            return None
+        few = _FEW_ALLOCATIONS_A_SECOND * max(cpu, START_UP_BELOW["time"])
+        return warm_up.allocations if warm_up.allocations < few else None
+
+    def waiting_share(self, key: str) -> float | None:
+        """Return the share of its time that a case is off the CPU under glibc, if that is most."""
+        time, cpu = (self.estimates[key, BASELINE, metric].value for metric in ("time", "cpu"))
+        if not time or cpu is None or self.headline(key, "time") != "time":
+            return None
+        share = 1 - cpu / time
+        return share if share > _WAITING_SHARE and not self.is_start_up(key, "time") else None
+
+    def slow_warm_up(self, key: str) -> float | None:
+        """Return the seconds that a case's warm-up took, if it was far slower than any sample."""
+        warm_up, timed = self._warm_up(key), self._values.get((key, BASELINE, "time"))
+        if warm_up is None or not warm_up.seconds or not timed:
+            return None
+        limit = _SLOW_WARM_UP_FACTOR * max(timed.values()) + _SLOW_WARM_UP_SECONDS
+        return warm_up.seconds if warm_up.seconds > limit else None
+
+    def unseen_memory(self, key: str) -> float | None:
+        """Return the most MiB that a case's `memory` may lack, if that is enough to matter."""
+        gaps = [
+            sample.unseen_memory
+            for sample in self.samples_of[key]
+            if sample.unseen_memory > _UNSEEN_MIB
+            and sample.unseen_memory > _UNSEEN_SHARE * sample.metrics.get("memory", math.inf)
+        ]
+        return max(gaps, default=None)
+
+    def _warm_up(self, key: str) -> CostSample | None:
+        return next((s for s in self.samples_of[key] if self.spec(s).pass_ is Pass.WARM_UP), None)
 
     def widest_margin(self) -> float | None:
         """Return the widest margin on time or score, or None if failures have left no ratio."""

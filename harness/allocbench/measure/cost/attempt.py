@@ -5,17 +5,18 @@ work through an `Attempt`.
 """
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from allocbench.base import template
+from allocbench.base import paths, template
 from allocbench.execute import messages
 from allocbench.execute.launcher import Command
 from allocbench.execute.workbench import Result, Running, Workbench
 from allocbench.measure.cost.instruments import Instrument
-from allocbench.model.cost import BenchmarkCase, CostSample, Step
+from allocbench.model.cost import BenchmarkCase, CostSample, Death, Step
 from allocbench.model.samples import Failed, Status
 
 
@@ -112,6 +113,13 @@ class Attempt:
             dict.fromkeys(note for r in results for note in messages.notes(r.stderr))
         )
         sample.left_processes = any(result.usage.left_processes for result in results)
+        deaths: Counter[tuple[str, int]] = Counter()
+        for death in (death for result in results for death in result.deaths):
+            deaths[death.program, death.code] += death.count
+        sample.deaths = tuple(Death(*kind, count) for kind, count in deaths.items())
+        sample.bypasses = tuple(dict.fromkeys(text for r in results for text in r.proof.bypasses))
+        if full := next(filter(paths.is_full, (paths.temporary(), self.cwd)), None):
+            sample.full_disk = str(full)
         sample.log = "".join(self.log)
         if results:
             sample.exit_status, sample.signal = (

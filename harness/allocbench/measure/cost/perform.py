@@ -16,6 +16,7 @@ from allocbench.measure.cost.instruments import (
     sampled,
     syscalls,
     time,
+    warm_up,
 )
 from allocbench.measure.cost.suites.servers import driver as server_driver
 from allocbench.measure.cost.suites.spec import driver as spec_driver
@@ -45,7 +46,7 @@ _DRIVERS: dict[Driver, Callable[[Attempt], None]] = {
     Driver.SPEC: spec_driver.perform,
 }
 _INSTRUMENTS: dict[Pass, type[Instrument]] = {
-    Pass.WARM_UP: time.Clock,
+    Pass.WARM_UP: warm_up.WarmUp,
     Pass.TIME: time.Clock,
     Pass.MEMORY: memory.Footprint,
     Pass.PERF: perf.PerfStat,
@@ -76,7 +77,7 @@ class CostPerformer:
             attempt.record_evidence()
         if sample.status in _HANGS:
             self._hung[job.case, job.allocator] = sample.status
-        if not sample.ok or job.spec.pass_ is Pass.WARM_UP:
+        if not sample.ok:
             sample.metrics = {}
         return sample
 

@@ -11,14 +11,15 @@ from allocbench.model.cost import CONTROL, METRICS, CostSample, Pass
 from allocbench.model.samples import Status
 from allocbench.render.cells import NOISE_MARK
 from allocbench.reports.common import explanation
-from allocbench.reports.cost import tables
+from allocbench.reports.cost import doubts, tables
 
 _DISTURBED_FACTOR, _DISTURBED_MIB = 1.2, 2
 _SATURATED_PERCENT = 90
 _NOISY = 1.2
 _METHODS = {
     "traced": "traced at every large release",
-    "polled": "polled, so a spike of under a few milliseconds can be missed",
+    "polled": "polled, so a spike of under a few milliseconds can be missed, and so can a "
+    "short-lived child that the allocator does not serve",
 }
 
 
@@ -74,10 +75,20 @@ def _caveats(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
         yield f"Counted, though the allocator may not serve them: {', '.join(exempt)}."
 
 
+def _marked(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
+    for key, name in names.items():
+        yield from (f"{doubts.MARK} {name} {doubt.text}" for doubt in doubts.of_case(analysis, key))
+
+
 def _noise(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
     host = analysis.run.provenance.host
     if host.busy:
         yield f"The machine was busy at the start: load {host.load} on {host.cpus} CPUs."
+    if (placement := analysis.run.provenance.placement) and placement.executor == "slurm":
+        if placement.share_nodes:
+            yield f"The nodes were shared with other jobs. CPUs for each task: {host.cpus}."
+        if (most := max(case.threads for case in analysis.cases.values())) > host.cpus:
+            yield f"{most} threads share {host.cpus} CPUs on the nodes."
     ratios = {
         key: [analysis.shown(key, label, "time").ratio for label in analysis.labels[1:]]
         for key in names
@@ -164,6 +175,7 @@ def warnings(analysis: CostAnalysis) -> list[str]:
     """Return the notes that give a reason to doubt the figures."""
     names = tables.row_names(analysis)
     return [
+        *_marked(analysis, names),
         *_noise(analysis, names),
         *_disturbed(analysis, names),
         *_servers(analysis, names),
@@ -171,7 +183,7 @@ def warnings(analysis: CostAnalysis) -> list[str]:
     ]
 
 
-def notes(analysis: CostAnalysis, doubts: list[str]) -> list[str]:
+def notes(analysis: CostAnalysis, warned: list[str]) -> list[str]:
     names = tables.row_names(analysis)
     trouble = [*_failures(analysis, names), *_caveats(analysis, names)]
-    return [*trouble, *doubts, *_legend(analysis)]
+    return [*trouble, *warned, *_legend(analysis)]

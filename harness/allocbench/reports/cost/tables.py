@@ -9,6 +9,7 @@ from allocbench.model.samples import Status
 from allocbench.render.cells import number, ratio_cell
 from allocbench.render.report import Cell, Table
 from allocbench.reports.common import status_cell
+from allocbench.reports.cost import doubts
 
 START_UP_MARK = "*"
 
@@ -63,13 +64,13 @@ def _table(analysis: CostAnalysis, title: str, metric: str, keys: list[str]) -> 
         mark = START_UP_MARK if analysis.is_start_up(key, metric) else ""
         table.rows.append(
             [
-                Cell(names[key] + mark),
+                Cell(names[key] + mark + doubts.mark(analysis, key, metric)),
                 _absolute(analysis.shown(key, BASELINE, metric), unit),
                 *(relative(analysis.shown(key, label, metric), unit) for label in others),
             ]
         )
     for mean in analysis.means:
-        if mean.metric == metric and mean.cases and others:
+        if mean.metric == metric and mean.cases and others and set(mean.cases) <= set(keys):
             cells = [relative(mean.estimates[label], "") for label in others]
             table.footer.append([Cell(mean_name(analysis, mean)), Cell(""), *cells])
     return table
@@ -113,6 +114,8 @@ def tables(analysis: CostAnalysis) -> list[Table]:
         _table(analysis, f"{'Time or score' if scored else 'Time'}: {timed}", "time", keys),
         _table(analysis, f"Peak memory: {watched}", "memory", keys),
     ]
+    if waiting := [key for key in keys if analysis.waiting_share(key)]:
+        found.append(_table(analysis, f"CPU time: {timed}", "cpu", waiting))
     further, groups = defaultdict(list), defaultdict(list)
     for key, case in analysis.cases.items():
         for metric, declared in case.metrics.items():

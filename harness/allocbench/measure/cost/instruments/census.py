@@ -1,7 +1,8 @@
 """Counts a workload's calls to the allocator, through native/census.c over glibc's malloc."""
 
 import array
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from allocbench.execute import native
@@ -20,26 +21,35 @@ def program() -> Program:
     return native.program("census.c", flags=("-shared", "-fPIC"))
 
 
+@dataclass(frozen=True)
+class Totals:
+    calls: list[int]  # in the order of CALLS
+    bytes: int
+    buckets: list[int]  # the allocations of up to each power of two
+
+
 class Census(Instrument):
-    @property
+    def library(self) -> Path:
+        return self.bench.programs[LIBRARY]
+
+    @cached_property
     def _file(self) -> Path:
-        return self.folder / "census"
+        file = self.bench.drop_box(self.folder)
+        file.write_bytes(bytes(_SHARDS * _WORDS * 8))
+        return file
 
     def around(self, command: Command) -> Command:
-        if not self._file.exists():
-            self._file.write_bytes(bytes(_SHARDS * _WORDS * 8))
-        if command.account:
-            command.account.give(self._file)
-        overrides = {"ALLOCBENCH_CENSUS": str(self._file)}
-        return replace(command, shim=self.bench.programs[LIBRARY], overrides=overrides)
+        private_env = {"ALLOCBENCH_CENSUS": str(self._file)}
+        return replace(command, shim=self.library(), private_env=private_env)
+
+    def totals(self) -> Totals:
+        words = array.array("Q", self._file.read_bytes())
+        sums = [sum(words[index::_WORDS]) for index in range(_WORDS)]
+        return Totals(sums[: len(CALLS)], sums[_BYTES_AT], sums[_BUCKETS_AT:])
 
     def read(self, results: list[Result], figures: dict[str, float]) -> None:
-        words = array.array("Q", self._file.read_bytes())
-        totals = [sum(words[index::_WORDS]) for index in range(_WORDS)]
-        metrics: dict[str, float] = {
-            f"calls.{name}": count for name, count in zip(CALLS, totals, strict=False)
-        }
-        buckets = totals[_BUCKETS_AT:]
-        self.sample.metrics = metrics | {"allocations": sum(buckets), "bytes": totals[_BYTES_AT]}
-        self.sample.sizes = [(1 << power, count) for power, count in enumerate(buckets) if count]
-        self.sample.seconds = sum(result.usage.seconds for result in results)
+        totals, sample = self.totals(), self.sample
+        sample.metrics = {f"calls.{name}": n for name, n in zip(CALLS, totals.calls, strict=True)}
+        sample.metrics |= {"allocations": sum(totals.buckets), "bytes": totals.bytes}
+        sample.sizes = [(1 << power, n) for power, n in enumerate(totals.buckets) if n]
+        sample.seconds = sum(result.usage.seconds for result in results)

@@ -12,6 +12,8 @@ class Footprint(Instrument):
         if all(usage.footprint_mib for usage in usages):
             largest = max(usages, key=lambda usage: usage.footprint_mib or 0)
             sample.metrics["memory"] = largest.footprint_mib or 0
+            ceiling = max((usage.footprint_mib or 0) + usage.unseen_mib for usage in usages)
+            sample.unseen_memory = round(ceiling - sample.metrics["memory"], 2) or 0
             if largest.lazy_free_mib:
                 sample.metrics["lazy_free"] = largest.lazy_free_mib
         sample.watched_max_rss = max(usage.max_rss_mib for usage in usages)

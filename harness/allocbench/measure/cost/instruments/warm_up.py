@@ -1,0 +1,18 @@
+"""Runs a case for the first time, and learns whether it calls malloc much at all."""
+
+from pathlib import Path
+
+from allocbench.execute import native
+from allocbench.execute.workbench import Result
+from allocbench.measure.cost.instruments.census import Census
+
+
+class WarmUp(Census):
+    patience = 1  # a rough census does not slow the workload, so this run shows a timeout early
+
+    def library(self) -> Path:
+        return native.build_rough_census(self.bench.arch)
+
+    def read(self, results: list[Result], figures: dict[str, float]) -> None:
+        self.sample.allocations = sum(self.totals().buckets)
+        self.sample.seconds = sum(result.usage.seconds for result in results)
