@@ -1,9 +1,14 @@
 """The real servers and programs, briefly, under our allocators."""
 
 import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
+import conda_forge
 from allocbench.measure.cost.suites.servers import manifest as servers
 
 OURS = ("freeguard", "guarder", "s2malloc")
@@ -47,6 +52,57 @@ def test_server(allocbench, require, tmp_path, suite, benchmark, allocators):
         library = "libc.so.6" if sample["allocator"] == "glibc" else f"lib{sample['allocator']}.so"
         assert {program["malloc"] for program in sample["served"]} == {library}
     assert (tmp_path / "out/memory-over-time.png").exists()
+
+
+def serves(allocbench, tmp_path, suite, benchmark, program):
+    """Check that the suite finds this build of its server, and measures it."""
+    env = {"PATH": f"{program.parent}:/usr/bin:/bin"}
+    allocbench("run", "--suite", suite, "-b", benchmark, "-a", "glibc", *BRIEFLY, env=env)
+    assert [float(r["value"]) > 0 for r in allocbench.rows("out") if r["metric"] == "score"] == [
+        True
+    ]
+    header = json.loads((tmp_path / "out/run.json").read_text())
+    assert str(program) in header["provenance"]["programs"]
+    return header
+
+
+@pytest.mark.parametrize(
+    ("package", "benchmark"),
+    [
+        ("nginx", "workers"),
+        pytest.param("nginx=1.21", "single", marks=pytest.mark.full),
+        pytest.param("lighttpd", "lighttpd", marks=pytest.mark.full),
+    ],
+)
+def test_another_build_of_a_web_server(allocbench, require, tmp_path, package, benchmark):
+    require("wrk")
+    name = package.partition("=")[0]
+    with conda_forge.installed(require("micromamba"), package) as prefix:
+        serves(allocbench, tmp_path, name, benchmark, next(prefix.glob(f"*bin/{name}")))
+
+
+@pytest.mark.parametrize(
+    ("program", "modules"),
+    [
+        ("sbin/httpd", "lib64/httpd/modules"),
+        pytest.param("bin/httpd", "modules", marks=pytest.mark.full),
+    ],
+    ids=["Red Hat", "from source"],
+)
+def test_apache_in_another_layout(allocbench, require, tmp_path, program, modules):
+    require("wrk")
+    debians = require("/usr/sbin/apache2", "apache2-bin")
+    with tempfile.TemporaryDirectory(prefix="my apache ") as folder:
+        prefix = Path(folder)
+        prefix.chmod(0o755)
+        (prefix / program).parent.mkdir()
+        shutil.copy(debians, prefix / program)
+        shutil.copytree("/usr/lib/apache2/modules", prefix / modules)
+        header = serves(allocbench, tmp_path, "apache", "threaded", prefix / program)
+        assert f"{prefix / modules}/mod_mpm_worker.so" in json.dumps(header["plan"]["cases"])
+        (prefix / modules / "mod_dir.so").unlink()
+        env = {"PATH": f"{(prefix / program).parent}:{os.defpath}"}
+        assert "httpd has no mod_dir" in allocbench.refuses("run", "--suite", "apache", env=env)
 
 
 def test_a_sweep_over_connections_with_counters(allocbench, require, tmp_path):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from allocbench.base import target
 from allocbench.base.toml import Table
 from allocbench.measure.cost.suites.manifest import read_words
+from allocbench.measure.cost.suites.servers import apache
 from allocbench.model.cost import SCORE, BenchmarkCase, Details, Driver, Metric
 from allocbench.model.servers import Question, Server
 
@@ -29,11 +30,17 @@ METRICS = {
 _SERVER_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/sbin")
 
 
+def _search_paths(env: dict[str, str]) -> list[str | None]:
+    """Return the values of PATH under which to look for a server. None is the target's own."""
+    return [env.get("PATH"), os.pathsep.join(_SERVER_FOLDERS)]
+
+
 def locate(word: str, env: dict[str, str]) -> str:
     """Return a server's path if it is in an sbin folder but not on PATH, or else its name."""
-    if "/" in word or target.which(word, path=env.get("PATH")):
+    usual, sbin = _search_paths(env)
+    if "/" in word or target.which(word, path=usual):
         return word
-    return target.which(word, path=os.pathsep.join(_SERVER_FOLDERS)) or word
+    return target.which(word, path=sbin) or word
 
 
 def _question(benchmark: Table, key: str) -> Question | None:
@@ -85,6 +92,8 @@ def attach(table: Table, case: BenchmarkCase) -> BenchmarkCase:
     for name in case.metrics.keys() & METRICS.keys():
         raise table.error(f"metrics.{name}", "allocbench uses that name; choose another")
     server = _read(table)
+    if case.steps[-1].argv[0] == apache.PLACEHOLDER:
+        case = apache.adapted(case, _search_paths(case.env))
     pace = "at a fixed rate" if table.get("fixed_rate", bool, False) else "under closed-loop load"
     metrics = {
         name: replace(metric, group=f"Latency {pace}") if name.startswith("latency") else metric
