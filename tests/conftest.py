@@ -39,6 +39,8 @@ LONGEST_FILES = (
     "tests/servers/test_shipped.py",
     "tests/cve/test_cases.py",
     "tests/executors/test_emulation.py",
+    "tests/executors/test_slurm.py",
+    "tests/versions/test_python.py",
     "tests/allocators/test_core.py",
     "tests/protect/test_probes.py",
     "tests/harness/test_cli.py",
@@ -234,12 +236,12 @@ def compile_c(once):
 
 @pytest.fixture(scope="session")
 def docker_api(lacking):
-    try:
-        with engine.reach() as reached:
-            reached.api.ping()
-    except UserError as error:
-        lacking(str(error))
-    return reached.api
+    with contextlib.ExitStack() as stack:
+        try:
+            reached = stack.enter_context(engine.reach())
+        except UserError as error:
+            lacking(str(error))
+        yield reached.api
 
 
 @pytest.fixture(scope="session")

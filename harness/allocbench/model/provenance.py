@@ -43,6 +43,7 @@ class Container(Struct, frozen=True):
     engine: str = ""
     user: int | None = None
     capabilities: Sequence[str] = ()
+    warnings: Sequence[str] = ()  # the engine's, such as that it cannot forbid swap
 
     @property
     def short_image(self) -> str:

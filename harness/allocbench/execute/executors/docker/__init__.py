@@ -89,5 +89,8 @@ def connect(execution: Execution) -> Iterator[DockerSession]:
             granted = []
             worker = stack.enter_context(start(granted))
         capabilities = [f"CAP_{name}" for name in granted]
-        container = Container(image, engine.info["ServerVersion"], containers.NOBODY, capabilities)
+        for warning in worker.warnings:
+            execution.say(f"The Docker engine warns: {warning}")
+        version = engine.info["ServerVersion"]
+        container = Container(image, version, containers.NOBODY, capabilities, worker.warnings)
         yield DockerSession(execution, worker, container)

@@ -35,7 +35,8 @@ Message = dict[str, Any]
 
 
 class Worker:
-    def __init__(self, engine: Engine, container: str, since: int) -> None:
+    def __init__(self, engine: Engine, container: str, since: int, warnings: list[str]) -> None:
+        self.warnings = warnings  # what the engine said as it created the container
         self._engine, self._container, self._since = engine, container, since
         streams = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
         self._attachment: Any = engine.api.attach_socket(container, streams)
@@ -115,7 +116,8 @@ def _sweep(engine: Engine) -> None:
 
 def _create(
     engine: Engine, image: str, placement: Placement, files: Files, capabilities: list[str]
-) -> str:
+) -> tuple[str, list[str]]:
+    """Create a container, and return its id and the engine's warnings."""
     mounts = [Mount(str(path), None) for path in files.volumes]
     mounts += [Mount(str(path), str(path), "bind", read_only=True) for path in files.bound]
     confinement = engine.api.create_host_config(
@@ -147,7 +149,22 @@ def _create(
         host_config=confinement,
         use_config_proxy=False,
     )
-    return str(created["Id"])
+    return str(created["Id"]), created.get("Warnings") or []
+
+
+def _check_limits(engine: Engine, container: str, placement: Placement, said: list[str]) -> None:
+    """Refuse a container that lacks a limit. An engine drops one that it cannot enforce."""
+    kept = engine.api.inspect_container(container)["HostConfig"]
+    limits = {
+        "--cpuset": (placement.cpuset, kept.get("CpusetCpus")),
+        "--memory-limit": (placement.memory_limit, kept.get("Memory")),
+    }
+    if dropped := [flag for flag, (asked, given) in limits.items() if asked and not given]:
+        why = f" ({' '.join(said)})" if said else ""
+        raise UserError(
+            f"the Docker engine at {engine.address} cannot apply {' or '.join(dropped)}{why}; "
+            "use another engine, or run without that limit"
+        )
 
 
 @contextmanager
@@ -156,10 +173,11 @@ def start(
 ) -> Iterator[Worker]:
     _sweep(engine)
     since = engine.clock() - 1
-    container = _create(engine, image, placement, files, capabilities)
+    container, warnings = _create(engine, image, placement, files, capabilities)
     worker = None
     try:
-        worker = Worker(engine, container, since)
+        _check_limits(engine, container, placement, warnings)
+        worker = Worker(engine, container, since, warnings)
         engine.api.start(container)
         # Always the caller's own code, so that an old image cannot measure old allocators.
         with archives.packed(archives.own_code(), sources_only=True) as code:

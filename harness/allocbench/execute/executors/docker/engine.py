@@ -1,8 +1,7 @@
-"""Reaches the Docker engine that the user's own `docker` command would."""
+"""The connection to a Docker engine, or to Podman's service, which speaks the same protocol."""
 
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -10,17 +9,17 @@ from typing import Any
 import docker
 import requests
 import urllib3
-from docker.context import ContextAPI
 from docker.errors import APIError, DockerException
-from docker.utils import kwargs_from_env
 
 from allocbench.base import host
 from allocbench.base.errors import UserError
+from allocbench.execute.executors.docker import contexts, ssh
 from allocbench.execute.executors.protocol import Lost
 
 # The SDK lets its HTTP library's exceptions through.
 FAILURES = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
-_DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
+# Debian, Go and images use these names. Podman describes its machine with them too.
+DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
 _ANSWER_SECONDS = 20
 _WORK_SECONDS = 600  # a busy engine can take minutes over one large request
 
@@ -33,7 +32,8 @@ class Engine:
 
     @property
     def arch(self) -> str:
-        return str(self.info["Architecture"])
+        said = str(self.info["Architecture"])
+        return next((arch for arch, name in DEBIAN_NAMES.items() if name == said), said)
 
     def clock(self) -> int:
         """Return the engine's time, which may differ from this machine's."""
@@ -62,37 +62,38 @@ def reason(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error).partition("\n")[0]
 
 
-def _settings() -> dict[str, Any]:
-    if os.environ.get("DOCKER_HOST"):
-        return dict(kwargs_from_env())
-    context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
-    if context is None or context.Name == "default":
-        return {"base_url": _DEFAULT_ADDRESS}
-    return {"base_url": context.Host, "tls": context.TLSConfig or False}
+def _connect(endpoint: contexts.Endpoint, tunnel: ssh.Tunnel | None) -> Engine:
+    address = endpoint.address
+    try:
+        url, tls = (tunnel.address, False) if tunnel else (address, endpoint.tls)
+        api = docker.APIClient(url, tls=tls, timeout=_ANSWER_SECONDS)
+        return Engine(api, address, api.info())
+    except (*FAILURES, OSError, ValueError) as error:
+        if said := tunnel and tunnel.complaint():
+            raise UserError(f"cannot reach the Docker engine at {address}: {said}") from None
+        raise UserError(
+            f"no Docker engine answers at {address} ({reason(error)}); "
+            "start one, or point DOCKER_HOST at one"
+        ) from None
 
 
 @contextmanager
 def reach() -> Iterator[Engine]:
     """Connect to the engine. Within the context, its failures are raised as `UserError`."""
-    address = os.environ.get("DOCKER_HOST") or _DEFAULT_ADDRESS
-    try:
-        settings = _settings()
-        address = settings["base_url"]
-        api = docker.APIClient(**settings, timeout=_ANSWER_SECONDS)
-        engine = Engine(api, address, api.info())
-    except (*FAILURES, OSError, ValueError) as error:
-        raise UserError(
-            f"no Docker engine answers at {address} ({reason(error)}); "
-            "start one, or point DOCKER_HOST at one"
-        ) from None
-    if engine.arch not in host.ARCHITECTURES:
-        raise UserError(f"the Docker engine at {address} is on {engine.arch}, which is no target")
-    api.timeout = _WORK_SECONDS
-    try:
-        yield engine
-    except APIError as error:
-        raise UserError(f"the Docker engine refused: {reason(error)}") from None
-    except FAILURES as error:
-        raise engine.lost(reason(error)) from None
-    finally:
-        api.close()
+    endpoint = contexts.current()
+    over_ssh = endpoint.address.startswith("ssh://")
+    with ssh.tunnel(endpoint.address) if over_ssh else nullcontext() as tunnel:
+        engine = _connect(endpoint, tunnel)
+        engine.api.timeout = _WORK_SECONDS
+        try:
+            if engine.arch not in host.ARCHITECTURES:
+                raise UserError(
+                    f"the Docker engine at {engine.address} is on {engine.arch}, which is no target"
+                )
+            yield engine
+        except APIError as error:
+            raise UserError(f"the Docker engine refused: {reason(error)}") from None
+        except FAILURES as error:
+            raise engine.lost(reason(error)) from None
+        finally:
+            engine.api.close()

@@ -12,10 +12,9 @@ from docker.errors import NotFound
 from allocbench.base import paths
 from allocbench.base.errors import UserError
 from allocbench.execute.executors.docker import archives, mirrors
-from allocbench.execute.executors.docker.engine import Engine
+from allocbench.execute.executors.docker.engine import DEBIAN_NAMES, Engine
 
 RELEASE = "bookworm"
-_DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
 _ARCH_LABEL = "allocbench.arch"
 _LOG_LINES = 15
 
@@ -43,7 +42,7 @@ def find(engine: Engine, name: str | None, arch: str) -> dict[str, Any]:
         raise UserError(
             f"the Docker engine has no image {name}; make it with `allocbench image build{option}`"
         )
-    if _DEBIAN_NAMES[engine.arch] != image["Architecture"]:
+    if DEBIAN_NAMES[engine.arch] != image["Architecture"]:
         raise UserError(
             f"{name} was built on {image['Architecture']} and this engine is on {engine.arch}; "
             f"make its own with `allocbench image build{option}`"
@@ -69,7 +68,7 @@ def bootstrap(engine: Engine, fresh: bool, say: Say) -> str:
         return name
     if not shutil.which("mmdebstrap"):
         raise UserError("--bootstrap needs the package mmdebstrap")
-    command = ["mmdebstrap", "--variant=apt", f"--architectures={_DEBIAN_NAMES[engine.arch]}"]
+    command = ["mmdebstrap", "--variant=apt", f"--architectures={DEBIAN_NAMES[engine.arch]}"]
     command += [f'--aptopt={key} "{value}"' for key, value in mirrors.apt_settings().items()]
     command += ["--dpkgopt=force-unsafe-io"]
     command += [f"--dpkgopt=path-exclude=/usr/share/{unread}/*" for unread in ("man", "locale")]
@@ -100,7 +99,7 @@ def build(engine: Engine, name: str, arch: str, base: str | None, fresh: bool, s
     arguments = mirrors.build_arguments() | ({"BASE": base} if base else {})
     if arch != engine.arch:
         triplet = f"{arch.replace('_', '-')}-linux-gnu"
-        arguments |= {"GUEST": _DEBIAN_NAMES[arch], "GUEST_TRIPLET": triplet}
+        arguments |= {"GUEST": DEBIAN_NAMES[arch], "GUEST_TRIPLET": triplet}
     recipe = ("Dockerfile", "container", "pyproject.toml", "LICENSE")
     members = archives.own_code() | {file: paths.DATA / file for file in recipe}
     if authorities := mirrors.certificates():
