@@ -1,0 +1,79 @@
+"""Everything that allocbench compiles, with the GCC 8 and the glibc 2.28 of RHEL 8.
+
+The programs are linked to that glibc's loader and libraries, so they also run on it.
+"""
+
+import platform
+import shlex
+import subprocess
+
+import pytest
+
+import conda_forge
+from allocbench.allocators.catalogue import PLUGINS
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="installs x86-64 packages")
+BRIEFLY = ("--size", "test", "--out", "out")
+
+
+@pytest.fixture(scope="module")
+def toolchain(require):
+    packages = ("gxx_impl_linux-64=8", "sysroot_linux-64=2.28")
+    with conda_forge.installed(require("micromamba"), *packages) as prefix:
+        root = prefix / "x86_64-conda-linux-gnu/sysroot"
+        flags = [f"-Wl,--dynamic-linker={root}/lib64/ld-linux-x86-64.so.2,--disable-new-dtags"]
+        flags += [f"-Wl,-rpath,{folder}" for folder in (root / "lib64", prefix / "lib")]
+        flags += ["-Werror=implicit-function-declaration"]
+        yield {
+            variable: shlex.join([f"{prefix}/bin/x86_64-conda-linux-gnu-{name}", *flags])
+            for variable, name in {"CC": "gcc", "CXX": "g++"}.items()
+        }
+
+
+@pytest.fixture(autouse=True)
+def in_use(toolchain, monkeypatch):
+    for variable, command in toolchain.items():
+        monkeypatch.setenv(variable, command)
+
+
+def test_programs_do_run_on_the_old_glibc(toolchain, tmp_path):
+    source = "#include <gnu/libc-version.h>\n#include <stdio.h>\n"
+    source += "int main(void) { puts(gnu_get_libc_version()); }\n"
+    command = [*shlex.split(toolchain["CC"]), "-xc", "-", "-o", tmp_path / "version"]
+    subprocess.run(command, input=source, text=True, check=True)
+    assert subprocess.check_output(tmp_path / "version", text=True) == "2.28\n"
+
+
+def verdicts(allocbench):
+    return {row["case"]: row["verdict"] for row in allocbench.rows("out")}
+
+
+def test_check(allocbench):
+    cases = ("size_max", "new_and_delete", "system_calls")
+    allocbench("check", "-a", "rampart", *(f"-b{case}" for case in cases), "--out", "out")
+    assert verdicts(allocbench).keys() == set(cases)
+    assert "skipped" not in verdicts(allocbench).values()
+
+
+def test_profile(allocbench):
+    assert "churn" in allocbench("profile", "-a", "rampart", "-b", "churn", *BRIEFLY).stdout
+
+
+def test_protect(allocbench):
+    allocbench("protect", "-a", "rampart", "-b", "double_free", "--trials", 2, "--out", "out")
+    rows = [row for row in allocbench.rows("out") if row["allocator"] == "rampart"]
+    assert {row["detected"] for row in rows} == {"2"}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", sorted(p.parent.name for p in PLUGINS.glob("*/allocator.toml")))
+def test_every_allocator_passes_the_whole_check(allocbench, name):
+    allocbench("check", "-a", name, "--timeout", 600, "--out", "out")
+    assert list(verdicts(allocbench).values()).count("pass") >= 40
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("suite", ["quick", "micro", "lookup", "memcached"])
+def test_every_workload(allocbench, suite):
+    allocbench("run", "--suite", suite, "-a", "glibc", "--repeat", 1, *BRIEFLY)
+    assert {row["status"] for row in allocbench.rows("out")} == {"ok"}
