@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -105,6 +106,66 @@ def test_an_unlike_node_takes_no_samples(allocbench, out):
     (out.folder / "samples.jsonl").write_text("")
     assert "was another model" in allocbench("check", "--resume", "out", status=1).stderr
     assert not out.samples
+
+
+CHECK = ("check", "--executor", "slurm", "-a", "glibc", "-b", "size_max", "--out", "out")
+
+
+@pytest.fixture
+def wrap(tmp_path_factory):
+    """wrap(name=script) gives a PATH on which each script stands before that command, as $real."""
+
+    def make(**scripts):
+        folder = tmp_path_factory.mktemp("wrappers")
+        for name, script in scripts.items():
+            (folder / name).write_text(f"#!/bin/sh\nreal={shutil.which(name)}\n{script}\n")
+            (folder / name).chmod(0o755)
+        return {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+    return make
+
+
+def test_neither_a_hidden_partition_nor_a_filter_hides_the_job(allocbench, wrap):
+    # Slurm hides no partition from root.
+    become = "" if os.getuid() else "setpriv --reuid=65534 --regid=65534 --clear-groups"
+    env = wrap(squeue=f'exec {become} $real "$@"')
+    env |= {"SQUEUE_STATES": "SUSPENDED", "SQUEUE_PARTITION": "main", "SQUEUE_USERS": "daemon"}
+    allocbench(*CHECK, "--sbatch=--partition=unlisted", env=env)
+    assert [row["verdict"] for row in allocbench.rows("out")] == ["pass"]
+
+
+def test_a_job_is_followed_on_the_cluster_that_took_it(allocbench, wrap):
+    """A second cluster needs Slurm's database, so ours poses as `far` behind two wrappers."""
+    squeue = """
+        case "$*" in *--clusters=far*) echo "CLUSTER: far" ;; *) exit ;; esac
+        for word; do shift; [ "$word" = --clusters=far ] || set -- "$@" "$word"; done
+        exec $real "$@"
+    """
+    allocbench(*CHECK, env=wrap(sbatch='echo "$($real "$@");far"', squeue=squeue))
+    assert [row["verdict"] for row in allocbench.rows("out")] == ["pass"]
+
+
+def test_a_job_that_cannot_be_seen_is_cancelled(allocbench, wrap):
+    env = wrap(squeue="true") | {"SCANCEL_PARTITION": "unlisted"}
+    said = allocbench(*CHECK, "--sbatch=--hold", env=env, status=2).stderr
+    assert "squeue does not list it" in said
+    assert not queue()
+
+
+@pytest.mark.parametrize("extra", [0, 3], ids=["as many as a node has", "more"])
+def test_threads_get_their_cpus_on_a_shared_node(allocbench, tmp_path, out, extra):
+    cpus = len(os.sched_getaffinity(0))
+    (tmp_path / "wide.toml").write_text(
+        "[benchmarks.cpus]\n"
+        "command = ['sh', '-c', 'echo cpus=$(nproc) threads={threads}']\n"
+        "score = { pattern = 'cpus=(\\d+)', unit = 'CPUs', better = 'higher' }\n"
+    )
+    flags = ["--suite", "wide.toml", "--threads", cpus + extra, "-a", "glibc", "--repeat", 1]
+    done = allocbench("run", "--executor", "slurm", "--share-nodes", *flags, "--out", "out")
+    assert [float(r["value"]) for r in allocbench.rows("out") if r["metric"] == "score"] == [cpus]
+    report = " ".join(done.stdout.split())
+    assert "The nodes were shared" in report
+    assert report.count(f"threads share {cpus} CPUs") == bool(extra)
 
 
 def test_refusals(allocbench, tmp_path):

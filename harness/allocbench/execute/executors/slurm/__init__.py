@@ -1,39 +1,26 @@
 """Spreads a plan over a Slurm cluster as a job array. See docs/clusters.md."""
 
-import secrets
 import shlex
 import shutil
-import subprocess
 import sys
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from allocbench.base import target
 from allocbench.base.errors import UserError
 from allocbench.execute.executors.protocol import Execution, Lost
+from allocbench.execute.executors.slurm.arrays import PREFIX, Array, grantable
 from allocbench.execute.launcher import tail
-from allocbench.execute.spool import Order, Spool
-from allocbench.model.plan import Block
+from allocbench.execute.spool import Order
+from allocbench.model.cost import BenchmarkCase, Driver
+from allocbench.model.plan import AnyPlan, Block
 from allocbench.model.provenance import Placement, Provenance
 
 _DEFAULT_ARRAY_SIZE = 64
-_PREFIX = "allocbench-"
-# The controller serves everyone, so it is asked less and less often.
-_FIRST_PAUSE, _LONGEST_PAUSE, _PAUSE_GROWTH = 0.5, 30.0, 1.1
-_MOST_UNANSWERED = 5
-_CANCEL_SECONDS = 45
-
-
-def _slurm(*argv: str, script: str = "") -> str:
-    done = subprocess.run(argv, input=script, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        said = [line.removeprefix(f"{argv[0]}: ") for line in done.stderr.strip().splitlines()]
-        raise Lost(f"{argv[0]} failed: {'; '.join(said[-3:])}")
-    return done.stdout.strip()
 
 
 def split(blocks: list[Block[Any]], most: int) -> list[list[str]]:
@@ -46,66 +33,10 @@ def split(blocks: list[Block[Any]], most: int) -> list[list[str]]:
     return list(tasks.values())
 
 
-class Array(Spool):
-    """One submission. Slurm knows it by its folder's name, which exists before the job does, so a
-    run that is killed at any moment can still find its jobs."""
-
-    @staticmethod
-    def within(parent: Path) -> "Array":
-        folder = parent.absolute() / f"{_PREFIX}{secrets.token_hex(6)}"
-        folder.mkdir(parents=True)
-        return Array(folder)
-
-    def submit(self, order: Order, placement: Placement) -> str:
-        self.write_order(order)
-        sharing = [] if placement.share_nodes else ["--exclusive"]
-        chosen = [word for option in placement.sbatch for word in shlex.split(option)]
-        # Last, so that they win. A requeued task would repeat the blocks that it had finished.
-        fixed = ["--parsable", "--nodes=1", "--ntasks=1", "--no-requeue", "--output=task-%a.log"]
-        fixed += [f"--array=0-{len(order.tasks) - 1}", f"--job-name={self.folder.name}"]
-        worker = shlex.join([sys.executable, "-m", "allocbench.worker", str(self.folder)])
-        command = ["sbatch", *sharing, *chosen, *fixed, f"--chdir={self.folder}"]
-        return _slurm(*command, script=f"#!/bin/sh\nexec {worker}\n").partition(";")[0]
-
-    def queued(self) -> bool:
-        return bool(_slurm("squeue", "--noheader", "--format=%i", f"--name={self.folder.name}"))
-
-    def wait(self, meanwhile: Callable[[], None] = lambda: None) -> None:
-        pause, unanswered = _FIRST_PAUSE, 0
-        while True:
-            try:
-                queued, unanswered = self.queued(), 0
-            except Lost:
-                queued, unanswered = True, unanswered + 1
-                if unanswered == _MOST_UNANSWERED:
-                    raise
-            meanwhile()
-            if not queued:
-                return
-            time.sleep(pause)
-            pause = min(pause * _PAUSE_GROWTH, _LONGEST_PAUSE)
-
-    @contextmanager
-    def cancelled_on_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            deadline = time.monotonic() + _CANCEL_SECONDS
-            with suppress(Lost):
-                _slurm("scancel", f"--name={self.folder.name}")
-                while self.queued() and time.monotonic() < deadline:
-                    time.sleep(_FIRST_PAUSE)
-            raise
-
-    def last_words(self) -> str:
-        """Say why a task failed, as far as the logs show."""
-        logs = [tail(path, 2000).splitlines() for path in sorted(self.folder.glob("task-*.log"))]
-        for lines in logs:
-            if said := [line for line in lines if not line.startswith(("building ", "running "))]:
-                return said[-1]
-        if logs:
-            return "a task was cancelled, pre-empted or lost"
-        return f"no task wrote a log: it was cancelled, or the nodes lack {self.folder.parent}"
+def _cpus_wanted(plan: AnyPlan) -> int:
+    """Return the CPUs that the widest case needs. A server's client gets as many as the server."""
+    cases = (case for case in plan.cases.values() if isinstance(case, BenchmarkCase))
+    return max((c.threads * (2 if c.driver is Driver.SERVER else 1) for c in cases), default=1)
 
 
 @dataclass
@@ -132,16 +63,16 @@ class SlurmSession:
                 array.wait(lambda: collect(array))
 
         # An allocbench that was killed leaves its array running, and that work is not wasted.
-        for left in sorted(home.glob(f"{_PREFIX}*")):
+        for left in sorted(home.glob(f"{PREFIX}*")):
             follow(Array(left))
         if pending:
             rest = execution.plan.remaining(execution.plan.jobs.keys() - pending)
             tasks = split(rest, execution.placement.array_size or _DEFAULT_ARRAY_SIZE)
+            order = Order(execution.plan, tasks, self._provenance)
+            cpus = min(_cpus_wanted(execution.plan), self._provenance.host.cpus)
             array = Array.within(home)
             with array.cancelled_on_failure():
-                job = array.submit(
-                    Order(execution.plan, tasks, self._provenance), execution.placement
-                )
+                job = array.submit(order, execution.placement, cpus)
                 execution.say(f"Submitted Slurm job {job}, an array of {len(tasks)}")
             follow(array)
             if pending:
@@ -154,10 +85,11 @@ class SlurmSession:
 
 def _try_a_node(execution: Execution) -> Provenance:
     """Build on one node first: a mistake then costs one job, and the run has its provenance."""
+    cpus = grantable(execution.placement, _cpus_wanted(execution.plan))
     array = Array.within(execution.near)
     try:
         with array.cancelled_on_failure():
-            job = array.submit(Order(execution.plan, [[]], None), execution.placement)
+            job = array.submit(Order(execution.plan, [[]], None), execution.placement, cpus)
             execution.say(f"Waiting for Slurm job {job}, which builds on one node")
             array.wait()
         if provenance := array.read_provenance():
@@ -169,6 +101,12 @@ def _try_a_node(execution: Execution) -> Provenance:
         shutil.rmtree(array.folder, ignore_errors=True)
 
 
+def _answer(question: target.Question) -> Any:
+    """Answer as this machine, except that its CPUs set no limit. Reports count the nodes' CPUs."""
+    asks_cpus = question[0] == f"{target.__name__}.{target.cpus.__name__}"
+    return sys.maxsize if asks_cpus else target.answer(question)
+
+
 @contextmanager
 def planning(placement: Placement, arch: str | None) -> Iterator[None]:
     """Plan on this machine. The nodes need its Python, so they are assumed to be like it."""
@@ -177,7 +115,8 @@ def planning(placement: Placement, arch: str | None) -> Iterator[None]:
             if "".join(shlex.split(option)).startswith("-"):
                 continue
         raise UserError(f"--sbatch takes an option of sbatch, as in --sbatch=--time=60: '{option}'")
-    yield
+    with target.answered_by(_answer):
+        yield
 
 
 @contextmanager
