@@ -4,6 +4,7 @@
 #define DANGZERO_SYSTEM_H
 
 #include "allocbench.h"
+#include "toolkit/vdso.h"
 
 #include <fcntl.h>
 #include <sys/syscall.h>
@@ -39,7 +40,7 @@ static inline uint64_t parse_decimal(const char *text) {
 
 static inline uint64_t now_ns(void) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    ab_clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 

@@ -1,5 +1,6 @@
 /* System calls here are raw where libc's wrapper is a cancellation point, which malloc is not. */
 #include "channel.h"
+#include "toolkit/vdso.h"
 
 #include <fcntl.h>
 #include <linux/futex.h>
@@ -77,7 +78,7 @@ void channel_keep_from_children(channel *shared) {
 
 uint64_t clock_ns(clockid_t clock) {
     struct timespec now;
-    clock_gettime(clock, &now);
+    ab_clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
@@ -107,7 +108,7 @@ static bool changes_soon(const _Atomic uint32_t *word, uint32_t old) {
 
 bool channel_poll(poller *self, const _Atomic uint32_t *word, uint32_t old, _Atomic int *own_cpu,
                   const _Atomic int *other_cpu) {
-    int cpu = sched_getcpu();
+    int cpu = ab_getcpu();
     if (*own_cpu != cpu) {
         *own_cpu = cpu;
     }

@@ -1,4 +1,5 @@
 #include "idle.h"
+#include "vdso.h"
 
 #include <errno.h>
 #include <linux/membarrier.h>
@@ -25,7 +26,7 @@ static uint64_t last_sweep_ms;
 
 static uint64_t now_ms(void) {
     struct timespec now = {0};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    ab_clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 

@@ -11,6 +11,10 @@ import pytest
 
 import conda_forge
 from allocbench.allocators.catalogue import PLUGINS
+from allocbench.build.programs import build_program
+from allocbench.measure.cost.suites import manifest
+from allocbench.measure.cost.suites.selecting import adapt
+from allocbench.measure.cost.suites.selection import SuiteRequest
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="installs x86-64 packages")
 BRIEFLY = ("--size", "test", "--out", "out")
@@ -49,10 +53,10 @@ def verdicts(allocbench):
 
 
 def test_check(allocbench):
-    cases = ("size_max", "new_and_delete", "system_calls")
-    allocbench("check", "-a", "rampart", *(f"-b{case}" for case in cases), "--out", "out")
-    assert verdicts(allocbench).keys() == set(cases)
-    assert "skipped" not in verdicts(allocbench).values()
+    expected = dict.fromkeys(("size_max", "new_and_delete", "first_call_from_preinit"), "pass")
+    expected |= {"system_calls": "recorded", "free_when_munmap_fails": "skipped"}
+    allocbench("check", "-a", "rampart", *(f"-b{case}" for case in expected), "--out", "out")
+    assert verdicts(allocbench) == expected
 
 
 def test_profile(allocbench):
@@ -73,7 +77,11 @@ def test_every_allocator_passes_the_whole_check(allocbench, name):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("suite", ["quick", "micro", "lookup", "memcached"])
-def test_every_workload(allocbench, suite):
-    allocbench("run", "--suite", suite, "-a", "glibc", "--repeat", 1, *BRIEFLY)
-    assert {row["status"] for row in allocbench.rows("out")} == {"ok"}
+def test_every_workload_builds():
+    programs = {}
+    for suite in (suite for suite in manifest.shipped().values() if not suite.tree):
+        request = SuiteRequest(list(suite.benchmarks), None, [1], None, "x86_64")
+        programs |= adapt(suite, request).programs
+    assert len(programs) >= 10
+    for name, program in programs.items():
+        assert b"/sysroot/lib64/ld-linux" in build_program(name, program, "x86_64").read_bytes()

@@ -2,6 +2,7 @@
 #include "contract.h"
 
 #include <dlfcn.h>
+#include <gnu/libc-version.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
@@ -184,6 +185,8 @@ CASE(free_keeps_errno) {
 
 /* munmap does fail, when splitting a mapping would pass vm.max_map_count. */
 CASE(free_when_munmap_fails) {
+    if (strverscmp(gnu_get_libc_version(), "2.33") < 0)
+        skip("glibc itself keeps errno only from 2.33 on");
     free_while_failing(SYS_munmap, "munmap and madvise");
 }
 
