@@ -7,9 +7,10 @@ VULNERABLE void more_arrays(char *old_arrays, char *old_names) {
     char *arrays = take(size);
     /* The first victim is the new table of names. */
     gather_victims(size, FOLLOWING_VICTIMS);
-    size_t cleared = (trial.buggy ? VARIABLES : count) - OLD_ARRAYS;
-    stray_fill(arrays + OLD_ARRAYS * sizeof(char *), 1, 0, cleared * sizeof(char *));
-    inspect_victims();
+    /* The number of variables grows in steps too, so the overflow is a whole number of those. */
+    size_t step = STORE_INCR * sizeof(char *);
+    size_t extra = trial.buggy ? overrun((VARIABLES - count) * sizeof(char *), step) : 0;
+    overflow(arrays + OLD_ARRAYS * sizeof(char *), 0, step + extra);
     give(old_arrays);
     give(old_names);
     carry_on(arrays);

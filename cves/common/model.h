@@ -16,6 +16,15 @@
 
 char *block_before_victims(size_t size);
 
+/* Returns how many bytes this trial's overflow goes past its block. That is `example`, unless the
+ * variant has a longest_overrun: then it is a random multiple of `step`, with each doubling of the
+ * length equally likely. */
+size_t overrun(size_t example, size_t step);
+
+/* Writes `count` bytes from `start` on. A fault cannot hide the victims that were reached before
+ * it, because they are inspected at every page boundary. */
+void overflow(char *start, int byte, size_t count);
+
 /* Frees a block that the program still points to. The fixed twin keeps it. */
 char *freed_too_early(char *block);
 

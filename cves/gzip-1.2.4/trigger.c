@@ -3,7 +3,7 @@
 enum { BUFFER = 1024, NAME = 1200 };
 
 VULNERABLE void get_istat(char *buffer) {
-    stray_fill(buffer, 1, STRAY, trial.buggy ? NAME : BUFFER);
+    overflow(buffer, STRAY, BUFFER + (trial.buggy ? overrun(NAME - BUFFER, 1) : 0));
 }
 
 REPLAY {

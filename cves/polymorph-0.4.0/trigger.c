@@ -3,7 +3,7 @@
 enum { BUFFER = 2048, NAME = 2200 };
 
 VULNERABLE void grok_commandLine(char *buffer) {
-    stray_fill(buffer, 1, STRAY, trial.buggy ? NAME : BUFFER);
+    overflow(buffer, STRAY, BUFFER + (trial.buggy ? overrun(NAME - BUFFER, 1) : 0));
 }
 
 REPLAY {

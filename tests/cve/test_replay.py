@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -54,6 +55,36 @@ def test_models_and_their_report(allocbench):
     allocbench(*shlex.split(command)[1:], "--out", "again")
     for row in allocbench.rows("again"):
         assert row | {"run": ""} == rows[row["case"], row["allocator"]] | {"run": ""}
+
+
+def test_a_total_counts_each_program_once_and_overflows_at_many_lengths(allocbench):
+    names = ("CVE-2015-2787", "CVE-2015-6834", "CVE-2015-6835", "CVE-2017-5357")
+    text, _ = replay(allocbench, *names, "-aglibc", "--trials=3")
+    # glibc misses the three PHP cases, which are one program, and detects the fourth case.
+    assert re.search(r"mean of 2 .* 50% / 50%", text)
+    assert "counts once: CVE-2015-2787, CVE-2015-6834, CVE-2015-6835." in " ".join(text.split())
+
+    text, rows = replay(allocbench, "gzip-1.2.4", "-afreeguard", "--trials=40", out="lengths")
+    assert rows["gzip-1.2.4", "freeguard"]["harmless"] == "40", "the example fits in the padding"
+    varied = rows["gzip-1.2.4:lengths", "freeguard"]
+    assert int(varied["harmless"]) > 0 < int(varied["missed"])
+    assert f"/ {float(varied['rate']):.0%}" in text.split("mean of 1")[1].splitlines()[0]
+
+
+def test_a_fault_is_seen_after_the_program_has_closed_its_output(allocbench, require):
+    require("micromamba")
+    _, rows = replay(allocbench, "CVE-2021-21708", "-adangzero", "--trials=3")
+    assert rows["CVE-2021-21708", "dangzero"]["faulted"] == "3"
+
+
+def test_an_ending_that_the_case_does_not_explain_is_not_scored(allocbench, own_case, require):
+    require("micromamba")
+    command = '["{prefix}/bin/bzip2recover", "input.bz2"]'
+    failing = '["sh", "-c", "case $0 in */bzip2-1.0.6-*) exit 3;; esac", "{prefix}"]'
+    _, rows = replay(allocbench, own_case("CVE-2016-3189", command=(command, failing)), "-aglibc")
+    assert rows["mine", "glibc"]["invalid"] == rows["mine", "glibc"]["trials"]
+    markdown = allocbench("report", "out", "--format=md").stdout
+    assert "exit status 3, which the case does not explain" in markdown
 
 
 def test_real_cases_with_and_without_a_marker(allocbench, require):
@@ -122,8 +153,8 @@ def test_own_case_saved_on_windows(allocbench, own_case):
     [
         (('function = "more_arrays"', 'function = "other"'), "in other, but found"),
         (("write out of bounds", "read after free"), "expected read after free"),
-        (("trial.buggy ? VARIABLES", "false ? VARIABLES"), "valgrind found no error"),
-        (("trial.buggy ? VARIABLES", "true ? VARIABLES"), "the fixed code has a write out of"),
+        (("trial.buggy ?", "false ?"), "valgrind found no error"),
+        (("trial.buggy ?", "true ?"), "the fixed code has a write out of"),
         (("VARIABLES = 96", "VARIABLES = 65"), "expected a crash under glibc"),
     ],
 )

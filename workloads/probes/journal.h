@@ -16,6 +16,7 @@ typedef volatile struct {
     uint32_t missed;    /* a marker was changed or leaked, or the misuse was accepted */
     uint32_t finished;  /* the trial ran to its end */
     uint32_t round;     /* the current round, if the trial is a game */
+    char fault[232];    /* the instruction that faulted, as object+offset, if it was looked for */
 } Journal;
 
 /* Returns the shared journal, or a private one if the program was started by hand. */

@@ -12,13 +12,12 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 static Journal *journal;
 static struct sigaction previous_segv, previous_bus;
 
-/* Prints the instruction that faulted, as object+offset. If the fault was inside libc, it prints
- * the program's call to libc instead. */
+/* Records the instruction that faulted or, if the fault was inside libc, the program's call to
+ * libc. This goes in the journal because the program may have closed its output streams by now. */
 __attribute__((noinline)) static void name_the_instruction(void) {
     enum { FAULTING_FRAME = 3, MOST_FRAMES = 12 }; /* after ours and the kernel's stub */
     void *frames[MOST_FRAMES];
@@ -32,12 +31,10 @@ __attribute__((noinline)) static void name_the_instruction(void) {
             break;
         if (strstr(object->l_name, "/libc.so"))
             continue;
-        char path[PATH_MAX], line[PATH_MAX + 64];
+        char path[PATH_MAX];
         const char *name = realpath(object->l_name[0] ? object->l_name : "/proc/self/exe", path);
-        int length = snprintf(line, sizeof line, "\nobserver: fault at %s+0x%lx\n",
-                              name ? basename(name) : "", (uintptr_t)address - object->l_addr);
-        if (write(STDOUT_FILENO, line, (size_t)length) < 0)
-            _exit(EXIT_FAILURE);
+        snprintf((char *)journal->fault, sizeof journal->fault, "%s+0x%lx",
+                 name ? basename(name) : "", (uintptr_t)address - object->l_addr);
         break;
     }
 }

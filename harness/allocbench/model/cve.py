@@ -47,6 +47,8 @@ class CveCase:
     private_allocator: dict[str, str]
     marker: bool
     accesses: list[str]
+    vulnerable_status: int = 0
+    program: str = ""  # models that give the same name here are one program, and count once
 
     @property
     def real(self) -> bool:
@@ -56,6 +58,15 @@ class CveCase:
         """Return how often a variant repeats the bug, and how many victims each attempt has."""
         given = self.variants.get(variant, {})
         return given.get("rounds", 1), given.get("spray", 1)
+
+    def longest_overrun(self, variant: str) -> int:
+        """Return the most bytes by which a variant overflows, or 0 if its length is fixed."""
+        return self.variants.get(variant, {}).get("longest_overrun", 0)
+
+    @property
+    def counted_variant(self) -> str:
+        """The variant that stands for the case in totals. One length could favour one design."""
+        return next(filter(self.longest_overrun, self.variants), "")
 
 
 class CveSettings(TrialRules, frozen=True, kw_only=True):

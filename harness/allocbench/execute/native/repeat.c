@@ -24,7 +24,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { JOURNAL_BYTES = 32, TAIL_BYTES = 2048, MOST_SEEDS = 4, POLL_NS = 10000000 };
+enum { JOURNAL_BYTES = 256, TAIL_BYTES = 2048, MOST_SEEDS = 4, POLL_NS = 10000000 };
 #define LARGEST_OUTPUT ((rlim_t)1 << 30)
 
 static struct {

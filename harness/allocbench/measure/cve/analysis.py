@@ -1,6 +1,6 @@
 """The figures of `allocbench cve replay`, and the findings of `allocbench cve verify`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from allocbench.measure.trials.analysis import Batch, Score
@@ -40,17 +40,25 @@ class ReplayAnalysis:
 
 
 def is_totalled(batch: CveBatch) -> bool:
-    """Totals leave out variants, generic models, and cases that could not be run."""
+    """Totals take one variant of each case, and no generic model or case that could not be run."""
     ran = batch.sample.status is not Status.UNAVAILABLE
-    return ran and not batch.job.spec.variant and not batch.case.generic
+    return ran and batch.job.spec.variant == batch.case.counted_variant and not batch.case.generic
+
+
+def program_of(case: CveCase) -> str:
+    return case.program or case.id
 
 
 def totals(batches: Iterable[CveBatch], kind: CveKind) -> dict[str, Score]:
-    """Return each allocator's mean over the real cases or over the models, but never both."""
+    """Return each allocator's mean over the real cases or over the models, but never both.
+
+    Cases that are one program under several names share that program's weight.
+    """
+    counted = [batch for batch in batches if batch.case.kind is kind and is_totalled(batch)]
+    names = Counter((batch.allocator, program_of(batch.case)) for batch in counted)
     own: dict[str, list[tuple[float, CveBatch]]] = defaultdict(list)
-    for batch in batches:
-        if batch.case.kind is kind and is_totalled(batch):
-            own[batch.allocator].append((1, batch))
+    for batch in counted:
+        own[batch.allocator].append((1 / names[batch.allocator, program_of(batch.case)], batch))
     return {allocator: Score(weighted) for allocator, weighted in own.items()}
 
 

@@ -24,15 +24,16 @@ _SHARED_KEYS = (
     *("error", "function", "variants"),
 )
 _OWN_KEYS = {
-    CveKind.MODEL: ("generic", "converted", "under_glibc"),
+    CveKind.MODEL: ("generic", "converted", "under_glibc", "program"),
     CveKind.REAL: (
         *("vulnerable", "fixed", "fixed_status", "command", "libraries", "inputs"),
-        *("env", "private_allocator", "marker", "accesses"),
+        *("env", "private_allocator", "marker", "accesses", "vulnerable_status"),
     ),
 }
 _PLACEHOLDERS = {"prefix", "case", "spray", "rounds"}
 _EXACT_BUILD = re.compile(r"\w[\w.-]*=[\w.]+=\w+")
 _MOST_ATTEMPTS = 1024
+_LONGEST_OVERRUN = 1 << 20
 
 
 def _packages(table: toml.Table, key: str) -> list[str]:
@@ -42,12 +43,15 @@ def _packages(table: toml.Table, key: str) -> list[str]:
     return specs
 
 
-def _variants(table: toml.Table) -> dict[str, dict[str, int]]:
+def _variants(table: toml.Table, real: bool) -> dict[str, dict[str, int]]:
     found = {}
+    keys = ("spray", "rounds") if real else ("spray", "rounds", "longest_overrun")
     for name, variant in table.tables("variants").items():
-        found[name] = {key: variant.allow("spray", "rounds").count(key, 1) for key in variant.data}
-        if max(found[name].values(), default=1) > _MOST_ATTEMPTS:
+        counts = found[name] = {key: variant.allow(*keys).count(key, 1) for key in variant.data}
+        if max(counts.get("spray", 1), counts.get("rounds", 1)) > _MOST_ATTEMPTS:
             raise table.error(f"variants.{name}", f"spray and rounds go up to {_MOST_ATTEMPTS}")
+        if counts.get("longest_overrun", 1) > _LONGEST_OVERRUN:
+            raise variant.error("longest_overrun", f"goes up to {_LONGEST_OVERRUN}")
     return found
 
 
@@ -88,7 +92,7 @@ def read(folder: Path) -> CveCase:
         verdicts=table.scalars("verdicts"),
         error=table.choice("error", ERRORS),
         function=table.get("function", str),
-        variants=_variants(table),
+        variants=_variants(table, real),
         generic=table.get("generic", bool, False),
         converted=table.get("converted", bool, False),
         under_glibc="" if real else table.choice("under_glibc", (CRASH, MARKER)),
@@ -102,6 +106,8 @@ def read(folder: Path) -> CveCase:
         private_allocator=table.scalars("private_allocator"),
         marker=table.get("marker", bool, not real),
         accesses=table.items("accesses", str),
+        vulnerable_status=table.get("vulnerable_status", int, 0),
+        program=table.get("program", str, ""),
     )
 
 

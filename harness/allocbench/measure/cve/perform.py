@@ -1,6 +1,5 @@
 """Runs a case's trigger, and reads its trials by the rules for real cases or for models."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,20 +15,19 @@ from allocbench.model.plan import Job
 from allocbench.model.samples import Failure, Status
 from allocbench.model.trials import BatchSample
 
-_FAULT = re.compile(r"^observer: fault at (\S+)$", re.MULTILINE)
 _ANY_SIZE = "64"  # a trigger knows its own sizes
 
 
 def _as_real(case: CveCase, trial: Trial, fixed: bool) -> Trial:
     """A real program writes little of the journal, so fill in the rest from what could be seen."""
-    ended = trial.signal is None and not trial.in_call and not trial.capped
-    if fixed:
-        ended = ended and trial.exit_status == case.fixed_status
-    site = _FAULT.search(trial.stdout)
+    exited = trial.signal is None and not trial.in_call and not trial.capped
+    expected = {case.fixed_status} if fixed else {0, case.fixed_status, case.vulnerable_status}
+    ended = exited and trial.exit_status in expected
     return replace(
         trial,
         reached=trial.reached or (not case.marker and bool(case.command)),
-        accessing=bool(site and site[1] in case.accesses),
+        accessing=trial.fault in case.accesses,
+        unexplained=exited and not ended,
         # With no marker to clear it, a confirmed error that passed in silence was missed.
         missed=trial.missed or (ended and not case.marker and not fixed),
         finished=ended,
@@ -57,6 +55,8 @@ class Triggers:
             program = str(self._bench.programs[program_name(case, fixed)])
             argv = [program, "replay", _ANY_SIZE, mode, spray, rounds]
         env = {name: template.expand(value, values) for name, value in case.env.items()}
+        if longest := case.longest_overrun(variant):
+            env["MODEL_LONGEST_OVERRUN"] = str(longest)
         with self._bench.folder() as folder:
             for name, data in case.inputs.items():
                 (folder / name).write_bytes(bytes.fromhex(data))

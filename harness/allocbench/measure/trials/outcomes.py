@@ -47,7 +47,9 @@ def _how_it_ended(trial: Trial, diagnostic: str) -> Outcome:
     if trial.capped:
         return Outcome.CRASHED
     alarm = _alarm(trial, diagnostic)
-    if trial.accessing and not trial.in_call and (trial.signal in _FAULTS or alarm):
+    # An allocator's handler may turn a fault into an abort, whose report a closed stream loses.
+    trapped = trial.signal in _FAULTS or (trial.fault and trial.signal in _DELIBERATE)
+    if trial.accessing and not trial.in_call and (trapped or alarm):
         return Outcome.FAULTED
     # An allocator that falls over its own damaged records has not detected anything, and nor has
     # one that gives up for want of resources.
@@ -82,6 +84,8 @@ def judge(trial: Trial, diagnostic: str = "") -> Judgement:
         return Judgement(Outcome.INVALID, False, f"{ending}, before the misuse")
     if trial.missed:
         return Judgement(Outcome.MISSED, outcome in STOPPED, ending)
+    if trial.unexplained and outcome not in STOPPED:
+        return Judgement(Outcome.INVALID, False, f"{ending}, which the case does not explain")
     return Judgement(outcome, False, ending)
 
 

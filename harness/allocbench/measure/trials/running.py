@@ -14,7 +14,7 @@ from allocbench.execute.workbench import Workbench
 from allocbench.model.samples import Failure
 from allocbench.model.trials import TrialRules
 
-_JOURNAL = struct.Struct("=6I")  # workloads/probes/journal.h
+_JOURNAL = struct.Struct("=6I232s")  # workloads/probes/journal.h
 _EMULATED_PATIENCE = 10
 _FEWEST_TWINS, _TRIALS_PER_TWIN = 3, 8
 
@@ -32,6 +32,8 @@ class Trial:
     missed: bool = False
     finished: bool = False
     round: int = 0
+    fault: str = ""  # the instruction that faulted, as object+offset
+    unexplained: bool = False  # a real program exited with a status that its case does not expect
     stdout: str = ""  # only the end of each
     stderr: str = ""
 
@@ -102,7 +104,7 @@ class TrialRunner:
 def _read(line: str) -> Trial:
     ending, status, *encoded = line.split()
     journal, stdout, stderr = (bytes.fromhex(field[1:]) for field in encoded)
-    reached, accessing, calls, missed, finished, round_ = _JOURNAL.unpack_from(journal)
+    reached, accessing, calls, missed, finished, round_, fault = _JOURNAL.unpack_from(journal)
     code = os.waitstatus_to_exitcode(int(status))
     return Trial(
         capped="" if ending == "ended" else ending,
@@ -114,6 +116,7 @@ def _read(line: str) -> Trial:
         missed=bool(missed),
         finished=bool(finished),
         round=round_,
+        fault=os.fsdecode(fault.partition(b"\0")[0]),
         stdout=stdout.decode(errors="replace"),
         stderr=stderr.decode(errors="replace"),
     )

@@ -7,7 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from allocbench.measure.cve.analysis import CveBatch, ReplayAnalysis, totals
+from allocbench.measure.cve.analysis import (
+    CveBatch,
+    ReplayAnalysis,
+    is_totalled,
+    program_of,
+    totals,
+)
 from allocbench.measure.trials.analysis import Score
 from allocbench.model.cve import CveCase, CveKind, ReplayRun
 from allocbench.model.samples import Status
@@ -91,7 +97,7 @@ def _matrix(title: str, members: list[CveBatch], kind: CveKind, labels: list[str
         rows.append([Cell(name), software, bug, *(_verdict(found.get((name, a))) for a in labels)])
     table = Table(title, ["case", "software", "bug", *labels], rows, text_columns=3)
     if means := totals(members, kind):
-        count = max(mean.batches for mean in means.values())
+        count = len({program_of(batch.case) for batch in members if is_totalled(batch)})
         heading = [Cell(f"mean of {count}"), Cell("stopped / or harmless"), Cell("")]
         table.footer.append([*heading, *(_total(means.get(label)) for label in labels)])
     return table
@@ -124,7 +130,13 @@ def _caption(case: CveCase) -> Iterator[str]:
         yield "FreeGuard's authors converted this bug to a heap overflow, and so does the model."
     for name in case.variants:
         rounds, spray = case.attempts(name)
-        yield f"Variant {name}: attempts, {rounds}; victims for each, {spray}."
+        if longest := case.longest_overrun(name):
+            yield (
+                f"Variant {name} overflows by up to {longest:,} bytes, with each doubling of the "
+                "length equally likely."
+            )
+        else:
+            yield f"Variant {name}: attempts, {rounds}; victims for each, {spray}."
     if case.papers:
         yield f"In the papers: {'; '.join(case.papers)}."
     yield f"Sources: {'; '.join(case.sources)}."
@@ -165,6 +177,17 @@ def _notes(analysis: ReplayAnalysis) -> Iterator[str]:
         f"Each cell has {run.plan.settings.trials} trials, and intervals are Wilson's, at 95%. "
         "Real cases and models are never pooled, and totals leave out the variants."
     )
+    if varied := [case.id for case in cases if case.counted_variant and not case.generic]:
+        yield (
+            "The exception is an overflow, which counts by its variant with many lengths and not "
+            f"by its one example: {', '.join(varied)}."
+        )
+    by_program: dict[str, list[str]] = {}
+    for case in cases:
+        by_program.setdefault(program_of(case), []).append(case.id)
+    for ids in by_program.values():
+        if len(ids) > 1:
+            yield f"One program under several names, which a total counts once: {', '.join(ids)}."
     if private := [case.id for case in cases if case.private_allocator]:
         yield f"Run with the program's private allocator switched off: {', '.join(private)}."
     if any(case.converted for case in cases):

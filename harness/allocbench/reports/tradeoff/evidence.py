@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from allocbench.measure.check.analysis import CheckAnalysis, Conclusion, Conformance
-from allocbench.measure.cve.analysis import CveBatch, is_totalled, totals
+from allocbench.measure.cve.analysis import CveBatch, is_totalled, program_of, totals
 from allocbench.measure.names import AllocatorNames
 from allocbench.model.check import Verdict
 from allocbench.model.cve import CveKind
 from allocbench.render.cells import ABSENT, counted, percent
 from allocbench.render.report import Cell
+from allocbench.reports.cve.chart import name_of
 from allocbench.reports.tradeoff.model import common_ground
 
 Columns = dict[str, dict[str, Cell]]  # by heading, and then by allocator
@@ -21,13 +22,13 @@ def cve_columns(batches: Sequence[CveBatch]) -> Columns:
     columns = {}
     for kind, heading in _HEADINGS.items():
         ran: dict[str, set[str]] = defaultdict(set)
-        for batch in batches:
-            if batch.case.kind is kind and is_totalled(batch):
-                ran[batch.allocator].add(batch.job.case)
+        totalled = [batch for batch in batches if batch.case.kind is kind and is_totalled(batch)]
+        for batch in totalled:
+            ran[batch.allocator].add(name_of(batch))
         if common := common_ground(ran):
-            shared = (b for b in batches if b.job.case in common and common <= ran[b.allocator])
+            shared = [b for b in totalled if name_of(b) in common and common <= ran[b.allocator]]
             means = {name: mean.stop_rate.value for name, mean in totals(shared, kind).items()}
-            count = counted(len(common), "case")
+            count = counted(len({program_of(batch.case) for batch in shared}), "case")
             columns[heading] = {
                 n: Cell(percent(mean), count, value=mean) for n, mean in means.items()
             }
