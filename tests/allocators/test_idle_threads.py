@@ -23,6 +23,7 @@ def run(library, program):
 
 
 @pytest.mark.parametrize("name", [*SLABS, "heapserver"])
+@pytest.mark.system
 def test_idle_threads_give_their_memory_back_as_the_heap_grows(run, name):
     idle, _ = run(name, "pool")
     kept, trimmed = run(name, "pool", release_idle=0)
@@ -41,6 +42,7 @@ def test_idle_thread_gives_its_memory_back_after_a_while(run, name):
 
 
 @pytest.mark.parametrize("name", [*SLABS, "heapserver"])
+@pytest.mark.system
 def test_trimming_beside_running_threads_harms_no_block(run, name):
     (trims_that_released,) = run(name, "storm")
     assert trims_that_released > 0

@@ -43,7 +43,13 @@ def test_default_cases(check, name, cases):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("name", GUARDING)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in ("guarder", "rampart") else pytest.mark.full)
+        for name in GUARDING
+    ],
+)
 def test_guarding_by_mprotect(check, name):
     run(check, name, "mprotect", MAPPING_HEAVY)
 

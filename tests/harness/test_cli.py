@@ -129,6 +129,7 @@ def test_exec_passes_on_streams_settings_and_status(allocbench, program):
     assert "exports no malloc" in allocbench.refuses("exec", "-a", hollow, "--", "true")
 
 
+@pytest.mark.system
 def test_a_plugin_outside_the_tree_is_rebuilt_when_it_changes(allocbench, tmp_path):
     plugin = shutil.copytree(PLUGINS / "example", tmp_path / "my plugin é")
     manifest = 'name = "mine"\r\ndescription = "x"\r\norigin = "original"\r\n'

@@ -46,6 +46,7 @@ def test_impossible_parameters_are_refused(bad):
         Parameters(**bad)
 
 
+@pytest.mark.full
 def test_real_allocator_follows_the_simulated_design(protect, allocbench):
     games, trials = ["game_s1", "game_s2", "game_s1_spray", "game_s2_spray"], 400
     protect(["s2malloc"], games, f"--trials={trials}", "--sizes=64", "--sprays=8")

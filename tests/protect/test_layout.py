@@ -45,6 +45,7 @@ def test_size_guesses():
         assert guess(mixed, sizes) == pytest.approx(0.25, abs=0.03)
 
 
+@pytest.mark.system
 def test_measures_follow_the_options(protect, allocbench):
     # Guarder's buffer holds 2^(E+1) slots under churn. S2malloc adds the bits of its offset.
     expected_bits = {

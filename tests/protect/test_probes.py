@@ -29,6 +29,7 @@ def test_manifest_and_program_list_the_same_probes(probe):
     assert len(PROBES) >= 30
 
 
+@pytest.mark.system
 def test_every_probe_can_be_missed(protect, mock):
     allocators = [
         mock("tags", "naive"),
@@ -60,6 +61,7 @@ def test_valgrind_sees_the_bug_and_nothing_in_its_twin(probe, require, name):
 
 
 @pytest.mark.parametrize("sizes", ["40", pytest.param(None, marks=pytest.mark.full)])
+@pytest.mark.system
 def test_no_twin_raises_an_alarm_under_any_allocator(protect, sizes):
     flags = [f"--sizes={sizes}"] if sizes else []
     rows = protect(["all"], ["probes", "game"], "--trials=1", "--rounds=20", *flags)

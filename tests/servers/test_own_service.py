@@ -86,6 +86,7 @@ def test_only_the_server_is_preloaded_and_measured(allocbench, suite, tmp_path):
         ("", {"requests": "'absent (.)'"}, "no-score", "no requests"),
     ],
 )
+@pytest.mark.system
 def test_a_bad_run_has_no_figures(allocbench, suite, tmp_path, mode, changes, status, detail):
     path = suite(env=f'{{ MODE = "{mode}" }}', **changes)
     report = allocbench("run", "--suite", path, "-a", "glibc", *ONCE, status=1).stdout
@@ -93,6 +94,7 @@ def test_a_bad_run_has_no_figures(allocbench, suite, tmp_path, mode, changes, st
     assert {(s["status"], "metrics" in s) for s in samples(tmp_path)} == {(status, False)}
 
 
+@pytest.mark.system
 def test_a_server_may_declare_that_it_retires_workers(allocbench, suite):
     path = suite(env='{ MODE = "worker-dies" }', recycles="true", ready='{ expect = "listening" }')
     allocbench("run", "--suite", path, "-a", "glibc", *ONCE)
@@ -124,6 +126,7 @@ def test_an_unprivileged_server_loads_the_allocator_from_a_closed_cache(
     assert used == {"libexample.so"}
 
 
+@pytest.mark.system
 def test_the_report_says_which_side_limited_the_load(allocbench, suite, tmp_path):
     allocbench("run", "--suite", suite(warm_up="false"), "-a", "glibc", *ONCE)
     stored = samples(tmp_path)
