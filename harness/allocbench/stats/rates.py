@@ -7,13 +7,12 @@ from statistics import NormalDist
 
 from allocbench.stats.interval import CONFIDENCE, Interval
 
-_Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
-
 
 @functools.lru_cache(maxsize=1 << 14)  # the rounds of a game repeat the same few counts
-def wilson(successes: float, trials: float) -> Interval:
+def wilson(successes: float, trials: float, confidence: float = CONFIDENCE) -> Interval:
     """Return Wilson's score interval, which keeps its coverage near 0% and 100%."""
-    share, weight = successes / trials, _Z**2 / trials
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    share, weight = successes / trials, z**2 / trials
     centre = (share + weight / 2) / (1 + weight)
     margin = math.sqrt(weight * (share * (1 - share) + weight / 4)) / (1 + weight)
     low = centre - margin if successes > 0 else 0.0
@@ -31,3 +30,13 @@ def weighted_mean(parts: Sequence[tuple[float, Interval]]) -> Interval:
         below.append(weight * (share.value - low) / total)
         above.append(weight * (high - share.value) / total)
     return Interval(mean, max(mean - math.hypot(*below), 0), min(mean + math.hypot(*above), 1))
+
+
+def difference(new: Interval, old: Interval) -> Interval:
+    """Subtract two independent shares. Given Wilson's intervals, this is Newcombe's interval."""
+    change = new.value - old.value
+    if new.bounds is None or old.bounds is None:
+        return Interval(change)
+    below = math.hypot(new.value - new.bounds[0], old.bounds[1] - old.value)
+    above = math.hypot(new.bounds[1] - new.value, old.value - old.bounds[0])
+    return Interval(change, change - below, change + above)

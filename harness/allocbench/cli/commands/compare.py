@@ -16,7 +16,7 @@ from allocbench.cli import output, values
     type=values.Percentage(),
     default="5%",
     show_default=True,
-    help="The largest rise in a cost that passes.",
+    help="The largest rise in a cost that passes, or the largest fall in a rate, in points.",
 )
 @click.option(
     "--fail-unresolved",
@@ -38,7 +38,7 @@ from allocbench.cli import output, values
     multiple=True,
     default=("time", "memory"),
     show_default=True,
-    help="A metric that has a ratio; repeat for several.",
+    help="A metric that has a ratio, or stop_rate or rate for trials; repeat for several.",
 )
 @output.options
 def command(
@@ -54,13 +54,25 @@ def command(
 
     Compares each allocator's ratios to glibc in the folder NEW with those in OLD. Exits with 1 if
     one has risen by more than the limit, beyond the noise, or if a benchmark has begun to fail.
+    Two folders from `protect`, `cve replay` or `check` are compared by their rates or verdicts.
     """
     from allocbench import store
-    from allocbench.reports.compare import changes, matching
+    from allocbench.model.plan import Kind
+    from allocbench.reports.compare import changes, conformance, matching, protection
     from allocbench.reports.compare import report as reporting
 
-    pair = matching.match(store.read(old), store.read(new), labels, metrics)
-    report = reporting.report(changes.compare(pair, limit), fail_unresolved)
+    before, after = store.read(old), store.read(new)
+    source = click.get_current_context().get_parameter_source("metrics")
+    chosen = () if source is click.core.ParameterSource.DEFAULT else metrics
+    if after.plan.kind is Kind.RUN:
+        pair = matching.match(before, after, labels, metrics)
+        report = reporting.report(changes.compare(pair, limit), fail_unresolved)
+    elif after.plan.kind is not Kind.CHECK:
+        report = protection.report(before, after, labels, chosen, limit, fail_unresolved)
+    elif chosen:
+        raise click.UsageError("--metric does not apply to the results of check")
+    else:
+        report = conformance.report(before, after, labels, fail_unresolved)
     destination.write([report])
     if destination.path or destination.format in ("csv", "json"):
         for line in (*report.warnings, report.notes[-1]):

@@ -16,7 +16,7 @@ from allocbench.model.protect import ProbeSpec
 from allocbench.model.runs import Run
 from allocbench.model.trials import STOPPED, SURVIVED, BatchSample, Counts, Outcome, TrialRules
 from allocbench.stats import rates
-from allocbench.stats.interval import Interval
+from allocbench.stats.interval import CONFIDENCE, Interval
 
 _NO_CREDIT = Interval(0, 0, 0)
 
@@ -40,13 +40,13 @@ class Batch(Generic[CaseT, SpecT]):
     def counts(self) -> Counts:
         return self.sample.metrics
 
-    def share_of_valid(self, trials: int) -> Interval | None:
+    def share_of_valid(self, trials: int, confidence: float = CONFIDENCE) -> Interval | None:
         """Return so many trials as a share of the valid ones, or None if none was valid."""
-        valid = self.counts.valid
-        return rates.wilson(trials / self.repeats, valid / self.repeats) if valid else None
+        valid = self.counts.valid / self.repeats
+        return rates.wilson(trials / self.repeats, valid, confidence) if valid else None
 
-    def share(self, outcomes: Iterable[Outcome]) -> Interval | None:
-        return self.share_of_valid(sum(self.counts[outcome] for outcome in outcomes))
+    def share(self, outcomes: Iterable[Outcome], confidence: float = CONFIDENCE) -> Interval | None:
+        return self.share_of_valid(sum(self.counts[outcome] for outcome in outcomes), confidence)
 
     @property
     def stop_rate(self) -> Interval | None:
@@ -66,8 +66,10 @@ class Score:
 
     weighted: Sequence[tuple[float, AnyBatch]]
 
-    def share(self, outcomes: Sequence[Outcome]) -> Interval:
-        shares = [(weight, b.share(outcomes) or _NO_CREDIT) for weight, b in self.weighted]
+    def share(self, outcomes: Sequence[Outcome], confidence: float = CONFIDENCE) -> Interval:
+        shares = [
+            (weight, b.share(outcomes, confidence) or _NO_CREDIT) for weight, b in self.weighted
+        ]
         return rates.weighted_mean(shares)
 
     @cached_property
@@ -106,7 +108,7 @@ def pool(batches: Iterable[Batch[CaseT, SpecT]], names: AllocatorNames) -> Pool[
     groups: dict[Hashable, dict[str, list[Batch[CaseT, SpecT]]]] = defaultdict(dict)
     for batch in batches:
         name = names.of(batch.run).get(batch.allocator, batch.allocator)
-        alike = groups[batch.job.case, _setting(batch), name].setdefault(_conditions(batch), [])
+        alike = groups[batch.job.case, setting_of(batch), name].setdefault(_conditions(batch), [])
         alike.append(replace(batch, allocator=name))
     pooled, merged = [], False
     set_aside: dict[Path, set[str]] = defaultdict(set)
@@ -127,7 +129,7 @@ def pool(batches: Iterable[Batch[CaseT, SpecT]], names: AllocatorNames) -> Pool[
     return Pool(pooled, merged, warnings)
 
 
-def _setting(batch: AnyBatch) -> Hashable:
+def setting_of(batch: AnyBatch) -> Hashable:
     """Return a job's spec without its number of trials."""
     spec = batch.job.spec
     return (spec.part, spec.size, spec.spray) if isinstance(spec, ProbeSpec) else spec

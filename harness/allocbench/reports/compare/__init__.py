@@ -1,1 +1,1 @@
-"""`allocbench compare`: how each allocator's cost has changed from one stored run to another."""
+"""`allocbench compare`: how each allocator has changed from one stored run to another."""

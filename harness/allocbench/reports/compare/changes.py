@@ -2,27 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from enum import StrEnum
 
 from allocbench.measure.cost.analysis import CostAnalysis, Mean
 from allocbench.model.allocators import BASELINE
 from allocbench.model.samples import Status
+from allocbench.reports.compare.gate import Trend
 from allocbench.reports.compare.matching import RunPair
 from allocbench.stats import ratios
 from allocbench.stats.interval import Interval
 from allocbench.stats.ratios import LogRatios
-
-
-class Trend(StrEnum):
-    """A verdict on one change. Summaries count them in this order."""
-
-    FAILING = "newly-failing"
-    REGRESSED = "regressed"
-    UNRESOLVED = "unresolved"
-    STILL_FAILING = "still-failing"
-    FIXED = "fixed"
-    IMPROVED = "improved"
-    WITHIN = "within-limit"
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,13 @@
-"""What two runs have in common, and whether they measured it in the same way."""
+"""The benchmarks that two runs have in common, and whether they measured them in the same way."""
 
 import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from allocbench.base.errors import UserError, suggest
 from allocbench.measure.cost.analysis import CostAnalysis
-from allocbench.measure.names import candidates
-from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import SCORE, CostRun, NamedFile
-from allocbench.model.plan import Kind
+from allocbench.reports.compare import runs
 from allocbench.store import records
 
 # The fields of a case that decide what it does, and their names for a user.
@@ -20,13 +17,6 @@ _WORK = {
     "env": "environment",
     "files": "input files",
     "driver": "driver",
-}
-_SURROUNDINGS = {
-    "cpu": "CPU",
-    "cpus": "number of CPUs",
-    "kernel": "kernel",
-    "libc": "C library",
-    "huge_pages": "huge-page mode",
 }
 
 
@@ -48,16 +38,14 @@ def match(
 
     With no `labels`, every allocator that both runs have is compared.
     """
+    runs.check_usable(old_run, new_run)
     for run in (old_run, new_run):
-        _check_usable(run)
+        if run.emulated:
+            raise UserError(f"{run.folder} was emulated, so it measures no cost; use a native run")
     old, new = CostAnalysis(old_run), CostAnalysis(new_run)
     keys = [key for key in new.cases if key in old.cases]
-    if unlike := [*_unlike_methods(old_run, new_run, metrics), *_unlike_cases(old, new, keys)]:
-        more = f"; and {len(unlike) - 4} more" if len(unlike) > 4 else ""
-        raise UserError(
-            f"cannot compare {old_run.folder} with {new_run.folder}: {'; '.join(unlike[:4])}"
-            f"{more}. Measure both in the same way"
-        )
+    unlike = [*_unlike_methods(old_run, new_run, metrics), *_unlike_cases(old, new, keys)]
+    runs.refuse(old_run, new_run, unlike)
     known = {"time"} | {
         name
         for key in keys
@@ -69,52 +57,17 @@ def match(
             raise UserError(
                 f"--metric: the runs share no ratio of '{name}'; {suggest(name, known)}"
             )
-    chosen = _labels(old, new, labels)
-    vanished, added = (
-        _only_in(one, other, bool(labels)) for one, other in ((old, new), (new, old))
-    )
-    warnings = [
-        f"Not compared, as only {run.folder} has them: {', '.join(alone)}."
-        for run, alone in ((old_run, vanished), (new_run, added))
-        if alone
-    ]
+    chosen = runs.shared_labels(old_run, new_run, labels)
+    vanished, warnings = runs.unshared(old_run, new_run, old.cases, new.cases, labels)
     warnings += _doubts(old, new, keys)
     return RunPair(old, new, keys, chosen, list(dict.fromkeys(metrics)), vanished, warnings)
 
 
-def _check_usable(run: CostRun) -> None:
-    if run.plan.kind is not Kind.RUN:
-        raise UserError(
-            f"{run.folder} holds results of the kind '{run.plan.kind}'; "
-            "compare takes two folders that `allocbench run` wrote"
-        )
-    if run.emulated:
-        raise UserError(f"{run.folder} was emulated, so it measures no cost; use a native run")
-    # The jobs that are missing might be the ones that fail.
-    if run.missing:
-        raise UserError(
-            f"{run.folder} is incomplete: {run.missing} of {len(run.plan.jobs)} jobs have not run; "
-            f"finish them with `allocbench run --resume {run.folder}`"
-        )
-
-
-def _changed(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    return (
-        f"the {name} was {old[name]} and is {new[name]}" for name in old if old[name] != new[name]
-    )
-
-
 def _unlike_methods(old: CostRun, new: CostRun, metrics: Collection[str]) -> Iterator[str]:
-    def methods(run: CostRun) -> dict[str, Any]:
-        found = {
-            "architecture": run.plan.arch,
-            "page size": run.provenance.host.page_size,
-        }
-        if "memory" in metrics:
-            found["memory method"] = run.provenance.memory_method
-        return found
-
-    return _changed(methods(old), methods(new))
+    yield from runs.unlike_machines(old, new)
+    if "memory" in metrics:
+        then, now = ({"memory method": run.provenance.memory_method} for run in (old, new))
+        yield from runs.changed(then, now)
 
 
 def _work(analysis: CostAnalysis, key: str) -> dict[str, str]:
@@ -160,55 +113,16 @@ def _unlike_cases(old: CostAnalysis, new: CostAnalysis, keys: list[str]) -> Iter
     before, after = ({(c.suite, c.benchmark) for c in s.cases.values()} for s in (old, new))
     matched = {(new.cases[key].suite, new.cases[key].benchmark) for key in keys}
     for benchmark in sorted((before & after) - matched):
-        yield from _changed(forms(old, benchmark), forms(new, benchmark))
+        yield from runs.changed(forms(old, benchmark), forms(new, benchmark))
     if not keys:
         yield "they have no benchmark in common" if before.isdisjoint(after) else "no case matches"
-
-
-def _allocators(analysis: CostAnalysis) -> list[str]:
-    return [allocator.label for allocator in candidates(analysis.run)[1:]]
-
-
-def _labels(old: CostAnalysis, new: CostAnalysis, wanted: Collection[str]) -> list[str]:
-    then, now = _allocators(old), _allocators(new)
-    common = [label for label in now if label in then]
-    if not common:
-        raise UserError(
-            f"no allocator beside {BASELINE} is in both runs: {old.run.folder} has "
-            f"{', '.join(then) or 'none'} and {new.run.folder} has {', '.join(now) or 'none'}; "
-            "give it the same label in each, as in -a mine=/path/to/lib.so"
-        )
-    for label in wanted:
-        if label not in common:
-            raise UserError(
-                f"-a: the runs have no ratios of '{label}' in common; {suggest(label, common)}"
-            )
-    return [label for label in common if label in (wanted or common)]
-
-
-def _only_in(one: CostAnalysis, other: CostAnalysis, labels_chosen: bool) -> list[str]:
-    alone = [key for key in one.cases if key not in other.cases]
-    return alone + [a for a in _allocators(one) if a not in other.labels and not labels_chosen]
 
 
 def _doubts(before: CostAnalysis, after: CostAnalysis, keys: list[str]) -> Iterator[str]:
     """Yield a warning for anything besides the allocator that may have moved a ratio."""
     old, new = before.run, after.run
-
-    def surroundings(run: CostRun) -> dict[str, Any]:
-        found = {name: getattr(run.provenance.host, key) for key, name in _SURROUNDINGS.items()}
-        found["compiler"] = run.provenance.compiler
-        found["executor"] = run.provenance.placement.executor
-        return found | {"version of allocbench": run.provenance.allocbench}
-
-    changes = list(_changed(surroundings(old), surroundings(new)))
-    then, now = old.provenance.programs, new.provenance.programs
-    rebuilt = [name for name in now if then.get(name, now[name]) != now[name]]
-    rebuilt += [file.path for key in keys for file in _edited(before, after, key) if file.program]
-    if rebuilt:
-        changes.append(f"these programs differ: {', '.join(dict.fromkeys(rebuilt))}")
-    if changes:
-        yield f"The intervals do not allow for what else has changed: {'; '.join(changes)}."
+    rebuilt = [file.path for key in keys for file in _edited(before, after, key) if file.program]
+    yield from runs.other_changes(old, new, rebuilt)
     for run in (old, new):
         host = run.provenance.host
         if host.busy:

@@ -1,6 +1,5 @@
-"""The report of a comparison."""
+"""The report of a comparison of costs."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,25 +7,18 @@ import pandas as pd
 
 from allocbench.measure.cost.analysis import Mean
 from allocbench.model.allocators import BASELINE
-from allocbench.render.cells import listed, ratio_cell
-from allocbench.render.report import Cell, Report, Table, Tone
+from allocbench.render.cells import ratio_cell
+from allocbench.render.report import Cell, Report, Table
 from allocbench.reports.common import explanation
-from allocbench.reports.compare.changes import Change, RunComparison, RunRatio, Trend
+from allocbench.reports.compare import gate, runs
+from allocbench.reports.compare.changes import Change, RunComparison, RunRatio
+from allocbench.reports.compare.gate import Trend
 from allocbench.reports.compare.matching import RunPair
 from allocbench.reports.cost import tables
 from allocbench.reports.cost.report import IDENTITY_COLUMNS, mean_identity
 from allocbench.stats import interval, ratios
 from allocbench.stats.interval import Interval
 
-_TONES: dict[Trend, Tone] = {
-    Trend.FAILING: "failed",
-    Trend.REGRESSED: "bad",
-    Trend.UNRESOLVED: "plain",
-    Trend.STILL_FAILING: "muted",
-    Trend.FIXED: "good",
-    Trend.IMPROVED: "good",
-    Trend.WITHIN: "muted",
-}
 _TITLES = {"time": "Time or score", "cpu": "CPU time", "memory": "Peak memory"}
 _FIGURES = ("old_ratio", "new_ratio", "change", "ci_low", "ci_high")
 _COLUMNS = (
@@ -82,7 +74,7 @@ def _table(comparison: RunComparison, metric: str) -> Table:
             name, rows = tables.mean_name(analysis, change.subject), table.footer
         else:
             name, rows = names[change.subject], table.rows
-        verdict = Cell(change.verdict, tone=_TONES[change.verdict])
+        verdict = gate.cell(change.verdict)
         figures = (_ratio(change.old), _ratio(change.new), *_percentages(change.factor))
         rows.append([Cell(name), Cell(change.label), verdict, *figures])
     return table
@@ -97,37 +89,16 @@ def _new_failures(comparison: RunComparison) -> Iterator[str]:
             yield f"{first.allocator} now fails on {names[key]}: {explanation(new.run, first)}"
 
 
-def _allocator_changes(pair: RunPair) -> Iterator[str]:
-    runs = (pair.old.run, pair.new.run)
-    for label in pair.labels:
-        old, new = (next(a for a in run.plan.allocators if a.label == label) for run in runs)
-        then, now = old.env | old.options, new.env | new.options
-        if settings := [
-            f"{name} from {then.get(name, 'unset')} to {now.get(name, 'unset')}"
-            for name in then | now
-            if then.get(name) != now.get(name)
-        ]:
-            yield f"The settings of {label} have changed: {', '.join(settings)}."
-            continue
-        hashes = {run.provenance.build_of(label) for run in runs}
-        if len(hashes) == 1 and "" not in hashes:
-            yield f"{label} is the same library, with the same settings, in both runs."
-
-
 def report(comparison: RunComparison, fail_unresolved: bool) -> Report:
     pair, limit = comparison.pair, f"{comparison.limit * 100:g}%"
-    counts = Counter(change.verdict for change in comparison.changes)
-    fatal = [Trend.FAILING, Trend.REGRESSED, *[Trend.UNRESOLVED] * fail_unresolved]
-    failed = any(counts[verdict] for verdict in fatal) or (fail_unresolved and bool(pair.vanished))
-    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Trend if counts[verdict])
-    if pair.vanished:
-        tally += f", and {listed(pair.vanished)} missing from the new run"
+    verdicts = [change.verdict for change in comparison.changes]
+    failed, outcome = gate.conclude(verdicts, pair.vanished, fail_unresolved, limit)
     warnings = list(dict.fromkeys(pair.warnings))
     if any(change.factor and change.factor.low is None for change in comparison.changes):
         warnings.append(
             "One block gives no interval, so it can show no regression; raise --repeat."
         )
-    elif counts[Trend.UNRESOLVED]:
+    elif Trend.UNRESOLVED in verdicts:
         warnings.append(
             f"An unresolved change may or may not be above {limit}. "
             "To settle it, measure both again with a higher --repeat."
@@ -137,7 +108,6 @@ def report(comparison: RunComparison, fail_unresolved: bool) -> Report:
         f"Each interval is at {comparison.confidence * 100:.4g}%, so that noise alone fails the "
         f"whole comparison at most {ratios.FALSE_ALARMS:.0%} of the time."
     )
-    outcome = f"{'Failed' if failed else 'Passed'} with a limit of {limit}: {tally}."
     frame = pd.DataFrame([_row(pair, c) for c in comparison.changes], columns=list(_COLUMNS))
     return Report(
         title="Change in allocator cost",
@@ -151,7 +121,7 @@ def report(comparison: RunComparison, fail_unresolved: bool) -> Report:
         tables=[_table(comparison, metric) for metric in pair.metrics],
         notes=[
             legend,
-            *_allocator_changes(pair),
+            *runs.allocator_changes(pair.old.run, pair.new.run, pair.labels),
             *warnings,
             *dict.fromkeys(_new_failures(comparison)),
             outcome,
