@@ -125,7 +125,11 @@ def test_a_limit_that_the_engine_drops_is_refused(
 @pytest.fixture
 def podman(require, own_engine):
     def service(folder):
+        # Podman's default limits are higher than some machines allow.
+        limits = '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n'
+        (folder / "settings").write_text(limits)
         return [
+            *("env", f"CONTAINERS_CONF={folder}/settings"),
             *(require("podman"), f"--root={folder}/root", f"--runroot={folder}/run"),
             *(f"--tmpdir={folder}/tmp", f"--network-config-dir={folder}/networks"),
             *("--cgroup-manager=cgroupfs", "--events-backend=file"),
