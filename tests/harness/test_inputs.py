@@ -76,3 +76,10 @@ def test_an_input_that_is_edited_during_the_run_fails_it(allocbench, tmp_path):
     }
     lines = (tmp_path / "out/samples.jsonl").read_text().splitlines()
     assert {json.loads(line)["status"] for line in lines} == {"ok"}
+
+
+@pytest.mark.parametrize(
+    "words", [("run", "-a"), ("run", "--suite"), ("cve", "replay")], ids=" ".join
+)
+def test_a_path_in_nobodys_home_is_a_plain_error(allocbench, words):
+    assert "~no-such-user" in allocbench.refuses(*words, "~no-such-user/thing", "--dry-run")

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from allocbench.allocators import catalogue, options, peers
 from allocbench.allocators.catalogue import Entry
@@ -27,7 +26,7 @@ _TUNING = re.compile(
 
 
 def _find(target: str, arch: str) -> Entry:
-    known, path = catalogue.entries(), Path(target).expanduser()
+    known, path = catalogue.entries(), paths.expand(target)
     if target in known:
         return known[target]
     packaged = peers.known()

@@ -34,9 +34,14 @@ def locate(name: str) -> Path:
     return DATA / name.removeprefix(_SHIPPED) if name.startswith(_SHIPPED) else Path(name)
 
 
+def expand(path: str | Path) -> Path:
+    """Expand a leading ~ as a shell does, which leaves it alone if there is no such home."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache() -> Path:
     if chosen := os.environ.get("ALLOCBENCH_CACHE"):
-        return Path(chosen).expanduser().absolute()
+        return expand(chosen).absolute()
     try:
         base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     except RuntimeError:  # there is no HOME and no passwd entry, as for a bare uid in a container

@@ -128,4 +128,4 @@ PROBES = Workload(
     benchmarks=("probes", "layout"),
     flags=("--sizes", "40,255,4096"),
 )
-CVES = Workload("cves", "the CVE cases", trials(2.5, 0.7, 2, 5, 10, 30, 100))
+CVES = Workload("cves", "the CVE cases", trials(3.2, 0.9, 2, 5, 10, 30, 100))

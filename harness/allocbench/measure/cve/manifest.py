@@ -123,7 +123,7 @@ def select(names: tuple[str, ...]) -> list[CveCase]:
     known, chosen = shipped(), dict[str, CveCase]()
     for name in names or tuple(CveKind):
         found = [case for case in known.values() if name.lower() in (case.id.lower(), case.kind)]
-        folder = Path(name).expanduser()
+        folder = paths.expand(name)
         if not found and "/" in name and folder.is_dir():
             found = [read(folder.resolve())]
         if not found:

@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from allocbench.base import elf
+from allocbench.base import elf, paths
 from allocbench.base.errors import UserError
 from allocbench.measure.trials.running import Trial
 
@@ -19,7 +19,7 @@ _NO_BAD_ACCESS = re.compile(r"double_free|invalid_|delete_type|impossibly|(mallo
 
 
 def find(tree: Path, arch: str) -> list[Path]:
-    folder = tree.expanduser().resolve() / "out" / "bench" / "security"
+    folder = paths.expand(tree).resolve() / "out" / "bench" / "security"
     files = sorted(folder.iterdir()) if folder.is_dir() else []
     headers = {path: elf.inspect(path) for path in files if path.is_file()}
     found = {path: h for path, h in headers.items() if h and os.access(path, os.X_OK)}

@@ -15,6 +15,7 @@ from docker.errors import DockerException
 from docker.tls import TLSConfig
 from docker.utils import kwargs_from_env
 
+from allocbench.base import paths
 from allocbench.base.errors import UserError
 
 _T = TypeVar("_T")
@@ -76,7 +77,7 @@ def current() -> Endpoint:
         except DockerException as error:
             raise UserError(f"cannot use the certificates for DOCKER_HOST: {error}") from None
         return Endpoint(settings["base_url"], settings.get("tls", False))
-    folder = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))  # noqa: PTH111
+    folder = paths.expand(os.environ.get("DOCKER_CONFIG") or "~/.docker")
     name, source = os.environ.get("DOCKER_CONTEXT"), "DOCKER_CONTEXT"
     if not name:
         source = str(folder / "config.json")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from allocbench.base import target
+from allocbench.base import paths, target
 from allocbench.base.errors import UserError
 from allocbench.model.plan import AnyPlan
 
@@ -60,7 +60,7 @@ def arrange(needs: list[Path], can_bind: bool) -> Files:
         if can_bind and path.parent != path and _open_to_all(path):
             files.bound.append(path)
             place = path
-        elif Path.home().is_relative_to(path):
+        elif paths.expand("~").is_relative_to(path):
             raise UserError(
                 f"{path} would have to be copied into the container, with all of your home "
                 "folder; work in a folder further down"

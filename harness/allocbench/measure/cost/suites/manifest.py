@@ -38,7 +38,7 @@ class Suite:
         if not chosen:
             ways = f"--suite-dir DIR or {variable}" if variable else "--suite-dir DIR"
             raise UserError(f"{self.name} needs a built tree, named by {ways}. {advice}".strip())
-        root, marker = Path(chosen).expanduser().resolve(), self.tree.get("marker", str, ".")
+        root, marker = paths.expand(chosen).resolve(), self.tree.get("marker", str, ".")
         if not (root / marker).exists():
             why = f"it has no {marker}" if root.is_dir() else "there is no such folder"
             raise UserError(f"{root} is not the top of a {self.name} tree: {why}. {advice}".strip())
@@ -104,7 +104,7 @@ def shipped() -> dict[str, Suite]:
 
 def find(text: str) -> Suite:
     """Read a shipped suite by its name, or the user's own by its file or folder."""
-    known, path = shipped(), Path(text).expanduser()
+    known, path = shipped(), paths.expand(text)
     if text in known:
         return known[text]
     if path.is_dir():
