@@ -6,6 +6,11 @@ char *block_before_victims(size_t size) {
     return block;
 }
 
+char *block_among_victims(size_t size) {
+    gather_victims(size, crowd_count(size));
+    return pick_culprit();
+}
+
 size_t overrun(size_t example, size_t step) {
     const char *text = getenv("MODEL_LONGEST_OVERRUN");
     if (!text)

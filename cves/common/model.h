@@ -16,6 +16,9 @@
 
 char *block_before_victims(size_t size);
 
+/* For a real library, whose freed blocks leave holes that would part a block from its victims. */
+char *block_among_victims(size_t size);
+
 /* Returns how many bytes this trial's overflow goes past its block. That is `example`, unless the
  * variant has a longest_overrun: then it is a random multiple of `step`, with each doubling of the
  * length equally likely. */

@@ -17,7 +17,8 @@ def test_a_wheel_runs_outside_the_checkout(tmp_path):
         archive.extractall(site)
     script = (
         "import sys; sys.path.insert(0, sys.argv.pop(1))\n"
-        "from allocbench import cli, paths\n"
+        "from allocbench import cli\n"
+        "from allocbench.base import paths\n"
         "print(paths.DATA)\n"
         "cli.main()"
     )
