@@ -1,6 +1,7 @@
 """A figure stands only for work that was done, on the same files throughout."""
 
 import json
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -93,7 +94,9 @@ def test_rows_that_may_mislead_are_marked(allocbench, program, tmp_path):
         "remembers": f"{busy}; [ -e {made} ] || sleep 2; : > {made}",
     }
     flags = ("--suite", write_suite(tmp_path, shell(scripts)), "--repeat", 1, "--out", "r")
-    allocbench("run", "-a", "glibc", *flags)
+    allocbench("run", "-a", "again=glibc", *flags)
+    for words in (("compare", "r", "r"), ("report", "r", "--format", "html")):
+        assert re.search("(?<!† )idle hardly calls malloc", allocbench(*words).stdout)
     lines = allocbench("report", "r", "--format", "md").stdout.splitlines()
 
     def noted(words):

@@ -56,7 +56,7 @@ def test_every_command_is_one_that_allocbench_takes(plan):
         command, words = cli, entry.words
         while isinstance(command, click.Group):
             command, words = command.get_command(None, words[0]), words[1:]
-        command.make_context("test", words)
+        command.make_context("test", words, **cli.context_settings)
     assert not [why for why in work.record.left_out.values() if "budget" in why]
 
 

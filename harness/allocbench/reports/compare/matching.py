@@ -8,6 +8,7 @@ from allocbench.base.errors import UserError, suggest
 from allocbench.measure.cost.analysis import CostAnalysis
 from allocbench.model.cost import SCORE, CostRun, NamedFile
 from allocbench.reports.compare import runs
+from allocbench.reports.cost import doubts, tables
 from allocbench.store import records
 
 # The fields of a case that decide what it does, and their names for a user.
@@ -123,6 +124,9 @@ def _doubts(before: CostAnalysis, after: CostAnalysis, keys: list[str]) -> Itera
     old, new = before.run, after.run
     rebuilt = [file.path for key in keys for file in _edited(before, after, key) if file.program]
     yield from runs.other_changes(old, new, rebuilt)
+    names = tables.row_names(after)
+    for key in keys:
+        yield from (f"In {new.folder}, {names[key]} {d.text}" for d in doubts.of_case(after, key))
     for run in (old, new):
         host = run.provenance.host
         if host.busy:

@@ -55,8 +55,8 @@ def _about_allocator(analysis: CostAnalysis, key: str) -> Iterator[Doubt]:
 def _about_figures(analysis: CostAnalysis, key: str) -> Iterator[Doubt]:
     if (share := analysis.waiting_share(key)) is not None:
         yield Doubt(
-            f"spends {share:.0%} of its time waiting, which hides an allocator's cost. Compare its "
-            "CPU time.",
+            f"spends {share:.0%} of its time waiting, perhaps only for a free CPU. That hides an "
+            "allocator's cost, so compare its CPU time.",
             ("time",),
         )
     if mib := analysis.unseen_memory(key):

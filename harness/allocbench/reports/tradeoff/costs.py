@@ -12,6 +12,7 @@ from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import BenchmarkCase
 from allocbench.model.samples import Status
 from allocbench.render.cells import counted, listed
+from allocbench.reports.cost import doubts
 from allocbench.reports.tradeoff.model import Candidate, common_ground
 from allocbench.stats.interval import CONFIDENCE, Interval
 from allocbench.stats.ratios import LogRatios
@@ -46,6 +47,7 @@ class Costs:
         self._estimates: dict[tuple[str, str, str], Estimate] = {}  # by name, metric and benchmark
         self._failures: dict[tuple[str, str], Status] = {}
         self._repeated: set[str] = set()
+        self._doubts: dict[str, list[str]] = defaultdict(list)
         self._start_up: set[str] = set()
         # Folders that ran different work under one case's name are never in the same group. Each
         # group is named after its first folder, and maps its cases' keys to their fingerprints.
@@ -63,6 +65,7 @@ class Costs:
         group |= work
         for key, benchmark in work.items():
             self._cases[benchmark] = analysis.cases[key]
+            self._doubts[benchmark] += [doubt.text for doubt in doubts.of_case(analysis, key)]
             if analysis.is_start_up(key, "time"):
                 self._start_up.add(benchmark)
             if (key, BASELINE) in analysis.failures:  # no ratios, and no allocator is to blame
@@ -138,6 +141,7 @@ class Costs:
             )
         if brief := named(common & self._start_up):
             found.warnings.append(f"Mostly start-up time in {title}: {brief}.")
+        found.warnings += [f"{short[b]} {text}" for b in kept for text in self._doubts[b]]
         return found
 
     def benchmark_sets(self) -> list[BenchmarkSet]:
