@@ -28,7 +28,10 @@ class CheckPerformer:
         if reason := self._plan.settings.skipped.get(job.case):
             return CheckSample(*job.identity, Status.OK, verdict=Verdict.SKIPPED, observed=reason)
         with self._bench.folder() as folder:
-            result = self._bench.run(self._command(job.case, folder), job.allocator, folder)
+            # Some cases open their own modules with RTLD_DEEPBIND, and report what follows.
+            modules = [name for name in self._bench.programs if name.endswith(".so")]
+            command = self._command(job.case, folder)
+            result = self._bench.run(command, job.allocator, folder, exempt=modules)
             said = _Said.read(result.stdout)
             verdict, observed = self._judge(job, result, said)
             sample = CheckSample(*job.identity, Status.OK, verdict=verdict, observed=observed)
