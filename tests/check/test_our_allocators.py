@@ -34,22 +34,25 @@ def run(check, name, method, cases):
             assert REQUIRED_OF_OURS.get(case, "a declared limit") in row["observed"], case
 
 
-@pytest.mark.parametrize(
-    "cases", [QUICK, pytest.param(REST, marks=pytest.mark.system)], ids=["quick", "rest"]
-)
-@pytest.mark.parametrize("name", PLUGINS)
-def test_default_cases(check, name, cases):
-    run(check, name, "auto", cases)
+def tiered(names, sooner, mark):
+    return [pytest.param(name, marks=() if name in sooner else mark) for name in names]
+
+
+@pytest.mark.parametrize("name", tiered(PLUGINS, ["rampart"], pytest.mark.system))
+def test_quick_cases(check, name):
+    run(check, name, "auto", QUICK)
 
 
 @pytest.mark.system
 @pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=() if name in ("guarder", "rampart") else pytest.mark.full)
-        for name in GUARDING
-    ],
+    "name", tiered(PLUGINS, ["guarder", "metalloc", "rampart"], pytest.mark.full)
 )
+def test_other_default_cases(check, name):
+    run(check, name, "auto", REST)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("name", tiered(GUARDING, ["guarder", "rampart"], pytest.mark.full))
 def test_guarding_by_mprotect(check, name):
     run(check, name, "mprotect", MAPPING_HEAVY)
 

@@ -10,7 +10,7 @@ from allocbench.measure.cve.analysis import program_of
 
 CASES = manifest.shipped()
 REAL = [case for case in CASES.values() if case.kind == "real"]
-SMOKE = ["CVE-2022-37434", "CVE-2016-3189", "gh-91153"]
+SMOKE = ["CVE-2022-37434", "CVE-2016-3189"]
 
 
 def test_cases_cover_the_papers_and_the_bug_classes():
@@ -46,7 +46,7 @@ def test_models_that_differ_only_in_names_and_sizes_are_one_program():
 @pytest.mark.parametrize(
     "names",
     [["model"], SMOKE, pytest.param(["real"], marks=pytest.mark.full)],
-    ids=["models", "three real", "all real"],
+    ids=["models", "two real", "all real"],
 )
 def test_cases_verify(allocbench, require, names):
     require("valgrind")

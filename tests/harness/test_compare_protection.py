@@ -15,6 +15,7 @@ def verdicts(allocbench, *arguments, status=0):
     return {(row["case"], row.get("metric")): row for row in rows}
 
 
+@pytest.mark.system
 def test_a_mitigation_that_is_switched_off_fails_the_gate(allocbench):
     flags = ("protect", "-b", "double free", "--sizes=64", "--trials=30")
     allocbench(*flags, "-amine=freeguard", "--out=old")
@@ -32,6 +33,7 @@ def test_a_mitigation_that_is_switched_off_fails_the_gate(allocbench):
     assert "have no 'time'" in allocbench.refuses("compare", "old", "new", "--metric=time")
 
 
+@pytest.mark.system
 def test_replays_are_compared_case_by_case(allocbench):
     flags = ("cve", "replay", "CVE-2016-5772", "--trials=20")
     allocbench(*flags, "CVE-2017-5357", "-amine=freeguard", "--out=old")
@@ -46,6 +48,7 @@ def test_replays_are_compared_case_by_case(allocbench):
     assert "timeout was 10" in allocbench.refuses("compare", "old", "hurried")
 
 
+@pytest.mark.system
 def test_a_case_of_check_that_begins_to_fail(allocbench, compile_c, tmp_path):
     source = tmp_path / "dirty.c"
     source.write_text(

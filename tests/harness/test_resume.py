@@ -16,6 +16,8 @@ from allocbench.execute.launcher import Command
 from allocbench.model.plan import Block, Job, Kind, Plan
 from allocbench.model.samples import Sample, Status
 
+pytestmark = pytest.mark.system
+
 # Its fourth run starts a daemon and hangs.
 SCRIPT = """
 echo >> runs

@@ -6,6 +6,8 @@ import pytest
 
 from allocbench.measure.cost.suites import manifest
 
+pytestmark = pytest.mark.system
+
 PROGRAMS = (
     *("cfrac", "espresso", "barnes", "larson", "larson-sized", "mstress", "rptest", "alloc-test"),
     *("xmalloc-test", "glibc-simple", "glibc-thread", "malloc-large", "mleak", "cache-scratch"),

@@ -14,6 +14,8 @@ from allocbench.measure.cost.analysis import margin
 from allocbench.stats import ratios
 from allocbench.stats.interval import CONFIDENCE
 
+pytestmark = pytest.mark.system
+
 
 def test_a_sweep_is_every_combination():
     chosen = specs.select(["s2malloc:nearby=0|2|4"])[1:]

@@ -8,6 +8,8 @@ import pytest
 
 from allocbench.measure.cost.instruments import perf as perf_stat
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def suite(tmp_path):

@@ -13,6 +13,8 @@ from allocbench.measure.cost.suites import manifest
 from allocbench.measure.cost.suites.selecting import adapt
 from allocbench.measure.cost.suites.selection import SuiteRequest
 
+pytestmark = pytest.mark.system
+
 SERVICE = Path(__file__).with_name("service.py")
 KEYS = {
     "command": f'["{{python}}", "-S", "{SERVICE}", "serve", "{{port}}"]',

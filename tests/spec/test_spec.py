@@ -9,6 +9,8 @@ import pytest
 
 from allocbench.measure.cost.suites.spec import speccmds
 
+pytestmark = pytest.mark.system
+
 HERE = Path(__file__).parent
 KITS = {
     "spec2017": ("runcpu", "CPU", "657.xz_s", "__HASH__"),

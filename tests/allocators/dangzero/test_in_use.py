@@ -14,6 +14,8 @@ import pytest
 from allocbench.base import paths
 from allocbench.measure.cost.suites.servers import manifest as servers
 
+pytestmark = pytest.mark.system
+
 NGINX = """
 daemon off; master_process on; worker_processes 1; pid nginx.pid; error_log stderr warn;
 events {{ }}
