@@ -158,6 +158,7 @@ def test_a_long_warm_up_is_not_taken_for_a_leak(check, broken):
     assert "after 500000 blocks" not in row["observed"]
 
 
+@pytest.mark.system
 def test_a_hang_is_a_failure(check, broken):
     row = check("-a", broken("hangs"), cases=["size_max"], timeout=2, status=1)["broken"]
     assert row["size_max"]["observed"].startswith("timed out")

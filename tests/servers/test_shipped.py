@@ -131,6 +131,7 @@ def test_apps_give_glibcs_output(allocbench, require, tmp_path, allocators):
     assert len(digests) == len({digest for _, digest in digests}) == 7
 
 
+@pytest.mark.system
 def test_micro_times_malloc_and_free_apart(allocbench):
     allocbench("run", "--suite", "micro", "-a", "guarder", "--threads", "1,2", *BRIEFLY)
     rows = [row for row in allocbench.rows("out") if row["unit"] == "ns"]
