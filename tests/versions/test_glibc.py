@@ -54,6 +54,7 @@ def verdicts(allocbench):
 
 def test_check(allocbench):
     expected = dict.fromkeys(("size_max", "new_and_delete", "first_call_from_preinit"), "pass")
+    expected["realloc_growth"] = "pass"
     expected |= {"system_calls": "recorded", "free_when_munmap_fails": "skipped"}
     allocbench("check", "-a", "rampart", *(f"-b{case}" for case in expected), "--out", "out")
     assert verdicts(allocbench) == expected

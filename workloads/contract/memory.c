@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <semaphore.h>
+#include <sys/mman.h>
 
 static double in_mib(size_t bytes) {
     return (double)bytes / (double)MIB;
@@ -14,6 +15,20 @@ static size_t footprint_since(size_t before) {
     return after > before ? after - before : 0;
 }
 
+/* Older linkers leave gaps of up to 2 MiB between libraries. mremap would move a growing block from
+ * one gap to another for every page, which is no fault of the allocator's. The kernel fills the
+ * highest gap that fits, so the gaps are closed once a piece lands below a much larger mapping. */
+static void close_gaps_between_libraries(void) {
+    const size_t large = 64 * MIB, piece = 64 * KIB;
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    char *lowest = mmap(NULL, large, PROT_NONE, flags, -1, 0);
+    if (lowest == MAP_FAILED)
+        return;
+    for (size_t closed = 0; closed < large; closed += piece)
+        if ((uintptr_t)mmap(NULL, piece, PROT_NONE, flags, -1, 0) < (uintptr_t)lowest)
+            break;
+}
+
 /* A block whose address changes counts as moved in full, since even mremap takes time in proportion
  * to its length. Growing by 3% or more at each move stays within the bound. */
 CASE(realloc_growth) {
@@ -21,6 +36,7 @@ CASE(realloc_growth) {
     const size_t final_size = 16 * MIB;
     char *block = NULL;
     size_t moved = 0;
+    close_gaps_between_libraries();
     step("growing one block to 16 MiB, %d bytes at a time", STEP);
     for (size_t size = 0; size < final_size; size += STEP) {
         uintptr_t old = (uintptr_t)block;
