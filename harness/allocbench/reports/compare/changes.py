@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from allocbench.measure.cost.analysis import CostAnalysis, Mean
 from allocbench.model.allocators import BASELINE
 from allocbench.model.samples import Status
-from allocbench.reports.compare.gate import Trend
+from allocbench.reports.compare.gate import Trend, of_failures
 from allocbench.reports.compare.matching import RunPair
 from allocbench.stats import ratios
 from allocbench.stats.interval import Interval
@@ -76,12 +76,11 @@ def _of_cases(pair: RunPair, label: str, metric: str) -> Iterator[Change]:
             old, new = (replace(_ratio_in(run, key, label, "time"), n=0, logs=None) for run in runs)
         else:
             continue
-        if fails:
+        verdict = Trend.UNRESOLVED
+        if failed or fails:
             # The allocator's own first failure is news, even where the baseline had failed.
             own = (key, label) in pair.new.failures and (key, label) not in pair.old.failures
-            verdict = Trend.FAILING if own or not failed else Trend.STILL_FAILING
-        else:
-            verdict = Trend.FIXED if failed else Trend.UNRESOLVED
+            verdict = of_failures(failed and not own, fails)
         yield Change(key, label, metric, old, new, verdict=verdict)
 
 
