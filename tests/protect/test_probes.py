@@ -78,3 +78,14 @@ def test_rates_follow_the_mitigations(protect):
         assert found[probe, "100", "off"] == 0
     faulted = {(r["size"], r["faulted"]) for r in rows if r["probe"] == "read_after_free"}
     assert faulted == {("100", "0"), ("1048576", "20")}
+
+
+@pytest.mark.system
+def test_checks_in_memcpy_and_the_string_functions_are_seen(protect):
+    allocators = ["on=metalloc", "off=metalloc:bounds=0"]
+    rows = protect(allocators, ["copy-overflow"], "--sizes=64", "--trials=2")
+    detected = {(row["allocator"], row["probe"]) for row in rows if row["detected"] == "2"}
+    checked = {row["probe"] for row in rows} - {"snprintf_overflow"}  # metalloc leaves it alone
+    assert len(checked) == 9
+    assert {probe for label, probe in detected if label == "on"} == checked
+    assert "off" not in dict(detected)

@@ -1,6 +1,8 @@
 /* The victims: live blocks full of the marker, around the block that is misused. */
 #include "trial.h"
 
+#include <unistd.h>
+
 #define SMALLEST_CROWD 6
 #define NEWCOMERS 64
 
@@ -59,6 +61,31 @@ void inspect_victims(void) {
         if (!is_marked(victims.blocks[i], victims.size))
             miss();
     }
+}
+
+size_t longest_overrun(void) {
+    return 2 * trial.size + HEARTBEAT;
+}
+
+size_t distance_to_victim(const char *from, ptrdiff_t direction, size_t limit) {
+    for (size_t i = 0; i < victims.count; i++) {
+        uintptr_t victim = (uintptr_t)victims.blocks[i];
+        size_t distance = direction > 0 ? victim - (uintptr_t)from
+                                        : (uintptr_t)from - (victim + victims.size - 1);
+        limit = distance < limit ? distance : limit;
+    }
+    return limit;
+}
+
+void write_into_victim(char *from, ptrdiff_t direction, size_t limit) {
+    size_t count = distance_to_victim(from, direction, limit - 1) + 1;
+    /* Under page aliasing a victim can share this page although its address is far away. */
+    size_t page = (size_t)getpagesize(), offset = (uintptr_t)from % page;
+    size_t on_this_page = direction > 0 ? page - offset : offset + 1;
+    size_t first = count < on_this_page ? count : on_this_page;
+    stray_fill(from, direction, STRAY, first);
+    inspect_victims();
+    stray_fill(from + direction * (ptrdiff_t)first, direction, STRAY, count - first);
 }
 
 void carry_on(char *culprit) {

@@ -19,7 +19,7 @@ static char *dangling_pointer(char *previous) {
 
 static uint64_t peek(const char *field) {
     reach_misuse();
-    journal->accessing = 1;
+    journal->accessing = DIRECTLY;
     uint64_t value = *(const volatile uint64_t *)field;
     journal->accessing = 0;
     return value;

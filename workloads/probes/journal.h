@@ -9,9 +9,12 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+/* How a bad access is made. An allocator may replace libc's functions with ones that check. */
+enum { DIRECTLY = 1, THROUGH_LIBC };
+
 typedef volatile struct {
     uint32_t reached;   /* the trial reached the misuse, or the twin's stand-in for it */
-    uint32_t accessing; /* the bad access is under way */
+    uint32_t accessing; /* the bad access is under way: DIRECTLY or THROUGH_LIBC */
     uint32_t calls;     /* the number of allocator calls under way */
     uint32_t missed;    /* a marker was changed or leaked, or the misuse was accepted */
     uint32_t finished;  /* the trial ran to its end */

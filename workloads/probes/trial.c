@@ -118,7 +118,7 @@ void accepted(void) {
 
 void stray_copy(void *to, const void *from, size_t count) {
     reach_misuse();
-    journal->accessing = 1;
+    journal->accessing = DIRECTLY;
     for (size_t i = 0; i < count; i++)
         ((volatile char *)to)[i] = ((const char *)from)[i];
     journal->accessing = 0;
@@ -126,7 +126,7 @@ void stray_copy(void *to, const void *from, size_t count) {
 
 void stray_fill(char *start, ptrdiff_t step, int byte, size_t count) {
     reach_misuse();
-    journal->accessing = 1;
+    journal->accessing = DIRECTLY;
     for (volatile char *next = start; count > 0; count--, next += step)
         *next = (char)byte;
     journal->accessing = 0;
@@ -134,7 +134,7 @@ void stray_fill(char *start, ptrdiff_t step, int byte, size_t count) {
 
 void stray_read(const char *start, size_t count) {
     reach_misuse();
-    journal->accessing = 1;
+    journal->accessing = DIRECTLY;
     /* Markers lie on word boundaries, and so does the end of a page. */
     uintptr_t end = (uintptr_t)start + count;
     for (uintptr_t word = ((uintptr_t)start + 7) & ~(uintptr_t)7; word + 8 <= end; word += 8) {

@@ -17,6 +17,9 @@
 #define KIB ((size_t)1024)
 #define MIB (KIB * KIB)
 #define LARGEST_SIZE (4 * MIB)
+/* The lengths of a short stray access, and of a long one. */
+#define FEW_BYTES 16
+#define HEARTBEAT (64 * KIB)
 
 /* No byte of the marker is FILLER, STRAY or zero, so every bad write changes it. */
 #define MARKER UINT64_C(0xC5D3E7A9B6F18D92)
@@ -93,6 +96,15 @@ char *pick_culprit(void);
 char *culprit_among_victims(void);
 /* Records a miss if any victim's marker has changed. */
 void inspect_victims(void);
+/* How far a linear access may go beyond a block of the trial's size. */
+size_t longest_overrun(void);
+/* How many bytes lie between `from` and the nearest victim in that direction, up to `limit`. */
+size_t distance_to_victim(const char *from, ptrdiff_t direction, size_t limit);
+/* Writes consecutive bytes, at most `limit` of them, and stops inside the first victim. A fault
+ * therefore always means that no victim was reached. */
+void write_into_victim(char *from, ptrdiff_t direction, size_t limit);
+/* Does the same with memcpy, in a copy that starts at `start` within a block that ends at `end`. */
+void copy_into_victim(char *start, char *end, size_t limit);
 /* Gives the allocator its chances to notice: frees the culprit if there is one, allocates some
  * more blocks, and frees everything. */
 void carry_on(char *culprit);

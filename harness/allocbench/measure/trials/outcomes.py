@@ -49,12 +49,14 @@ def _how_it_ended(trial: Trial, diagnostic: str) -> Outcome:
     alarm = _alarm(trial, diagnostic)
     # An allocator's handler may turn a fault into an abort, whose report a closed stream loses.
     trapped = trial.signal in _FAULTS or (trial.fault and trial.signal in _DELIBERATE)
-    if trial.accessing and not trial.in_call and (trapped or alarm):
+    # libc's own memcpy never gives up, so one that does is the allocator's, which checks bounds.
+    checking = trial.in_call or trial.through_libc
+    if trial.accessing and not trial.in_call and (trapped or (alarm and not checking)):
         return Outcome.FAULTED
     # An allocator that falls over its own damaged records has not detected anything, and nor has
     # one that gives up for want of resources.
     deliberate = trial.signal in _DELIBERATE or trial.exit_status is not None
-    if alarm or (trial.in_call and deliberate and not messages.gave_up(trial.stderr)):
+    if alarm or (checking and deliberate and not messages.gave_up(trial.stderr)):
         return Outcome.DETECTED
     return Outcome.CRASHED
 

@@ -15,7 +15,7 @@ def _program(names: tuple[str, ...], *flags: str) -> Program:
 
 
 def probe_program() -> Program:
-    return _program((*RUNTIME, "frees", "space", "time", "metadata", "game"))
+    return _program((*RUNTIME, "frees", "space", "copies", "time", "metadata", "game"))
 
 
 def address_program() -> Program:

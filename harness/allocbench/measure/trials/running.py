@@ -15,6 +15,7 @@ from allocbench.model.samples import Failure
 from allocbench.model.trials import TrialRules
 
 _JOURNAL = struct.Struct("=6I232s")  # workloads/probes/journal.h
+_THROUGH_LIBC = 2  # a value of its field `accessing`
 _EMULATED_PATIENCE = 10
 _FEWEST_TWINS, _TRIALS_PER_TWIN = 3, 8
 
@@ -28,6 +29,7 @@ class Trial:
     signal: int | None = None
     reached: bool = False
     accessing: bool = False
+    through_libc: bool = False  # the bad access is a call of memcpy or the like
     in_call: bool = False
     missed: bool = False
     finished: bool = False
@@ -112,6 +114,7 @@ def _read(line: str) -> Trial:
         signal=-code if code < 0 else None,
         reached=bool(reached),
         accessing=bool(accessing),
+        through_libc=accessing == _THROUGH_LIBC,
         in_call=bool(calls),
         missed=bool(missed),
         finished=bool(finished),
