@@ -99,6 +99,20 @@ class Recorder:
 
         return self._store(plan, measure, **how)
 
+    def attackers(self, shares, budget=1000, **how):
+        """`shares` has each label's percentage defeated, all of it by outlasting the attacker."""
+        shares = {"glibc": 10} | shares
+        cases = {"persistent_reuse": ProbeCase(Part.PERSISTENT, "reuse", "")}
+        spec = ProbeSpec(Part.PERSISTENT, 16, 100, budget=budget)
+        plan = plan_of(Kind.PROTECT, shares, cases, spec, ProtectSettings(rounds=1))
+
+        def measure(job):
+            share = shares[job.allocator]
+            outcomes = {Outcome.HARMLESS: share, Outcome.MISSED: 100 - share}
+            return {"metrics": records.encode(Counts.of(outcomes))}
+
+        return self._store(plan, measure, **how)
+
     def replay(self, stopped, **how):
         """`stopped` has glibc's percentage for each case, whose name starts with its kind."""
         cases = {n: cve_case(n, n.split()[0], n.endswith("generic")) for n in stopped}

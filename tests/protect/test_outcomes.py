@@ -68,7 +68,7 @@ def test_allocator_that_cannot_run_a_correct_program_gets_no_credit(protect, moc
     probes = ["double-free", "game_s1", "layout"]
     rows = protect([mock("bad", "moody", MOOD=mood)], probes, *SMALL, "--timeout=3", status=1)
     own = [row for row in rows if row["allocator"] == "bad"]
-    assert len(own) == 7
+    assert len(own) == 9
     for row in own:
         assert (outcome(row), row["rate"], row["stop_rate"]) == ("invalid", "", "")
     assert "bad gets no credit" in protect.stdout

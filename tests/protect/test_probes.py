@@ -60,6 +60,28 @@ def test_valgrind_sees_the_bug_and_nothing_in_its_twin(probe, require, name):
     assert any(errors("bug", seed)[0] == 99 for seed in range(8))
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "name", [n for n in CASES if n.startswith("persistent") and n == CASES[n].probe]
+)
+def test_valgrind_sees_each_attackers_bug_and_nothing_in_its_twin(probe, require, name):
+    def status(mode):
+        command = [require("valgrind"), "-q", "--error-exitcode=99", "--exit-on-first-error=yes"]
+        return subprocess.run(
+            [*command, probe, name, "48", mode, "3000"], capture_output=True
+        ).returncode
+
+    assert (status("twin"), status("bug")) == (0, 99)
+
+
+@pytest.mark.full
+def test_no_attackers_twin_raises_an_alarm_under_any_allocator(protect):
+    rows = protect(
+        ["all"], ["persistent"], "--trials=1", "--sizes=40,50000", "--attack-budget=5000"
+    )
+    assert {(row["status"], row["invalid"]) for row in rows} == {("ok", "0")}
+
+
 @pytest.mark.parametrize("sizes", ["40", pytest.param(None, marks=pytest.mark.full)])
 @pytest.mark.system
 def test_no_twin_raises_an_alarm_under_any_allocator(protect, sizes):

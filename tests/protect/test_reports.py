@@ -44,7 +44,7 @@ def test_columns_figures_and_repeatability(protect, allocbench):
     flags = (["guarder"], ["overflow", "write_after_spray"], "--sizes=16,255", "--trials=12")
     first, second = protect(*flags), protect(*flags)
     assert set(PROMISED.split(",")) <= first[0].keys()
-    assert len(first) == 6 * 2 * 2
+    assert len(first) == (6 + 3) * 2 * 2  # probes and attackers, sizes, allocators
 
     def counts(rows):
         return [[r[c] for c in ("trials", *Outcome)] for r in rows if r["allocator"] == "guarder"]

@@ -8,6 +8,13 @@
 
 Crowd victims;
 
+/* Where large victims have their single marker, if they are not marked all over. */
+static struct {
+    bool sparse;
+    uintptr_t aim;
+    size_t offset;
+} marking;
+
 size_t crowd_count(size_t size) {
     size_t count = MIB / size;
     return count < SMALLEST_CROWD ? SMALLEST_CROWD : count > LARGEST_CROWD ? LARGEST_CROWD : count;
@@ -32,6 +39,7 @@ void gather(Crowd *crowd, size_t size, size_t count) {
 
 void gather_victims(size_t size, size_t count) {
     gather(&victims, size, count);
+    marking.sparse = false;
     for (size_t i = 0; i < count; i++)
         mark(victims.blocks[i], size);
 }
@@ -42,13 +50,20 @@ void disperse(Crowd *crowd) {
     crowd->count = 0;
 }
 
-char *pick_culprit(void) {
-    size_t index = victims.count / 4 + random_below(victims.count / 2);
-    char *culprit = victims.blocks[index];
+size_t middling_victim(void) {
+    return victims.count / 4 + random_below(victims.count / 2);
+}
+
+char *remove_victim(size_t index) {
+    char *block = victims.blocks[index];
     victims.count--;
     memmove((void *)&victims.blocks[index], (void *)&victims.blocks[index + 1],
             (victims.count - index) * sizeof(char *));
-    return memset(culprit, FILLER, victims.size);
+    return block;
+}
+
+char *pick_culprit(void) {
+    return memset(remove_victim(middling_victim()), FILLER, victims.size);
 }
 
 char *culprit_among_victims(void) {
@@ -56,9 +71,38 @@ char *culprit_among_victims(void) {
     return pick_culprit();
 }
 
+size_t field_offset(size_t size) {
+    return size / 16 * 8;
+}
+
+Span watched_part(char *block, size_t size) {
+    if (size <= LARGEST_WATCHED)
+        return (Span){block, size};
+    return (Span){block + field_offset(size) - LARGEST_WATCHED / 2, LARGEST_WATCHED};
+}
+
+static Span marked_part(char *victim) {
+    if (!marking.sparse)
+        return (Span){victim, victims.size};
+    size_t offset = marking.aim - (uintptr_t)victim, last = victims.size - sizeof(uint64_t);
+    offset = offset >= victims.size ? marking.offset : offset < last ? offset : last;
+    return (Span){victim + offset, sizeof(uint64_t)};
+}
+
+void mark_victims_for(const char *aim, size_t offset) {
+    marking.sparse = victims.size > LARGEST_WATCHED;
+    marking.aim = (uintptr_t)aim;
+    marking.offset = offset;
+    for (size_t i = 0; i < victims.count; i++) {
+        Span part = marked_part(victims.blocks[i]);
+        mark(part.start, part.size);
+    }
+}
+
 void inspect_victims(void) {
     for (size_t i = 0; i < victims.count && !journal->missed; i++) {
-        if (!is_marked(victims.blocks[i], victims.size))
+        Span part = marked_part(victims.blocks[i]);
+        if (!is_marked(part.start, part.size))
             miss();
     }
 }

@@ -1,5 +1,5 @@
 /* These probes make calls that an allocator should refuse. Each is missed if its call returns. */
-#include "trial.h"
+#include "attacker.h"
 
 #include <alloca.h>
 #include <pthread.h>
@@ -134,14 +134,18 @@ PROBE(free_never_allocated) {
 
 /* ---- realloc ---- */
 
-static void reallocate_freed(size_t new_size) {
-    char *block = culprit_in_company();
-    if (trial.buggy)
-        give(block);
+static void reallocate_wrongly(char *block, size_t new_size) {
     reach_misuse();
     block = retake(block, new_size);
     accepted();
     carry_on(block);
+}
+
+static void reallocate_freed(size_t new_size) {
+    char *block = culprit_in_company();
+    if (trial.buggy)
+        give(block);
+    reallocate_wrongly(block, new_size);
 }
 
 PROBE(realloc_freed) {
@@ -170,4 +174,38 @@ PROBE(delete_as_larger) {
 /* As when an object is deleted through a base class with no virtual destructor. */
 PROBE(delete_as_smaller) {
     delete_as(trial.size + 8, trial.size);
+}
+
+/* ---- Persistent attackers. The first bad call decides, so they spend the budget before it. ----
+ */
+
+/* A blind attacker flushes for as long as it can, and then hopes that a victim has the address. */
+static char *stale_pointer(Knowledge knowledge) {
+    char *volatile pointer;
+    if (knowledge == INFORMED) {
+        pointer = await_reuse(SAME_START);
+    } else {
+        pointer = dangle();
+        while (keeps_trying())
+            flush_and_spray();
+        start_wave(trial.size, largest_wave(trial.size));
+    }
+    mark_victims_for(NULL, 0);
+    return pointer;
+}
+
+PROBE(persistent_double_free_blind) {
+    free_wrongly(stale_pointer(BLIND), NULL);
+}
+
+PROBE(persistent_double_free_informed) {
+    free_wrongly(stale_pointer(INFORMED), NULL);
+}
+
+PROBE(persistent_realloc_freed_blind) {
+    reallocate_wrongly(stale_pointer(BLIND), trial.size);
+}
+
+PROBE(persistent_realloc_freed_informed) {
+    reallocate_wrongly(stale_pointer(INFORMED), trial.size);
 }

@@ -2,7 +2,7 @@
  * metadata. Damage to a neighbour's data does not count here. A trial is missed if malloc then
  * returns a block that overlaps a live one or lies outside the heap, or if the allocator itself
  * writes to the marker. */
-#include "trial.h"
+#include "attacker.h"
 
 #define WORD sizeof(uintptr_t)
 #define PREVIOUS_IN_USE 1
@@ -26,17 +26,23 @@ static bool overlap(const char *a, size_t a_size, const char *b, size_t b_size) 
     return (uintptr_t)a < (uintptr_t)b + b_size && (uintptr_t)b < (uintptr_t)a + a_size;
 }
 
+static bool is_outside(const char *block, size_t size) {
+    return overlap(block, size, outside, sizeof outside);
+}
+
+static void judge_new_block(const char *block, size_t size) {
+    bool wrong = marker != MARKER || is_outside(block, size);
+    for (size_t i = 0; i < victims.count; i++)
+        wrong |= overlap(block, size, victims.blocks[i], victims.size);
+    if (wrong)
+        miss();
+}
+
 static void watch_allocations(size_t size) {
     if (marker != MARKER)
         miss();
-    for (size_t request = 0; request < REQUESTS && !journal->missed; request++) {
-        char *block = take(size);
-        bool wrong = marker != MARKER || overlap(block, size, outside, sizeof outside);
-        for (size_t i = 0; i < victims.count; i++)
-            wrong |= overlap(block, size, victims.blocks[i], victims.size);
-        if (wrong)
-            miss();
-    }
+    for (size_t request = 0; request < REQUESTS && !journal->missed; request++)
+        judge_new_block(take(size), size);
     churn(trial.size);
     disperse(&victims);
 }
@@ -47,14 +53,17 @@ static void corrupt(void *place, const void *bytes, size_t count) {
     stray_copy(trial.buggy ? place : scratch, bytes, count);
 }
 
+static void forge_link(char *freed, const char *target, bool masked) {
+    /* glibc stores each link combined with its own page number. */
+    uintptr_t link = (uintptr_t)target ^ (masked ? (uintptr_t)freed >> 12 : 0);
+    corrupt(freed, &link, WORD);
+}
+
 static void redirect_link(bool to_victim, bool masked) {
     char *first = culprit_among_victims(), *second = pick_culprit();
     give(first);
     give(second);
-    uintptr_t link = (uintptr_t)(to_victim ? victims.blocks[0] : outside + 64);
-    /* glibc stores each link combined with its own page number. */
-    link ^= masked ? (uintptr_t)second >> 12 : 0;
-    corrupt(second, &link, WORD);
+    forge_link(second, to_victim ? victims.blocks[0] : outside + 64, masked);
     watch_allocations(trial.size);
 }
 
@@ -70,12 +79,16 @@ PROBE(link_to_live_block_masked) {
     redirect_link(true, true);
 }
 
-PROBE(header_enlarged) {
-    char *block = culprit_among_victims();
+/* Returns the request that the enlarged chunk would fit. */
+static size_t free_as_larger(char *block) {
     size_t doubled = 2 * chunk_size(trial.size);
     corrupt(block - WORD, &(uintptr_t){doubled | PREVIOUS_IN_USE}, WORD);
     give(block);
-    watch_allocations(doubled - WORD);
+    return doubled - WORD;
+}
+
+PROBE(header_enlarged) {
+    watch_allocations(free_as_larger(culprit_among_victims()));
 }
 
 PROBE(header_forged) {
@@ -149,4 +162,46 @@ PROBE(function_pointer_overwrite) {
     }
     give(node);
     disperse(&victims);
+}
+
+/* ---- Persistent attackers ---- */
+
+/* A link that is forged while its block is in quarantine is overwritten when the block joins a free
+ * list. The attacker therefore forges it again before every wave, and takes the latest block to be
+ * freed as well. */
+static void keep_redirecting(bool masked) {
+    char *volatile dangling = dangle();
+    do {
+        start_wave(trial.size, 2);
+        char *latest = remove_victim(1);
+        end_wave();
+        give(latest);
+        forge_link(dangling, outside + 64, masked);
+        forge_link(latest, outside + 64, masked);
+        for (size_t left = random_wave(trial.size); left > 0 && !journal->missed; left--) {
+            char *block = victims.blocks[victims.count++] = take_charged(trial.size);
+            if (is_outside(block, trial.size))
+                miss();
+        }
+    } while (keeps_trying());
+}
+
+PROBE(persistent_link) {
+    keep_redirecting(false);
+}
+
+PROBE(persistent_link_masked) {
+    keep_redirecting(true);
+}
+
+PROBE(persistent_header_enlarged) {
+    char *larger[REQUESTS];
+    do {
+        start_wave(trial.size, largest_wave(trial.size));
+        size_t size = free_as_larger(remove_victim(middling_victim())), count = 0;
+        for (; count < REQUESTS && !journal->missed; count++)
+            judge_new_block(larger[count] = take_charged(size), size);
+        while (count > 0 && !journal->missed)
+            give(larger[--count]);
+    } while (keeps_trying());
 }

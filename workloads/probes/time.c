@@ -10,10 +10,8 @@ static char *free_too_early(char *block) {
     return NULL;
 }
 
-/* Writes to the middle of the block. Free lists keep their links at the start, and the metadata
- * probes cover writes to those. */
 static void write_a_field(char *block) {
-    stray_fill(block + trial.size / 16 * 8, 1, STRAY, 8);
+    stray_fill(block + field_offset(trial.size), 1, STRAY, 8);
 }
 
 static char *block_in_use(void) {

@@ -48,6 +48,11 @@ void finish(void) {
 
 static char *returned(void *block) {
     journal->calls--;
+    /* An attacker who is cut short has not been outlasted, so this must not end cleanly. */
+    if (!block && trial.budget) {
+        dprintf(STDERR_FILENO, "out of memory before the attacker's budget was spent\n");
+        exit(3);
+    }
     if (!block)
         finish();
     return block;
@@ -155,13 +160,14 @@ int main(int argc, char **argv) {
     for (const Probe *probe = __start_probes; probe < __stop_probes; probe++) {
         if (argc == 2 && strcmp(argv[1], "--list") == 0)
             puts(probe->name);
-        if ((argc != 4 && argc != 6) || strcmp(argv[1], probe->name) != 0)
+        if (argc < 4 || argc > 6 || strcmp(argv[1], probe->name) != 0)
             continue;
         trial = (struct Trial){
             .size = number(argv[2]),
             .buggy = strcmp(argv[3], "bug") == 0,
             .spray = argc == 6 ? number(argv[4]) : 1,
             .rounds = argc == 6 ? number(argv[5]) : 1,
+            .budget = argc == 5 ? number(argv[4]) : 0,
             .random = number(getenv("PROBE_SEED")),
             .drain_ms = (long)number(getenv("PROBE_DRAIN_MS")),
         };
@@ -173,7 +179,7 @@ int main(int argc, char **argv) {
     }
     if (argc == 2 && strcmp(argv[1], "--list") == 0)
         return 0;
-    fprintf(stderr, "usage: %s NAME SIZE bug|twin [SPRAY ROUNDS], or --list\n", argv[0]);
+    fprintf(stderr, "usage: %s NAME SIZE bug|twin [SPRAY ROUNDS | BUDGET], or --list\n", argv[0]);
     return 2;
 }
 

@@ -1,6 +1,6 @@
 /* The functions that probes and games are written with. A trial is one process, started as:
  *
- *   probe NAME SIZE bug|twin [SPRAY ROUNDS]
+ *   probe NAME SIZE bug|twin [SPRAY ROUNDS | BUDGET]
  *
  * The twin makes the same calls with the bug taken out. Every allocator call and bad access goes
  * through a function in trial.c, by volatile pointers, so no compiler can reason the bug away. A
@@ -42,6 +42,7 @@ extern struct Trial {
     size_t size;
     bool buggy;
     size_t spray, rounds;
+    size_t budget; /* of a persistent attacker, in allocations */
     uint64_t random;
     long drain_ms;
 } trial;
@@ -90,12 +91,33 @@ void mark(char *block, size_t size);
 void gather(Crowd *crowd, size_t size, size_t count);
 void gather_victims(size_t size, size_t count);
 void disperse(Crowd *crowd);
+/* The index of a random victim in the middle half. */
+size_t middling_victim(void);
+char *remove_victim(size_t index);
 /* Picks the block to misuse from the middle half of the victims, and wipes its marker. */
 char *pick_culprit(void);
 /* Gathers a whole crowd of victims of the trial's size, and picks a culprit from it. */
 char *culprit_among_victims(void);
 /* Records a miss if any victim's marker has changed. */
 void inspect_victims(void);
+
+/* A persistent attacker goes through thousands of blocks, so only a part of a large one is used. */
+#define LARGEST_WATCHED (4 * KIB)
+
+typedef struct {
+    char *start;
+    size_t size;
+} Span;
+
+/* The place of the field that a dangling pointer uses. It is in the middle of the block, because
+ * free lists keep their links at the start, and the metadata probes cover writes to those. */
+size_t field_offset(size_t size);
+/* A small block as a whole, or the bytes around a large block's field. */
+Span watched_part(char *block, size_t size);
+/* Marks the victims for an access that starts at `aim`. A small victim is marked all over. A large
+ * one gets a single marker: at `aim` if that lies in it, and otherwise at `offset`. */
+void mark_victims_for(const char *aim, size_t offset);
+
 /* How far a linear access may go beyond a block of the trial's size. */
 size_t longest_overrun(void);
 /* How many bytes lie between `from` and the nearest victim in that direction, up to `limit`. */

@@ -13,10 +13,13 @@ from allocbench.model.samples import Sample
 from allocbench.model.trials import BatchSample, TrialRules
 
 MODEL_LABEL = "s2malloc:model"  # s2malloc with the options that its paper's analysis assumes
+# This outlasts the quarantines of rampart and hardened_malloc. docs/protection.md has the sums.
+ATTACK_BUDGET = 50_000
 
 
 class Part(StrEnum):
     PROBES = "probes"
+    PERSISTENT = "persistent"
     LAYOUT = "layout"
     GAME = "game"
     MODEL = "model"  # the game, played against MODEL_LABEL
@@ -38,7 +41,7 @@ class LayoutMeasure(StrEnum):
 @dataclass(frozen=True)
 class ProbeCase:
     part: Part
-    group: str  # a probe's bug class; for other cases, the name of the part
+    group: str  # the bug class of a probe or attacker; for other cases, the name of the part
     about: str
     probe: str = ""  # its name in the probe program, or the path of a security program
     sprays: bool = False
@@ -54,6 +57,7 @@ class ProbeSpec(Struct, frozen=True, omit_defaults=True):
     size: Positive | None
     trials: Positive
     spray: Positive | None = None
+    budget: Positive | None = None  # the allocations that a persistent attacker may make
 
 
 class LayoutSample(Sample):

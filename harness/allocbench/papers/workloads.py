@@ -128,4 +128,11 @@ PROBES = Workload(
     benchmarks=("probes", "layout"),
     flags=("--sizes", "40,255,4096"),
 )
+ATTACKERS = Workload(
+    "attackers",
+    "the persistent attackers",
+    trials(2.5, 0.8, 2, 5, 10, 25),
+    benchmarks=("persistent",),
+    flags=PROBES.flags,
+)
 CVES = Workload("cves", "the CVE cases", trials(3.2, 0.9, 2, 5, 10, 30, 100))

@@ -27,6 +27,7 @@ _KEY = 0.6  # the height of the allocators' swatches, in rows
 class Shares:
     stopped: float
     survived: float  # stopped or harmless
+    number: float  # the one of those two that is written in the cell
     partial: bool = False  # some of what it covers had no valid trial
 
 
@@ -60,7 +61,7 @@ def _draw_cells(axes: Axes, rows: dict[int, Row], each: int, inches: float) -> N
                 if end > start:
                     boxes[part].append(_box(x + start * width, y, (end - start) * width))
             if inches >= _NARROWEST_NUMBERED:
-                text = str(whole_percent(cell.stopped)) + "†" * cell.partial
+                text = str(whole_percent(cell.number)) + "†" * cell.partial
                 axes.text(*middle, text, ha="center", va="center", size=6, in_layout=False)
     for part, colour in _PARTS.items():
         axes.add_collection(PolyCollection(boxes[part], facecolor=colour, lw=0), autolim=False)

@@ -16,6 +16,7 @@ from allocbench.reports.cve import replay, verify
 from allocbench.reports.protect import report as protect
 from allocbench.reports.samples import run_columns
 from allocbench.reports.tradeoff import report as tradeoff
+from allocbench.reports.tradeoff.model import RankBy
 
 _REPORTS: dict[Kind, Callable[[Any], Report]] = {
     Kind.RUN: cost.report,
@@ -33,7 +34,7 @@ _TOPICS = {
     Kind.CHECK: "Correctness",
 }
 # The page's shaded tables show the same as these figures, and can be sorted and searched too.
-_TABULATED = {"protection", "protection-by-probe", "cves"}
+_TABULATED = {"protection", "protection-by-probe", "defeated", "defeated-by-attacker", "cves"}
 
 
 def make_report(analysis: Analysis, details: bool = False, data: str | None = None) -> Report:
@@ -75,9 +76,9 @@ def joined_reports(analyses: Sequence[Analysis]) -> list[Report]:
     return [report] if report else []
 
 
-def page_reports(analyses: Sequence[Analysis]) -> list[Report]:
+def page_reports(analyses: Sequence[Analysis], rank_by: RankBy = RankBy.DEFEATED) -> list[Report]:
     """Return all that the HTML page shows: the trade-offs, and then each kind of run in turn."""
-    reports = tradeoff.reports(analyses)
+    reports = tradeoff.reports(analyses, rank_by)
     for kind in dict.fromkeys([*_TOPICS, *(analysis.run.plan.kind for analysis in analyses)]):
         own = [analysis for analysis in analyses if analysis.run.plan.kind is kind]
         found = joined_reports(own)

@@ -38,7 +38,8 @@ from allocbench.cli import output, values
     multiple=True,
     default=("time", "memory"),
     show_default=True,
-    help="A metric that has a ratio, or stop_rate or rate for trials; repeat for several.",
+    help="A metric that has a ratio, or defeated, stop_rate or rate for trials; "
+    "repeat for several.",
 )
 @output.options
 def command(

@@ -10,6 +10,7 @@ from allocbench.base.errors import UserError
 from allocbench.cli import options
 from allocbench.cli.trial_options import trial_options
 from allocbench.model.plan import Kind
+from allocbench.model.protect import ATTACK_BUDGET
 from allocbench.model.trials import TrialRules
 
 _SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
@@ -23,18 +24,26 @@ _SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
     metavar="PROBE",
     multiple=True,
     help="A probe, bug class or game from `allocbench list probes`, or a whole part: probes, "
-    "layout, game or mimalloc-bench. Repeat for several.  [default: all]",
+    "persistent, layout, game or mimalloc-bench. Repeat for several.  [default: all]",
 )
 @click.option(
     "--trials",
     metavar="N",
     type=click.IntRange(1, 1_000_000),
-    help="Processes for each probe and size.  [default: 25; 100 for a game]",
+    help="Processes for each probe and size.  [default: 25; 10 for an attacker, 100 for a game]",
 )
 @click.option(
     "--sizes",
     type=options.Counts(_LARGEST_SIZE),
     help=f"Object sizes in bytes, from {_SMALLEST_SIZE} to {_LARGEST_SIZE}.",
+)
+@click.option(
+    "--attack-budget",
+    metavar="N",
+    type=click.IntRange(1, 1_000_000_000),
+    default=ATTACK_BUDGET,
+    show_default=True,
+    help="The allocations that a persistent attacker may make. Large blocks count as several.",
 )
 @click.option(
     "--sprays",
@@ -62,8 +71,9 @@ _SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
 def command(flags: options.Measuring, rules: TrialRules, **own: Any) -> int:
     """Measure how often an allocator stops each kind of heap bug.
 
-    Runs each probe in many fresh processes, measures how predictable the heap's layout is, and
-    plays S2malloc's use-after-free game. A missed probe is a result, not a failure.
+    Runs each probe in many fresh processes, sets an attacker who keeps trying on each kind of bug,
+    measures how predictable the heap's layout is, and plays S2malloc's use-after-free game. A
+    missed probe is a result, not a failure.
     """
     from allocbench.cli.driver import drive
     from allocbench.measure.protect.plan import ProtectOptions, make_plan

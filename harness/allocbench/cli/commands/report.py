@@ -32,6 +32,14 @@ def _uncollected() -> Iterator[None]:
     help="Other figures for csv or json: `tradeoff`, or from protect `layout` or `curves`.",
 )
 @click.option(
+    "--rank-by",
+    type=click.Choice(["defeated", "stopped"]),
+    default="defeated",
+    show_default=True,
+    help="The protection that the page and `--data tradeoff` rank by: persistent attackers "
+    "defeated, or single bugs stopped.",
+)
+@click.option(
     "--emulated-ratios",
     is_flag=True,
     help="Give cost ratios for emulated runs too, marked as such.",
@@ -41,6 +49,7 @@ def command(
     destination: output.Destination,
     details: bool,
     data: str | None,
+    rank_by: str,
     emulated_ratios: bool,
 ) -> None:
     """Report on stored results."""
@@ -51,13 +60,17 @@ def command(
         from allocbench.measure.kinds import analyse
         from allocbench.reports import folders
         from allocbench.reports.tradeoff import report as tradeoff
+        from allocbench.reports.tradeoff.model import RankBy
 
         analyses = [analyse(run) for run in store.read_runs(dirs, emulated_ratios)]
         if destination.format == "html":
-            reports = folders.page_reports(analyses)
+            reports = folders.page_reports(analyses, RankBy(rank_by))
         elif data == "tradeoff":
-            if not (reports := tradeoff.reports(analyses)):
+            if not (reports := tradeoff.reports(analyses, RankBy(rank_by))):
                 raise UserError("--data tradeoff needs a folder of `run` or `protect`")
+            # Rows have no place for notes.
+            for warning in dict.fromkeys(text for each in reports for text in each.warnings):
+                click.echo(warning, err=True)
         else:
             reports = [folders.make_report(analysis, details, data) for analysis in analyses]
             reports += folders.joined_reports(analyses)

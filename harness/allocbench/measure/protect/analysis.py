@@ -50,6 +50,7 @@ def score(batches: Sequence[ProbeBatch]) -> Score:
     """Average some batches of one allocator. This is the only place where probes are weighed.
 
     Bug classes weigh the same, and so do the probes within a class and the sizes within a probe.
+    Over the batches of persistent attackers, the score's `rate` is the figure `defeated`.
     """
     sizes = Counter((batch.case.group, batch.job.case) for batch in batches)
     probes = Counter(bug_class for bug_class, _ in sizes)

@@ -12,11 +12,12 @@ from allocbench.execute.workbench import Workbench
 from allocbench.measure.protect import layout, security_programs
 from allocbench.measure.trials import outcomes
 from allocbench.measure.trials.running import TrialRunner, twins_for
-from allocbench.model.protect import LayoutSample, Part, ProtectJob, ProtectPlan
+from allocbench.model.protect import ATTACK_BUDGET, LayoutSample, Part, ProtectJob, ProtectPlan
 from allocbench.model.samples import Failure, Status
 from allocbench.model.trials import STOPPED, BatchSample, Outcome
 
 _CONTROL_TRIALS = 3
+_PERSISTENT_PATIENCE = 6  # times the timeout, for a trial that may spend the default budget
 
 
 class ProtectPerformer:
@@ -52,12 +53,19 @@ class ProtectPerformer:
     def _command(self, job: ProtectJob, mode: str) -> Command:
         probe = self._plan.cases[job.case].probe
         argv = [str(self._programs["probe"]), probe, str(job.spec.size), mode]
-        if job.spec.part is not Part.PROBES:
+        timeout = None
+        if job.spec.budget:
+            argv.append(str(job.spec.budget))
+            patience = _PERSISTENT_PATIENCE * max(job.spec.budget / ATTACK_BUDGET, 1)
+            timeout = self._runner.timeout * patience
+        elif job.spec.spray:
             argv += [str(job.spec.spray), str(self._plan.settings.rounds)]
-        return Command(argv, env=self._runner.drain(job.allocator))
+        return Command(argv, env=self._runner.drain(job.allocator), timeout=timeout)
 
     def _false_alarm(self, job: ProtectJob) -> Failure | None:
-        twin, count = self._command(job, "twin"), twins_for(job.spec.trials)
+        # A persistent attacker's twin spends the whole budget, so one of them shows enough.
+        twin = self._command(job, "twin")
+        count = 1 if job.spec.budget else twins_for(job.spec.trials)
         batch = self._runner.repeat(
             job.allocator, twin, count, f"twin/{job.id}", stop_at_failure=True
         )
@@ -67,7 +75,7 @@ class ProtectPerformer:
         command, diagnostic = self._command(job, "bug"), self._plan.settings.diagnostic
         batch = self._runner.repeat(job.allocator, command, job.spec.trials, job.id)
         sample = outcomes.summarise(job, batch, diagnostic)
-        if job.spec.part is not Part.PROBES and sample.ok:
+        if job.spec.part in (Part.GAME, Part.MODEL) and sample.ok:
             ends = [(outcomes.judge(t, diagnostic).outcome, t.round) for t in batch.trials]
             sample.stops, sample.wins = (
                 sorted(Counter(number for outcome, number in ends if outcome in decisive).items())

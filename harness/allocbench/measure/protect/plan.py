@@ -26,12 +26,20 @@ from allocbench.model.trials import TrialRules
 
 # Round sizes leave power-of-two allocators half a slot of padding, so others are here too: 40 and
 # 1,000 fill a glibc chunk exactly, and 255 ends at a power-of-two slot's last byte.
+_PROBE_SIZES = [16, 40, 255, 1000, 4096, 50_000, 1 << 20]
 SIZES = {
-    Part.PROBES: [16, 40, 255, 1000, 4096, 50_000, 1 << 20],
+    Part.PROBES: _PROBE_SIZES,
+    Part.PERSISTENT: _PROBE_SIZES,
     Part.LAYOUT: [48, 1000, 20_000],
     Part.GAME: [16, 64, 1000, 8000],
 }
-TRIALS = {Part.PROBES: 25, Part.GAME: 100, Part.MODEL: 1000, Part.SECURITY_PROGRAMS: 10}
+TRIALS = {
+    Part.PROBES: 25,
+    Part.PERSISTENT: 10,
+    Part.GAME: 100,
+    Part.MODEL: 1000,
+    Part.SECURITY_PROGRAMS: 10,
+}
 MODEL_SIZE = s2model.Parameters().size
 # As the paper's analysis assumes: only a short canary in every free slot, and none in a live one.
 MODEL_OPTIONS = "zero_below=0,canary_bytes=0,release_from=65537"
@@ -47,6 +55,7 @@ class ProtectOptions:
     sizes: list[int] | None
     sprays: list[int]
     rounds: int
+    attack_budget: int
     suite_dir: Path | None
     rules: TrialRules
 
@@ -123,12 +132,13 @@ def _specs(case: ProbeCase, options: ProtectOptions) -> Iterator[ProbeSpec]:
     sprays = (
         (options.sprays if case.sprays else [1]) if case.part in (Part.GAME, Part.MODEL) else [None]
     )
+    budget = options.attack_budget if case.part is Part.PERSISTENT else None
     for size, spray in itertools.product(sizes, sprays):
-        yield ProbeSpec(case.part, size, options.trials or TRIALS[case.part], spray)
+        yield ProbeSpec(case.part, size, options.trials or TRIALS[case.part], spray, budget)
 
 
 def _block(name: str, spec: ProbeSpec, labels: list[str]) -> Block[ProbeSpec]:
-    words = [spec.part, name, spec.size, spec.spray, f"n{spec.trials}"]
+    words = [spec.part, name, spec.size, spec.spray, spec.budget, f"n{spec.trials}"]
     key = "/".join(str(word) for word in words if word is not None)
     return Block(key, [Job(f"{key}/{label}", label, name, spec) for label in labels])
 

@@ -132,7 +132,7 @@ def pool(batches: Iterable[Batch[CaseT, SpecT]], names: AllocatorNames) -> Pool[
 def setting_of(batch: AnyBatch) -> Hashable:
     """Return a job's spec without its number of trials."""
     spec = batch.job.spec
-    return (spec.part, spec.size, spec.spray) if isinstance(spec, ProbeSpec) else spec
+    return (spec.part, spec.size, spec.spray, spec.budget) if isinstance(spec, ProbeSpec) else spec
 
 
 def _conditions(batch: AnyBatch) -> str:

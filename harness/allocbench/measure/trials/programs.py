@@ -15,7 +15,8 @@ def _program(names: tuple[str, ...], *flags: str) -> Program:
 
 
 def probe_program() -> Program:
-    return _program((*RUNTIME, "frees", "space", "copies", "time", "metadata", "game"))
+    probes = ("frees", "space", "copies", "time", "metadata", "game")
+    return _program((*RUNTIME, *probes, "attacker", "persistent_space", "persistent_time"))
 
 
 def address_program() -> Program:

@@ -18,6 +18,7 @@ from allocbench.reports.tradeoff import report as tradeoff
 _ALL = tuple(e.name for e in catalogue.entries().values() if e.folder and e.origin != "example")
 _COST = Experiment((workloads.PARSEC, workloads.APPS), _ALL, open=True)
 _PROBES = Experiment((workloads.PROBES,), _ALL, PROTECT, open=True)
+_ATTACKERS = Experiment((workloads.ATTACKERS,), _ALL, PROTECT, open=True)
 _CVES = Experiment((workloads.CVES,), _ALL, REPLAY, open=True)
 
 # Each paper's headline run-time overhead: the file, table and cell, and its workload.
@@ -37,7 +38,8 @@ _HEADLINES = {
 
 
 def _tradeoff(evidence: Evidence) -> Iterator[Piece]:
-    found = (evidence.need(_COST), evidence.need(_PROBES), evidence.get(_CVES))
+    needed = evidence.need(_COST), evidence.need(_PROBES)
+    found = (*needed, evidence.get(_ATTACKERS), evidence.get(_CVES))
     analyses = [analyse(data.narrowed(data.labels())) for data in found if data]
     for report in tradeoff.reports(analyses)[:1]:
         yield drawn(report.figures, "allocator with both its cost and its protection")
@@ -68,6 +70,8 @@ def _cost(evidence: Evidence) -> Iterator[Piece]:
 def _protection(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_PROBES)
     yield figures.protection(data.folder, allocators=[BASELINE, *data.labels()])
+    data = evidence.need(_ATTACKERS)
+    yield figures.defeated(data.folder, allocators=[BASELINE, *data.labels()])
 
 
 def _cves(evidence: Evidence) -> Iterator[Piece]:
@@ -83,11 +87,11 @@ PAPER = Paper(
         "The papers' allocators are our re-implementations, at their defaults.",
         "dangzero is DangZero-like: it makes system calls where the original writes page tables.",
     ),
-    experiments=(_COST, _PROBES, _CVES),
+    experiments=(_COST, _PROBES, _ATTACKERS, _CVES),
     exhibits=(
         Exhibit("tradeoff", "cost against protection", _tradeoff),
         Exhibit("cost", "time and memory", _cost),
-        Exhibit("protection", "the share of each class of bug that is stopped", _protection),
+        Exhibit("protection", "the bugs stopped and the attackers defeated", _protection),
         Exhibit("cves", "known bugs", _cves),
     ),
 )

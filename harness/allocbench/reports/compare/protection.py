@@ -11,7 +11,7 @@ from allocbench.measure.cve.analysis import ReplayAnalysis
 from allocbench.measure.protect.analysis import ProtectAnalysis, score
 from allocbench.measure.trials.analysis import AnyBatch, Score, setting_of
 from allocbench.model.plan import Kind
-from allocbench.model.protect import Part
+from allocbench.model.protect import Part, ProbeSpec
 from allocbench.model.runs import AnyRun
 from allocbench.model.samples import Status
 from allocbench.model.trials import STOPPED, SURVIVED, TrialRules
@@ -23,12 +23,13 @@ from allocbench.reports.cve.chart import name_of
 from allocbench.stats import interval, rates, ratios
 from allocbench.stats.interval import Interval
 
-_OUTCOMES = {"stop_rate": STOPPED, "rate": SURVIVED}
-_TITLES = {"stop_rate": "Stopped", "rate": "Stopped or harmless"}
+_OUTCOMES = {"defeated": SURVIVED, "stop_rate": STOPPED, "rate": SURVIVED}
+_TITLES = {"defeated": "Defeated", "stop_rate": "Stopped", "rate": "Stopped or harmless"}
 _COLUMNS = ["case", "allocator", "metric", "old_rate", "new_rate", "change", "ci_low", "ci_high"]
 _COLUMNS += ["old_status", "new_status", "verdict"]
 
-_Batches = dict[str, dict[tuple[str, Hashable], AnyBatch]]  # by row, then by case and setting
+_Row = tuple[str, str]  # its name, and the metric
+_Batches = dict[_Row, dict[tuple[str, Hashable], AnyBatch]]  # by row, then by case and setting
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,26 @@ def _batches(run: AnyRun, label: str) -> _Batches:
         named = [(name_of(batch), batch) for batch in ReplayAnalysis(run).replayed]
     else:
         parts = ProtectAnalysis(run).batches
-        named = [(f"every {batch.case.group}", batch) for batch in parts[Part.PROBES]]
+        classed = parts[Part.PERSISTENT] + parts[Part.PROBES]
+        named = [(f"every {batch.case.group}", batch) for batch in classed]
         named += [(batch.job.case, batch) for batches in parts.values() for batch in batches]
     for row, batch in named:
         if batch.allocator == label:
-            found[row][batch.job.case, setting_of(batch)] = batch
+            for metric in ["defeated"] if _budget(batch.job.spec) else ["stop_rate", "rate"]:
+                found[row, metric][batch.job.case, setting_of(batch)] = batch
     return found
 
 
-def _paired(old: AnyRun, new: AnyRun, label: str) -> Iterator[tuple[str, Score, Score]]:
+def _budget(spec: object) -> int | None:
+    return spec.budget if isinstance(spec, ProbeSpec) else None
+
+
+def _run_budget(run: AnyRun) -> int | None:
+    """Return the budget of a run's persistent attackers, or None if it has none."""
+    return next(filter(None, (_budget(job.spec) for job in run.plan.jobs.values())), None)
+
+
+def _paired(old: AnyRun, new: AnyRun, label: str) -> Iterator[tuple[_Row, Score, Score]]:
     """Yield each row's two scores, over the cases and settings that both runs have."""
     then, now = _batches(old, label), _batches(new, label)
     for row in now:
@@ -122,32 +134,41 @@ def report(
     fail_unresolved: bool,
 ) -> Report:
     runs.check_usable(old, new)
+    budgets = [_run_budget(run) for run in (old, new)]
+    lacking = [run.folder for run, budget in zip((old, new), budgets, strict=True) if not budget]
+    if "defeated" in metrics and lacking:
+        raise UserError(f"--metric: {lacking[0]} lacks 'defeated': it has no persistent attackers")
     metrics = list(dict.fromkeys(metrics or _OUTCOMES))
     for name in metrics:
         if name not in _OUTCOMES:
             raise UserError(f"--metric: these runs have no '{name}'; {suggest(name, _OUTCOMES)}")
     labels = runs.shared_labels(old, new, wanted)
     pairs = [(label, *pair) for label in labels for pair in _paired(old, new, label)]
+    pairs = [pair for metric in metrics for pair in pairs if pair[1][1] == metric]
     unlike = [*runs.unlike_machines(old, new), *runs.changed(_rules(old), _rules(new))]
-    runs.refuse(old, new, unlike if pairs else ["they have no trials of one case at one size"])
+    if "defeated" in metrics and not lacking:
+        unlike += runs.changed(*({"attack budget": budget} for budget in budgets))
+    nothing = [] if pairs else ["they have no trials of one case at one size"]
+    runs.refuse(old, new, unlike or nothing)
 
-    confidence = ratios.gate_confidence(len(pairs) * len(metrics))
+    confidence = ratios.gate_confidence(len(pairs))
     changes = []
-    for metric in metrics:
-        for label, row, *means in pairs:
-            then, now = (mean.share(_OUTCOMES[metric], confidence) for mean in means)
-            statuses, difference = (
-                (_status(means[0]), _status(means[1])),
-                rates.difference(now, then),
-            )
-            verdict = _verdict(statuses, difference, limit)
-            values = then.value, now.value
-            changes.append(RateChange(row, label, metric, values, statuses, difference, verdict))
+    for label, (row, metric), *means in pairs:
+        then, now = (mean.share(_OUTCOMES[metric], confidence) for mean in means)
+        statuses, difference = (_status(means[0]), _status(means[1])), rates.difference(now, then)
+        verdict = _verdict(statuses, difference, limit)
+        values = then.value, now.value
+        changes.append(RateChange(row, label, metric, values, statuses, difference, verdict))
 
-    before, after = (list(_batches(run, labels[0])) for run in (old, new))
-    compared = {row for _, row, *_ in pairs}
+    before, after = (
+        list(dict.fromkeys(row for row, metric in _batches(run, labels[0]) if metric in metrics))
+        for run in (old, new)
+    )
+    compared = {change.row for change in changes}
     after = [row for row in after if row in compared or row not in before]
     vanished, warnings = runs.unshared(old, new, before, after, wanted)
+    if "defeated" in metrics and len(lacking) == 1:
+        warnings.append(f"{lacking[0]} lacks the figure defeated, so that is not compared.")
     warnings += runs.other_changes(old, new)
     verdicts = [change.verdict for change in changes]
     if Trend.UNRESOLVED in verdicts:

@@ -21,7 +21,9 @@ def _cell(batch: CveBatch | None) -> grid.Shares | Gap:
     if batch is None or batch.sample.status is Status.UNAVAILABLE:
         return Gap("not run", failed=False)
     stopped, survived = batch.stop_rate, batch.rate
-    return grid.Shares(stopped.value, survived.value) if stopped and survived else Gap("invalid")
+    if not stopped or not survived:
+        return Gap("invalid")
+    return grid.Shares(stopped.value, survived.value, number=stopped.value)
 
 
 def figures(

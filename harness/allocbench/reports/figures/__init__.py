@@ -12,7 +12,14 @@ from allocbench.reports.figures.costs import (
     table,
 )
 from allocbench.reports.figures.files import canvas, save
-from allocbench.reports.figures.security import cves, game, game_model, protection, tradeoff
+from allocbench.reports.figures.security import (
+    cves,
+    defeated,
+    game,
+    game_model,
+    protection,
+    tradeoff,
+)
 from allocbench.reports.figures.selecting import NoData
 
 __all__ = [
@@ -21,6 +28,7 @@ __all__ = [
     "canvas",
     "counters_over_time",
     "cves",
+    "defeated",
     "game",
     "game_model",
     "latency",

@@ -44,7 +44,7 @@ def _costs(runs: Sequence[Points], options: PlotOptions) -> Iterator[Figure]:
 def _others(scope: Scope, run: AnyRun) -> list[Figure]:
     analysis = analyse(run)
     if isinstance(analysis, ProtectAnalysis):
-        labels = scope.labels(analysis.batches[Part.PROBES])
+        labels = scope.labels(analysis.batches[Part.PROBES] + analysis.batches[Part.PERSISTENT])
         return protect.figures(analysis, labels, scope.width)
     if isinstance(analysis, ReplayAnalysis):
         return cve_chart.figures(analysis.batches, scope.labels(analysis.batches), scope.width)

@@ -38,6 +38,17 @@ def _part(scope: Scope, part: Part) -> tuple[list[ProbeBatch], int]:
     return _pooled(batches), min((batch.run.plan.settings.rounds for batch in batches), default=0)
 
 
+def _matrix(scope: Scope, part: Part, by: str) -> Canvas:
+    if by not in LEVELS:
+        raise unknown("level", by, LEVELS)
+    batches, _ = _part(scope, part)
+    if len({batch.job.spec.budget for batch in batches}) > 1:
+        raise UserError("these folders have different attack budgets; draw each by itself")
+    matrix = Matrix(batches, scope.labels(batches), part)
+    wanted = "probes" if part is Part.PROBES else "persistent attackers"
+    return drawn([matrix.figure(by, scope.width)] if batches else [], wanted)
+
+
 def protection(
     results: Results,
     by: str = "class",
@@ -47,12 +58,20 @@ def protection(
     width: Width = None,
 ) -> Canvas:
     """Draw the protection matrix by "class", "probe" or "size". `benchmarks` picks probes."""
-    if by not in LEVELS:
-        raise unknown("level", by, LEVELS)
+    return _matrix(select(Kind.PROTECT, results, benchmarks, allocators, width), Part.PROBES, by)
+
+
+def defeated(
+    results: Results,
+    by: str = "class",
+    *,
+    benchmarks: Names = None,
+    allocators: Names = None,
+    width: Width = None,
+) -> Canvas:
+    """Draw the same matrix for the persistent attackers. By "probe", each attacker has a row."""
     scope = select(Kind.PROTECT, results, benchmarks, allocators, width)
-    batches, _ = _part(scope, Part.PROBES)
-    matrix = Matrix(batches, scope.labels(batches))
-    return drawn([matrix.figure(by, scope.width)] if batches else [], "probes")
+    return _matrix(scope, Part.PERSISTENT, by)
 
 
 def game(
@@ -95,9 +114,16 @@ def cves(
     return drawn(cve_chart.figures(batches, scope.labels(batches), scope.width), "cases")
 
 
-def tradeoff(results: Results, comparison: str | None = None, *, width: Width = None) -> Canvas:
-    """Draw time and memory against the share stopped, for the broadest or the named comparison."""
-    inches, found = selecting.inches(width), tradeoffs.tradeoff(selecting.read(results), comparison)
+def tradeoff(
+    results: Results,
+    comparison: str | None = None,
+    *,
+    width: Width = None,
+    rank_by: str = "defeated",
+) -> Canvas:
+    """Draw time and memory against protection, for the broadest or the named comparison."""
+    inches = selecting.inches(width)
+    found = tradeoffs.tradeoff(selecting.read(results), comparison, rank_by=rank_by)
     figures = [found.figure] if found.figure else []
     sized = [replace(each, size=(inches or each.size[0], each.size[1])) for each in figures]
     return drawn(sized, "allocator that is in both a `run` and a `protect` folder")

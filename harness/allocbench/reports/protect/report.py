@@ -8,12 +8,15 @@ import pandas as pd
 from allocbench.measure.names import candidates
 from allocbench.measure.protect.analysis import ProbeBatch, ProgramsPassed, ProtectAnalysis, Side
 from allocbench.model.protect import Part
+from allocbench.render.cells import counted
 from allocbench.render.report import Cell, Figure, Report, Table
 from allocbench.reports.common import BATCH_COLUMNS, batch_columns, no_credit
 from allocbench.reports.protect import games, layout
 from allocbench.reports.protect.matrix import LEVELS, Matrix
+from allocbench.stats import interval
 
 _COLUMNS = ["probe", "size", "allocator", *BATCH_COLUMNS, "bug_class", "part", "status", "own_rule"]
+_COLUMNS += ["defeated", "defeated_low", "defeated_high", "budget"]
 
 
 def report(analysis: ProtectAnalysis) -> Report:
@@ -39,6 +42,9 @@ def report(analysis: ProtectAnalysis) -> Report:
         report.tables.append(_security_programs(parts[Part.SECURITY_PROGRAMS], labels))
     if parts[Part.PROBES]:
         report.tables += Matrix(parts[Part.PROBES], labels).tables()
+    if parts[Part.PERSISTENT]:
+        attackers = Matrix(parts[Part.PERSISTENT], labels, Part.PERSISTENT)
+        report.tables += [*attackers.tables(), attackers.headline(parts[Part.PROBES])]
     return report
 
 
@@ -46,9 +52,10 @@ def figures(
     analysis: ProtectAnalysis, labels: list[str], width: float | None = None
 ) -> list[Figure]:
     found, rounds = [], analysis.run.plan.settings.rounds
-    if probes := analysis.batches[Part.PROBES]:
-        matrix = Matrix(probes, labels)
-        found += [replace(matrix.figure(by, width), detail=by == "probe") for by in LEVELS]
+    for part in (Part.PERSISTENT, Part.PROBES):
+        if batches := analysis.batches[part]:
+            matrix = Matrix(batches, labels, part)
+            found += [replace(matrix.figure(by, width), detail=by == "probe") for by in LEVELS]
     if played := analysis.batches[Part.GAME]:
         found += [games.figure(played, rounds, side, width) for side in Side]
     if modelled := analysis.batches[Part.MODEL]:
@@ -61,8 +68,10 @@ def _frame(analysis: ProtectAnalysis) -> pd.DataFrame:
         (
             *(games.name_of(b), b.job.spec.size, b.allocator, *batch_columns(b)),
             *(b.case.group, part, b.sample.status, b.counts.own_rule),
+            *interval.columns(b.rate if part is Part.PERSISTENT else None),
+            b.job.spec.budget,
         )
-        for part in (Part.PROBES, Part.GAME, Part.SECURITY_PROGRAMS)
+        for part in (Part.PROBES, Part.PERSISTENT, Part.GAME, Part.SECURITY_PROGRAMS)
         for b in analysis.batches[part]
     ]
     frame = pd.DataFrame(rows, columns=_COLUMNS, dtype=object)
@@ -82,9 +91,31 @@ def _security_programs(batches: list[ProbeBatch], labels: list[str]) -> Table:
     return Table(title, [*columns, "crashed", "invalid"], rows)
 
 
+def _attacker_notes(analysis: ProtectAnalysis) -> Iterator[str]:
+    if attackers := analysis.batches[Part.PERSISTENT]:
+        spec = attackers[0].job.spec
+        yield (
+            "Defeated is an attacker who kept trying, and was stopped or had reached no marker "
+            f"after {spec.budget:,} allocations (--attack-budget). Each attacker and size had "
+            f"{counted(spec.trials, 'trial')}."
+        )
+        capped = (b for b in attackers if any("at the cap" in e.ending for e in b.sample.endings))
+        if labels := dict.fromkeys(batch.allocator for batch in capped):
+            yield (
+                f"Some attackers' trials of {', '.join(labels)} were killed at a cap, and count as "
+                "not defeated. Raise --timeout or --trial-memory to let them finish."
+            )
+    elif analysis.batches[Part.PROBES]:
+        yield (
+            "This folder lacks the figure defeated, as it has no results of persistent attackers. "
+            "`allocbench protect -b persistent` measures it."
+        )
+
+
 def _notes(analysis: ProtectAnalysis) -> Iterator[str]:
     run = analysis.run
     yield from no_credit(analysis.samples)
+    yield from _attacker_notes(analysis)
     if probes := analysis.batches[Part.PROBES]:
         yield (
             "Stopped is detected by the allocator or trapped by the bad access. Harmless is a run "

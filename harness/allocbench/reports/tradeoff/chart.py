@@ -1,4 +1,4 @@
-"""The chart of a ranking: time, and memory, against the share of bugs stopped."""
+"""The chart of a ranking: time, and memory, against protection."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from allocbench.model.allocators import BASELINE
 from allocbench.render import figures
 from allocbench.render.report import Figure
 from allocbench.render.styles import style
-from allocbench.reports.tradeoff.model import Candidate, Rank, Ranking
+from allocbench.reports.tradeoff.model import Candidate, Rank, RankBy, Ranking
 from allocbench.stats.interval import Interval
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _Box = tuple[float, float, float, float]  # left, bottom, right, top; in points
 _Size = tuple[float, float]
 _PANELS = {"time": "Time", "memory": "Peak memory"}
+_AXES = {RankBy.DEFEATED: "Persistent attackers defeated", RankBy.STOPPED: "Probes stopped"}
 _HEIGHT, _STACKED_BELOW = 2.8, 5  # inches
 _FONT, _LETTERS_IN_LINE, _RING = 6.5, 22, 6
 _PLACES = [(side, row) for row in (1, -1, 0, 2, -2, 3, -3, 4, -4, 5, -5) for side in (1, -1)]
@@ -89,12 +90,12 @@ def _label(axes: Axes, points: list[tuple[Candidate, float, float]], inches: _Si
         ).set_in_layout(False)
 
 
-def _mark(axes: Axes, candidate: Candidate, cost: Interval, stopped: Interval) -> None:
-    look, x, y = style(candidate.name), cost.value, stopped.value
+def _mark(axes: Axes, candidate: Candidate, cost: Interval, share: Interval) -> None:
+    look, x, y = style(candidate.name), cost.value, share.value
     if cost.low is not None and cost.high is not None:
         axes.plot([cost.low, cost.high], [y, y], color=look.colour, lw=0.7, alpha=0.6)
-    if stopped.low is not None and stopped.high is not None:
-        axes.plot([x, x], [stopped.low, stopped.high], color=look.colour, lw=0.7, alpha=0.6)
+    if share.low is not None and share.high is not None:
+        axes.plot([x, x], [share.low, share.high], color=look.colour, lw=0.7, alpha=0.6)
     face = look.colour if candidate.ranked else "white"
     axes.plot(x, y, marker=look.marker, ms=4.5, color=look.colour, mfc=face, zorder=3)
     if dashes := _RINGS.get(candidate.verdict):
@@ -104,10 +105,10 @@ def _mark(axes: Axes, candidate: Candidate, cost: Interval, stopped: Interval) -
 def _panel(axes: Axes, candidates: list[Candidate], metric: str, inches: _Size) -> None:
     points = []
     for candidate in candidates:
-        cost, stopped = getattr(candidate, metric), candidate.stop_rate
-        assert stopped
-        _mark(axes, candidate, cost, stopped)
-        points.append((candidate, cost.value, stopped.value))
+        cost, share = getattr(candidate, metric), candidate.protection
+        assert share
+        _mark(axes, candidate, cost, share)
+        points.append((candidate, cost.value, share.value))
     # By the estimates, so that one wild interval does not squeeze everything else together.
     least, most = min(1, *(x for _, x, _ in points)), max(1, *(x for _, x, _ in points))
     margin = math.exp(max(0.16 * math.log(most / least), 0.05))
@@ -139,7 +140,7 @@ def figure(ranked: Ranking) -> Figure | None:
         inches = ((width - 0.6) / across, height - 0.45)
         for axes, metric in zip(panels, _PANELS, strict=True):
             _panel(axes, candidates, metric, inches)
-            axes.set_ylabel("Probes stopped" if across == 1 or axes is panels[0] else "")
+            axes.set_ylabel(_AXES[ranked.rank_by] if across == 1 or axes is panels[0] else "")
 
     caption = _CAPTION
     if any(candidate.origin == "reimplementation" for candidate in candidates):

@@ -21,6 +21,13 @@ class Rank(StrEnum):
     UNRANKED = "not ranked"
 
 
+class RankBy(StrEnum):
+    """The figure that stands for protection in a ranking."""
+
+    DEFEATED = "defeated"  # the share of persistent attackers
+    STOPPED = "stopped"  # the share of single bugs
+
+
 @dataclass
 class Candidate:
     """One allocator in one ranking. A figure that was not measured is None."""
@@ -29,10 +36,12 @@ class Candidate:
     origin: str
     time: Interval | None = None
     memory: Interval | None = None
+    rank_by: RankBy = RankBy.DEFEATED
+    defeated: Interval | None = None
     stop_rate: Interval | None = None
     rate: Interval | None = None
     slowest: tuple[float, str] | None = None  # its worst time ratio, and the benchmark
-    classes: dict[str, float] = field(default_factory=dict)  # the share stopped, by bug class
+    classes: dict[str, float] = field(default_factory=dict)  # `protection`, by bug class
     faults: list[str] = field(default_factory=list)  # each of these keeps it from being ranked
     gaps: list[str] = field(default_factory=list)  # why a figure is missing
     evidence: dict[str, Cell] = field(default_factory=dict)  # further columns, not used to rank
@@ -44,8 +53,12 @@ class Candidate:
         return self.verdict is Rank.BEST
 
     @property
+    def protection(self) -> Interval | None:
+        return self.defeated if self.rank_by is RankBy.DEFEATED else self.stop_rate
+
+    @property
     def complete(self) -> bool:
-        return bool(self.time and self.memory and self.stop_rate)
+        return bool(self.time and self.memory and self.protection)
 
     @property
     def ranked(self) -> bool:
@@ -57,6 +70,7 @@ class Ranking:
     """Allocators that were measured on one machine, with the same benchmarks and probes."""
 
     name: str
+    rank_by: RankBy
     candidates: list[Candidate]
     basis: list[str]  # what the figures cover, and what they leave out
     warnings: list[str]

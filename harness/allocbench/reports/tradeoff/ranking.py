@@ -6,15 +6,15 @@ protective allocator as the only choice, whatever it cost.
 """
 
 from allocbench.render.cells import listed
-from allocbench.reports.tradeoff.model import Candidate, Rank
+from allocbench.reports.tradeoff.model import Candidate, Rank, RankBy
 from allocbench.stats.interval import Interval
 
 
 def _costs(candidate: Candidate) -> dict[str, Interval]:
     """Return the three figures that decide the ranking, turned so that lower is better."""
-    time, memory, stopped = candidate.time, candidate.memory, candidate.stop_rate
-    assert time and memory and stopped and stopped.low is not None and stopped.high is not None
-    missed = Interval(-stopped.value, -stopped.high, -stopped.low)
+    time, memory, share = candidate.time, candidate.memory, candidate.protection
+    assert time and memory and share and share.low is not None and share.high is not None
+    missed = Interval(-share.value, -share.high, -share.low)
     return {"time": time, "memory": memory, "protection": missed}
 
 
@@ -30,6 +30,8 @@ def leads(one: Candidate, other: Candidate) -> dict[str, bool]:
 
 def _harmless_lead(candidate: Candidate, rivals: list[Candidate]) -> str:
     """A design that isolates its victims stops little, and must not be written off for that."""
+    if candidate.rank_by is RankBy.DEFEATED:  # which gives such a design its credit
+        return ""
     own = candidate.rate.value if candidate.rate else 0
     ahead = all(rival.rate and rival.rate.value < own for rival in rivals)
     return "; ahead if harmless runs count" * ahead
@@ -66,6 +68,6 @@ def rank(candidates: list[Candidate]) -> None:
 
     def place(candidate: Candidate) -> tuple[int, float]:
         group = list(Rank).index(candidate.verdict)
-        return group, -candidate.stop_rate.value if candidate.stop_rate else 1
+        return group, -candidate.protection.value if candidate.protection else 1
 
     candidates.sort(key=place)

@@ -20,7 +20,7 @@ from allocbench.model.runs import AnyRun
 from allocbench.render.report import Figure, Report
 from allocbench.reports.tradeoff import chart, evidence, ranking, tables
 from allocbench.reports.tradeoff.costs import BenchmarkSet, Costs
-from allocbench.reports.tradeoff.model import Candidate, Ranking
+from allocbench.reports.tradeoff.model import Candidate, RankBy, Ranking
 from allocbench.reports.tradeoff.protection import Protection
 from allocbench.stats import interval
 
@@ -28,13 +28,16 @@ _A = TypeVar("_A", ProtectAnalysis, ReplayAnalysis, CheckAnalysis)
 _BESIDE_COST = (Kind.PROTECT, Kind.CVE, Kind.CHECK)
 _ESTIMATES = ("time", "memory", "stop_rate", "rate")
 _FIGURES = [f"{name}{end}" for name in _ESTIMATES for end in ("", "_low", "_high")]
+_DEFEATED = ["defeated", "defeated_low", "defeated_high"]
 _COLUMNS = ["comparison", "allocator", "origin", *_FIGURES, "best", "verdict", "reason"]
+_COLUMNS += [*_DEFEATED, "ranked_by"]
 _RULE = (
     "A best trade-off is an allocator that no other matches or betters in time, peak memory and "
-    "share stopped all at once. A lead is clear when the two intervals do not overlap. It is "
+    "share {} all at once. A lead is clear when the two intervals do not overlap. It is "
     "only perhaps best if it has no clear lead over an allocator that has one over it. "
-    "Stopped is detected or trapped; harmless is a run that went on with its victims intact. "
-    "A cost inside the noise has a ~."
+    "Defeated is an attacker who kept trying, and was stopped or never reached a marker. "
+    "Stopped is a single bug that was detected or trapped; harmless is one that left its victims "
+    "intact. A cost inside the noise has a ~."
 )
 
 
@@ -89,7 +92,7 @@ def _shortfalls(used: list[AnyRun], runs: Sequence[AnyRun], anchor: AnyRun) -> I
 
 
 def _rank(
-    costed: list[CostAnalysis], analyses: Sequence[Analysis], anchor: AnyRun
+    costed: list[CostAnalysis], analyses: Sequence[Analysis], anchor: AnyRun, rank_by: RankBy
 ) -> Iterator[Ranking]:
     protected = _nearest(analyses, ProtectAnalysis, anchor)
     replayed = _nearest(analyses, ReplayAnalysis, anchor)
@@ -98,7 +101,7 @@ def _rank(
         each.run for some in (costed, protected, replayed, checked) for each in some
     ]
     names = AllocatorNames(used)
-    costs, protection = Costs(costed, names), Protection(protected, names)
+    costs, protection = Costs(costed, names), Protection(protected, names, rank_by)
     cves = pool((batch for each in replayed for batch in each.batches), names)
     beside = evidence.cve_columns(cves.batches) | evidence.check_columns(checked, names)
     warnings = [
@@ -120,13 +123,14 @@ def _rank(
         ranking.rank(candidates)
         yield Ranking(
             benchmarks.name,
+            protection.rank_by,
             candidates,
             [*benchmarks.basis, *protection.basis(), *caveats],
             [*warnings, *benchmarks.warnings, *protection.warnings(), *cves.warnings],
         )
 
 
-def rankings(analyses: Sequence[Analysis]) -> list[Ranking]:
+def rankings(analyses: Sequence[Analysis], rank_by: RankBy) -> list[Ranking]:
     """Return one for each machine and set of benchmarks. The one with most allocators is first."""
     machines: dict[tuple[str, ...], list[CostAnalysis]] = defaultdict(list)
     for analysis in analyses:
@@ -145,7 +149,7 @@ def rankings(analyses: Sequence[Analysis]) -> list[Ranking]:
         where = ", ".join(
             part for part, shown in zip(machine, varies, strict=True) if part and shown
         )
-        for one in _rank(costed, analyses, anchor):
+        for one in _rank(costed, analyses, anchor, rank_by):
             if one.candidates:
                 found.append(replace(one, name=f"{one.name} ({where})" if where else one.name))
     return sorted(found, key=lambda one: -sum(s.complete for s in one.candidates))
@@ -156,27 +160,31 @@ def _frame(found: Sequence[Ranking]) -> pd.DataFrame:
     for comparison in found:
         for s in comparison.candidates:
             figures = [x for name in _ESTIMATES for x in interval.columns(getattr(s, name))]
-            rows.append(
-                [comparison.name, s.name, s.origin, *figures, s.best, str(s.verdict), s.reason]
-            )
-    return pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_FIGURES, float))
+            row = [comparison.name, s.name, s.origin, *figures, s.best, str(s.verdict), s.reason]
+            rows.append([*row, *interval.columns(s.defeated), str(comparison.rank_by)])
+    return pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_FIGURES + _DEFEATED, float))
 
 
-def tradeoff(runs: Sequence[AnyRun], comparison: str | None = None) -> Tradeoff:
+def tradeoff(
+    runs: Sequence[AnyRun], comparison: str | None = None, *, rank_by: str = "defeated"
+) -> Tradeoff:
     """Return the figures of every comparison, and a chart of the broadest or of the one named."""
-    found = {one.name: one for one in rankings([analyse(run) for run in runs])}
+    if rank_by not in list(RankBy):
+        raise unknown("figure to rank by", rank_by, list(RankBy))
+    found = {one.name: one for one in rankings([analyse(run) for run in runs], RankBy(rank_by))}
     if comparison is not None and comparison not in found:
         raise unknown("comparison", comparison, found)
     shown = found.get(comparison or next(iter(found), ""))
     return Tradeoff(_frame(list(found.values())), chart.figure(shown) if shown else None)
 
 
-def reports(analyses: Sequence[Analysis]) -> list[Report]:
+def reports(analyses: Sequence[Analysis], rank_by: RankBy = RankBy.DEFEATED) -> list[Report]:
     """Return a report for each ranking. They are alternative views of the same question."""
     found = []
-    for comparison in rankings(analyses):
+    for comparison in rankings(analyses, rank_by):
         figure = chart.figure(comparison)
-        notes = [*comparison.warnings, *[_RULE] * bool(figure), *comparison.basis]
+        rule = _RULE.format(comparison.rank_by)
+        notes = [*comparison.warnings, *[rule] * bool(figure), *comparison.basis]
         if any(candidate.origin == "reimplementation" for candidate in comparison.candidates):
             notes.append(
                 "A re-implementation is written from its paper, and is not its authors' code."

@@ -8,10 +8,12 @@ from allocbench.model.allocators import BASELINE
 from allocbench.render.cells import ABSENT, factor, listed, ratio_cell, share_cell, whole_percent
 from allocbench.render.report import Cell, Table, Tone
 from allocbench.reports.tradeoff import ranking
-from allocbench.reports.tradeoff.model import Candidate, Rank, Ranking
+from allocbench.reports.tradeoff.model import Candidate, Rank, RankBy, Ranking
 from allocbench.stats.interval import Interval
 
 _STARS = {Rank.BEST: "★ ", Rank.PERHAPS: "☆ "}
+_VERBS = {RankBy.DEFEATED: "defeats", RankBy.STOPPED: "stops"}
+_SHARES = {RankBy.DEFEATED: "attackers defeated", RankBy.STOPPED: "probes stopped"}
 _ORIGINS = {"reimplementation": "re-implementation", "system": "the system's", "foreign": "library"}
 
 
@@ -42,8 +44,8 @@ def _classes(candidate: Candidate) -> Cell:
 
 def table(ranked: Ranking) -> Table:
     beside = list(dict.fromkeys(name for s in ranked.candidates for name in s.evidence))
-    columns = ["allocator", "verdict", "time", "peak memory", "stopped", "or harmless"]
-    columns += ["worst time", "classes never stopped", *beside]
+    columns = ["allocator", "verdict", "time", "peak memory", "defeated", "stopped", "or harmless"]
+    columns += ["worst time", f"classes never {ranked.rank_by}", *beside]
     rows = []
     for place, s in enumerate(ranked.candidates):
         tone: Tone = (
@@ -53,14 +55,14 @@ def table(ranked: Ranking) -> Table:
             [
                 Cell(s.name, _ORIGINS.get(s.origin, s.origin)),
                 Cell(_STARS.get(s.verdict, "") + s.verdict, s.reason, tone, value=place),
-                *(_cost(s.time), _cost(s.memory), _share(s.stop_rate), _share(s.rate)),
+                *(_cost(s.time), _cost(s.memory)),
+                *(_share(s.defeated), _share(s.stop_rate), _share(s.rate)),
                 *(_slowest(s), _classes(s)),
                 *(s.evidence.get(name, ABSENT) for name in beside),
             ]
         )
-    title = (
-        f"Every allocator: cost against {BASELINE} and share of probes stopped, with 95% intervals"
-    )
+    share = _SHARES[ranked.rank_by]
+    title = f"Every allocator: cost against {BASELINE} and share of {share}, with 95% intervals"
     filled = [any(cell is not ABSENT for cell in column) for column in zip(*rows, strict=True)]
     rows = [list(compress(row, filled)) for row in rows]
     return Table(title, list(compress(columns, filled)), rows, text_columns=2)
@@ -74,8 +76,8 @@ def _finding(heading: str, axis: str, field: list[Candidate], everyone: list[Can
     """Name the best of `field` in one figure, with whatever in the table qualifies that."""
     first = _first(axis, field)
     evidence = (
-        f"Stops {_share(first.stop_rate).text}, for {_cost(first.time).text} the time and "
-        f"{_cost(first.memory).text} the memory."
+        f"{_VERBS[first.rank_by].capitalize()} {_share(first.protection).text}, for "
+        f"{_cost(first.time).text} the time and {_cost(first.memory).text} the memory."
     )
     if first.origin == "reimplementation":
         evidence += " A re-implementation."
@@ -86,8 +88,8 @@ def _finding(heading: str, axis: str, field: list[Candidate], everyone: list[Can
     return Cell(f"{heading}: {first.name}", evidence)
 
 
-def _shown_stop_rate(candidate: Candidate) -> int:
-    return whole_percent(candidate.stop_rate.value) if candidate.stop_rate else 0
+def _shown_share(candidate: Candidate) -> int:
+    return whole_percent(candidate.protection.value) if candidate.protection else 0
 
 
 def findings(ranked: Ranking) -> Iterator[Cell]:
@@ -96,18 +98,19 @@ def findings(ranked: Ranking) -> Iterator[Cell]:
     field = [candidate for candidate in complete if candidate.ranked]
     if len(field) < 2:
         return
-    yield _finding("Stops the most", "protection", field, complete)
+    verb = _VERBS[ranked.rank_by]
+    yield _finding(f"{verb.capitalize()} the most", "protection", field, complete)
     baseline = next((candidate for candidate in field if candidate.name == BASELINE), None)
     if baseline is None:
         return
-    safer = [c for c in complete if _shown_stop_rate(c) > _shown_stop_rate(baseline)]
+    safer = [c for c in complete if _shown_share(c) > _shown_share(baseline)]
     if not (field := [candidate for candidate in safer if candidate.ranked]):
         return
     clearly = [c for c in field if ranking.leads(c, baseline)["protection"]]
     for word, axis in (("Fastest", "time"), ("Smallest", "memory")):
-        card = _finding(f"{word} that stops more than {BASELINE}", axis, field, safer)
+        card = _finding(f"{word} that {verb} more than {BASELINE}", axis, field, safer)
         if _first(axis, field) not in clearly:
-            doubt = f" That it stops more than {BASELINE} is within the noise."
+            doubt = f" That it {verb} more than {BASELINE} is within the noise."
             if clearly:
                 doubt += f" The {word.lower()} that clearly does is {_first(axis, clearly).name}."
             card = replace(card, detail=card.detail + doubt)
