@@ -2,6 +2,7 @@
 #include "advice.h"
 #include "core.h"
 
+AB_COUNTER(uses_guard_markers);
 AB_COUNTER(guards_by_marker);
 AB_COUNTER(guards_by_mprotect);
 AB_COUNTER(guards_skipped);
@@ -24,6 +25,7 @@ static bool markers_work(void) {
 /* gdb's gcore gives up on a mapping at its first marker, and so would lose most of the heap. */
 void ab_guards_init(void) {
     markers_exist = AB_CHOSEN(guard_method, "auto") && markers_work() && !ab_system_is_under_gdb();
+    ab_count(&uses_guard_markers, markers_exist);
 }
 
 AB_SLOW bool ab_mark(void *start, size_t size) {

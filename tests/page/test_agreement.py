@@ -7,6 +7,7 @@ import pytest
 
 import recording
 from allocbench import figures, overview, results
+from allocbench.reports.compare import protection
 from allocbench.reports.folders import make_report
 from allocbench.reports.tradeoff import report as tradeoffs
 
@@ -151,3 +152,22 @@ def test_the_fastest_card_follows_the_table(record):
     assert "Ahead of it, but not ranked: broken." in fastest.detail
     assert smallest.text == "Smallest that stops more than glibc: sure"
     assert "noise" not in smallest.detail
+
+
+def test_guard_methods_are_never_pooled_or_compared_in_silence(record):
+    def measured(label, share, method):
+        def note(sample):
+            if sample["allocator"] == label:
+                sample["guard_method"] = method
+
+        return record.protection({label: share}, edit=note, seed=share)
+
+    marked, protected = measured("x", 40, "markers"), measured("x", 20, "mprotect")
+    assert stopped(marked, protected) in (stopped(marked), stopped(protected))
+    assert "kernel or guard method" in ranking(marked, protected).warnings[-1]
+    assert "Guard method in use: markers for x." in ranking(marked).notes
+    mixed = ranking(marked, measured("y", 20, "mprotect")).warnings
+    assert any("markers for x; mprotect for y" in warning for warning in mixed)
+    for old, before in ((marked, "markers"), (record.protection({"x": 40}), "not recorded")):
+        change = protection.report(*results.read_runs([old, protected]), (), (), 0.05, False)
+        assert f"The guard method of x was {before} and is mprotect." in change.warnings[0]

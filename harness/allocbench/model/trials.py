@@ -24,6 +24,13 @@ STOPPED = (Outcome.DETECTED, Outcome.FAULTED)
 SURVIVED = (*STOPPED, Outcome.HARMLESS)
 
 
+class GuardMethod(StrEnum):
+    """How a plugin's core makes pages inaccessible, whichever method its options asked for."""
+
+    MARKERS = "markers"
+    MPROTECT = "mprotect"
+
+
 class TrialRules(Struct, frozen=True, kw_only=True):
     """The settings by which every trial of a plan is run and judged."""
 
@@ -68,6 +75,7 @@ class Ending(Struct, frozen=True):
 class BatchSample(Sample, kw_only=True):
     metrics: Counts
     endings: Sequence[Ending] = ()
+    guard_method: GuardMethod | None = None  # only plugins say which they use
     # For a game: how many games the allocator stopped, and the attacker won, in each round.
     stops: list[tuple[Count, Count]] | None = None
     wins: list[tuple[Count, Count]] | None = None

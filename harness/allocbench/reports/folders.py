@@ -9,7 +9,7 @@ from allocbench.measure.cost.analysis import CostAnalysis
 from allocbench.measure.kinds import Analysis
 from allocbench.model.plan import Kind
 from allocbench.render.report import Report
-from allocbench.reports import check, provenance
+from allocbench.reports import check, guards, provenance
 from allocbench.reports.cost import machines, profile
 from allocbench.reports.cost import report as cost
 from allocbench.reports.cve import replay, verify
@@ -60,6 +60,10 @@ def make_report(analysis: Analysis, details: bool = False, data: str | None = No
         )
         report.warnings.insert(0, report.notes[0])
     report.notes += run.plan.notes
+    if run.plan.kind in (Kind.PROTECT, Kind.CVE):
+        methods = guards.of_run(run)
+        report.warnings += guards.warnings(methods)
+        report.notes += guards.warnings(methods) or guards.notes(methods)
     if packaged := [f"{a.label} is {a.version}" for a in run.plan.allocators if a.version]:
         report.notes.append(f"From the system's packages: {'; '.join(packaged)}.")
     if ours := [a.label for a in run.plan.allocators if a.origin == "reimplementation"]:

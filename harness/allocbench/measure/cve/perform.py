@@ -40,7 +40,7 @@ class Triggers:
 
     def __init__(self, plan: ReplayPlan | VerifyPlan, bench: Workbench) -> None:
         self._prefixes, self._bench = plan.settings.prefixes, bench
-        self._runner = TrialRunner(bench, plan.settings, plan.seed)
+        self.runner = TrialRunner(bench, plan.settings, plan.seed)
 
     @contextmanager
     def command(self, case: CveCase, fixed: bool, variant: str = "") -> Iterator[Command]:
@@ -64,12 +64,12 @@ class Triggers:
 
     def batch(self, case: CveCase, label: str, variant: str, count: int, fixed: bool) -> Trials:
         with self.command(case, fixed, variant) as trigger:
-            trigger = replace(trigger, env={**trigger.env, **self._runner.drain(label)})
+            trigger = replace(trigger, env={**trigger.env, **self.runner.drain(label)})
             if case.real:
                 env = {**trigger.env, "OBSERVER_LOCATES_FAULTS": "1"}
                 trigger = replace(trigger, env=env, shim=self._bench.programs[OBSERVER])
             name = f"{case.id}/{variant}/{fixed}/{label}"
-            found = self._runner.repeat(label, trigger, count, name)
+            found = self.runner.repeat(label, trigger, count, name)
         if not case.real:
             return found
         return replace(found, trials=[_as_real(case, trial, fixed) for trial in found.trials])
@@ -88,6 +88,11 @@ class Replayer:
         self._plan, self._triggers = plan, Triggers(plan, bench)
 
     def perform(self, job: Job[ReplaySpec]) -> BatchSample:
+        sample = self._replay(job)
+        sample.guard_method = self._triggers.runner.guard_method(job.allocator)
+        return sample
+
+    def _replay(self, job: Job[ReplaySpec]) -> BatchSample:
         count = self._plan.settings.trials
         what = (self._plan.cases[job.case], job.allocator, job.spec.variant)
         if failure := self._triggers.false_alarm(*what, twins_for(count)):

@@ -33,10 +33,12 @@ class ProtectPerformer:
             if failure:
                 return LayoutSample(*job.identity, failure.status, failure.detail)
             return layout.measure(job, self._runner)
-        ours = job.spec.part is not Part.SECURITY_PROGRAMS
-        if failure := failure or (self._false_alarm(job) if ours else None):
+        if failure:
             return outcomes.void(job, job.spec.trials, failure)
-        return self._probe(job) if ours else self._security_program(job)
+        ours = job.spec.part is not Part.SECURITY_PROGRAMS
+        sample = self._probe(job) if ours else self._security_program(job)
+        sample.guard_method = self._runner.guard_method(job.allocator)
+        return sample
 
     def _control(self, label: str) -> Failure | None:
         """Try each allocator only once, so that one that hangs at start-up costs one timeout."""
@@ -72,6 +74,8 @@ class ProtectPerformer:
         return outcomes.unclean(batch, Status.FALSE_ALARM, "its bug-free twin")
 
     def _probe(self, job: ProtectJob) -> BatchSample:
+        if failure := self._false_alarm(job):
+            return outcomes.void(job, job.spec.trials, failure)
         command, diagnostic = self._command(job, "bug"), self._plan.settings.diagnostic
         batch = self._runner.repeat(job.allocator, command, job.spec.trials, job.id)
         sample = outcomes.summarise(job, batch, diagnostic)

@@ -14,6 +14,7 @@ from allocbench.model.allocators import BASELINE
 from allocbench.model.plan import CaseT, Job, SpecT
 from allocbench.model.protect import ProbeSpec
 from allocbench.model.runs import Run
+from allocbench.model.samples import Sample
 from allocbench.model.trials import STOPPED, SURVIVED, BatchSample, Counts, Outcome, TrialRules
 from allocbench.stats import rates
 from allocbench.stats.interval import CONFIDENCE, Interval
@@ -123,10 +124,23 @@ def pool(batches: Iterable[Batch[CaseT, SpecT]], names: AllocatorNames) -> Pool[
         merged |= len(chosen) > 1 and chosen[0].allocator != BASELINE
     warnings = [
         f"Some trials of {', '.join(sorted(own))} in {folder} are not counted. Another folder has "
-        "at least as many of the same case, run with other programs, trial options or kernel."
+        "at least as many of the same case, run with other programs, trial options, kernel or "
+        "guard method."
         for folder, own in sorted(set_aside.items())
     ]
     return Pool(pooled, merged, warnings)
+
+
+def guard_methods(samples: Iterable[tuple[str, Sample]]) -> dict[str, str]:
+    """Given samples with their allocators' names, return the guard method of each that says.
+
+    An allocator whose samples used both methods gets "markers and mprotect".
+    """
+    found: dict[str, set[str]] = defaultdict(set)
+    for name, sample in samples:
+        if isinstance(sample, BatchSample) and sample.guard_method:
+            found[name].add(sample.guard_method)
+    return {name: " and ".join(sorted(methods)) for name, methods in found.items()}
 
 
 def setting_of(batch: AnyBatch) -> Hashable:
@@ -141,7 +155,8 @@ def _conditions(batch: AnyBatch) -> str:
     rules = [getattr(plan.settings, name) for name in TrialRules.__struct_fields__]
     programs = [provenance.programs.get(name) for name in ("probe", batch.job.case)]
     machine = [plan.arch, provenance.emulator, provenance.host.kernel, provenance.host.page_size]
-    return repr([rules, programs, machine, provenance.build_of(batch.job.allocator), batch.case])
+    allocator = [provenance.build_of(batch.job.allocator), batch.sample.guard_method]
+    return repr([rules, programs, machine, allocator, batch.case])
 
 
 def _joined(batches: list[Batch[CaseT, SpecT]]) -> Batch[CaseT, SpecT]:

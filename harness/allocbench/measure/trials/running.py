@@ -4,15 +4,16 @@ import functools
 import hashlib
 import os
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from allocbench.base import host
+from allocbench.execute import messages
 from allocbench.execute.launcher import Command, LauncherError
-from allocbench.execute.native import build_repeater
+from allocbench.execute.native import build_idler, build_repeater
 from allocbench.execute.workbench import Workbench
 from allocbench.model.samples import Failure
-from allocbench.model.trials import TrialRules
+from allocbench.model.trials import GuardMethod, TrialRules
 
 _JOURNAL = struct.Struct("=6I232s")  # workloads/probes/journal.h
 _THROUGH_LIBC = 2  # a value of its field `accessing`
@@ -63,6 +64,7 @@ class TrialRunner:
     bench: Workbench
     rules: TrialRules
     seed: int  # the plan's
+    _guard_methods: dict[str, GuardMethod | None] = field(default_factory=dict)
 
     def seeds(self, label: str, name: str) -> dict[str, int]:
         """Return the seed variables of the first trial in the batch called `name`.
@@ -80,6 +82,21 @@ class TrialRunner:
         """Return the variable that makes a trial wait for an asynchronous allocator."""
         milliseconds = max(self.rules.drain_ms, self.bench.allocators[label].drain_ms)
         return {"PROBE_DRAIN_MS": str(milliseconds)}
+
+    def guard_method(self, label: str) -> GuardMethod | None:
+        """Ask the allocator, in a process that is started as its trials are.
+
+        The kernel, an emulator, a sandbox and the allocator's options can each rule markers out.
+        """
+        if label not in self._guard_methods:
+            with self.bench.folder() as folder:
+                file = folder / "counters"
+                idle = [str(build_idler(self.bench.arch))]
+                self.repeat(label, Command(idle, {"ALLOCBENCH_COUNTERS": str(file)}), 1, "guards")
+                markers = messages.counters(file, 0).totals.get("uses_guard_markers")
+            found = GuardMethod.MARKERS if markers else GuardMethod.MPROTECT
+            self._guard_methods[label] = None if markers is None else found
+        return self._guard_methods[label]
 
     @property
     def timeout(self) -> float:
@@ -105,7 +122,7 @@ class TrialRunner:
 
 def _read(line: str) -> Trial:
     ending, status, *encoded = line.split()
-    journal, stdout, stderr = (bytes.fromhex(field[1:]) for field in encoded)
+    journal, stdout, stderr = (bytes.fromhex(word[1:]) for word in encoded)
     reached, accessing, calls, missed, finished, round_, fault = _JOURNAL.unpack_from(journal)
     code = os.waitstatus_to_exitcode(int(status))
     return Trial(

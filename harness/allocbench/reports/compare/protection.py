@@ -17,6 +17,7 @@ from allocbench.model.samples import Status
 from allocbench.model.trials import STOPPED, SURVIVED, TrialRules
 from allocbench.render.cells import percent
 from allocbench.render.report import Cell, Report, Table
+from allocbench.reports import guards
 from allocbench.reports.compare import gate, runs
 from allocbench.reports.compare.gate import Trend
 from allocbench.reports.cve.chart import name_of
@@ -169,6 +170,7 @@ def report(
     vanished, warnings = runs.unshared(old, new, before, after, wanted)
     if "defeated" in metrics and len(lacking) == 1:
         warnings.append(f"{lacking[0]} lacks the figure defeated, so that is not compared.")
+    warnings += guards.changes(old, new, labels)
     warnings += runs.other_changes(old, new)
     verdicts = [change.verdict for change in changes]
     if Trend.UNRESOLVED in verdicts:

@@ -13,6 +13,7 @@ from allocbench.model.plan import CaseT, Kind, SpecT
 from allocbench.model.protect import Part
 from allocbench.render.canvas import Canvas
 from allocbench.render.figures import Published
+from allocbench.reports import guards
 from allocbench.reports.cve import chart as cve_chart
 from allocbench.reports.figures import selecting
 from allocbench.reports.figures.files import drawn
@@ -27,7 +28,7 @@ def _pooled(batches: list[Batch[CaseT, SpecT]]) -> list[Batch[CaseT, SpecT]]:
     if len({run.plan.arch for run in runs}) > 1:
         raise UserError("these folders are from different architectures; draw each by itself")
     found = pool(batches, AllocatorNames(list(runs)))
-    for warning in found.warnings:
+    for warning in (*found.warnings, *guards.warnings(guards.of_batches(found.batches))):
         warnings.warn(warning, stacklevel=2)
     return found.batches
 

@@ -16,7 +16,7 @@ from allocbench.reports.protect.matrix import LEVELS, Matrix
 from allocbench.stats import interval
 
 _COLUMNS = ["probe", "size", "allocator", *BATCH_COLUMNS, "bug_class", "part", "status", "own_rule"]
-_COLUMNS += ["defeated", "defeated_low", "defeated_high", "budget"]
+_COLUMNS += ["defeated", "defeated_low", "defeated_high", "budget", "guard_method"]
 
 
 def report(analysis: ProtectAnalysis) -> Report:
@@ -69,7 +69,7 @@ def _frame(analysis: ProtectAnalysis) -> pd.DataFrame:
             *(games.name_of(b), b.job.spec.size, b.allocator, *batch_columns(b)),
             *(b.case.group, part, b.sample.status, b.counts.own_rule),
             *interval.columns(b.rate if part is Part.PERSISTENT else None),
-            b.job.spec.budget,
+            *(b.job.spec.budget, b.sample.guard_method),
         )
         for part in (Part.PROBES, Part.PERSISTENT, Part.GAME, Part.SECURITY_PROGRAMS)
         for b in analysis.batches[part]

@@ -8,6 +8,7 @@ from allocbench.measure.protect.analysis import ProbeBatch, ProtectAnalysis, sco
 from allocbench.measure.trials.analysis import Score, pool
 from allocbench.model.protect import Part
 from allocbench.render.cells import listed
+from allocbench.reports import guards
 from allocbench.reports.tradeoff.model import Candidate, RankBy, common_ground
 
 _Key = tuple[str, str, int, int]  # the bug class, the case, the size and the attacker's budget
@@ -73,6 +74,7 @@ class Protection:
         lacking = bool(self._probes.common) and not self._attackers.common
         self.rank_by = RankBy.STOPPED if lacking else rank_by
         self._fell_back = self.rank_by is not rank_by
+        self._methods = guards.of_batches(self._pool.batches)
 
     def basis(self) -> list[str]:
         lines = self._attackers.basis("defeated") + self._probes.basis("stopped")
@@ -80,7 +82,7 @@ class Protection:
             lines.append(
                 "Where several folders ran a probe in the same way, its trials are pooled."
             )
-        return lines
+        return lines + ([] if guards.warnings(self._methods) else guards.notes(self._methods))
 
     def warnings(self) -> list[str]:
         fallback = (
@@ -88,7 +90,8 @@ class Protection:
             "are ranked by the share stopped. To add it, run `allocbench protect -b persistent`."
         )
         left_out = self._attackers.warnings() + self._probes.warnings()
-        return [*[fallback] * self._fell_back, *self._pool.warnings, *left_out]
+        mixed = guards.warnings(self._methods)
+        return [*[fallback] * self._fell_back, *mixed, *self._pool.warnings, *left_out]
 
     def fill(self, candidate: Candidate) -> None:
         candidate.rank_by = self.rank_by
