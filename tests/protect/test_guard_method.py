@@ -1,6 +1,7 @@
 """The guard method that is recorded is the one in use, not the one that was asked for."""
 
 import mmap
+from pathlib import Path
 
 import pytest
 
@@ -17,27 +18,14 @@ def kernel_has_markers():
 
 
 @pytest.mark.system
-def test_the_method_in_use_is_recorded_and_shown(protect, compile_c, tmp_path):
-    source = tmp_path / "old_kernel.c"
-    source.write_text(
-        f"""
-        #include <errno.h>
-        #include <sys/syscall.h>
-        #include <unistd.h>
-        int madvise(void *start, size_t size, int advice) {{
-            errno = EINVAL;
-            return advice == {GUARD_INSTALL} ? -1 : syscall(SYS_madvise, start, size, advice);
-        }}
-        """
-    )
-    refusing = compile_c(source, "-shared", "-fPIC")
-    allocators = ["auto=guarder", "told=guarder:guard_method=mprotect"]
-    allocators.append(f"refused=guarder:env.LD_PRELOAD={refusing}")
-    rows = protect(allocators, ["double_free"], "--sizes=40", "--trials=1")
-    assert {row["allocator"]: row["guard_method"] for row in rows} == {
-        "glibc": "",
-        "auto": "markers" if kernel_has_markers() else "mprotect",
-        "told": "mprotect",
-        "refused": "mprotect",
-    }
-    assert "told, refused." in protect.stdout.partition("Guard method in use:")[2]
+def test_the_method_in_use_is_recorded_and_shown(protect, allocbench, compile_c, monkeypatch):
+    def methods():
+        allocators = ["auto=guarder", "told=guarder:guard_method=mprotect"]
+        rows = protect(allocators, ["double_free"], "--sizes=40", "--trials=1")
+        return [row["guard_method"] for row in rows]
+
+    assert methods() == ["", "markers" if kernel_has_markers() else "mprotect", "mprotect"]
+    old_kernel = compile_c(Path(__file__).with_name("without_markers.c"))
+    monkeypatch.setattr(allocbench, "command", [old_kernel, *allocbench.command])
+    assert methods() == ["", "mprotect", "mprotect"]
+    assert "Guard method in use: mprotect for auto, told." in protect.stdout
