@@ -24,6 +24,7 @@ class Part(StrEnum):
     GAME = "game"
     MODEL = "model"  # the game, played against MODEL_LABEL
     SECURITY_PROGRAMS = "mimalloc-bench"
+    JULIET = "juliet"
 
 
 class LayoutMeasure(StrEnum):
@@ -41,9 +42,9 @@ class LayoutMeasure(StrEnum):
 @dataclass(frozen=True)
 class ProbeCase:
     part: Part
-    group: str  # the bug class of a probe or attacker; for other cases, the name of the part
+    group: str  # the bug class of a probe or attacker, a Juliet case's CWE, or else the part
     about: str
-    probe: str = ""  # its name in the probe program, or the path of a security program
+    probe: str = ""  # its name in the probe program, or the path of another suite's program
     sprays: bool = False
     model: str = ""  # the strategy of `allocbench.s2model` that a game corresponds to
 

@@ -24,13 +24,15 @@ _SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
     metavar="PROBE",
     multiple=True,
     help="A probe, bug class or game from `allocbench list probes`, or a whole part: probes, "
-    "persistent, layout, game or mimalloc-bench. Repeat for several.  [default: all]",
+    "persistent, layout, game, mimalloc-bench or juliet; or a CWE of Juliet, as CWE416. "
+    "Repeat for several.  [default: all]",
 )
 @click.option(
     "--trials",
     metavar="N",
     type=click.IntRange(1, 1_000_000),
-    help="Processes for each probe and size.  [default: 25; 10 for an attacker, 100 for a game]",
+    help="Processes for each probe and size.  "
+    "[default: 25; 10 for an attacker, 100 for a game, 5 for Juliet]",
 )
 @click.option(
     "--sizes",
@@ -64,7 +66,7 @@ _SMALLEST_SIZE, _LARGEST_SIZE = 16, 1 << 20
     "--suite-dir",
     metavar="DIR",
     type=click.Path(path_type=Path),
-    help="A built mimalloc-bench tree, to run its security programs too.",
+    help="A built Juliet or mimalloc-bench tree, to run its heap cases or security programs too.",
 )
 @trial_options
 @options.measuring

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from allocbench.execute.workbench import Workbench
-from allocbench.measure.cve import memcheck
 from allocbench.measure.cve.manifest import CRASH
 from allocbench.measure.cve.perform import Triggers
-from allocbench.measure.trials import outcomes
+from allocbench.measure.trials import memcheck, outcomes
 from allocbench.model.allocators import BASELINE
 from allocbench.model.cve import CveCase, Verification, VerifyPlan, VerifySample, VerifySpec
 from allocbench.model.plan import Job

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from allocbench.measure.protect import s2model
+from allocbench.measure.protect.juliet.tree import functional_variant
 from allocbench.measure.trials.analysis import Batch, Score
 from allocbench.model.protect import (
     LayoutMeasure,
@@ -33,11 +34,17 @@ class ProtectAnalysis:
         self.batches: dict[Part, list[ProbeBatch]] = {part: [] for part in Part}
         # By size and allocator. The size is None for the measures that mix sizes.
         self.layouts: dict[tuple[int | None, str], LayoutSample] = {}
+        self.unconfirmed: set[str] = set()  # Juliet's cases in which valgrind saw no heap error
         for job, sample in finished:
             if isinstance(sample, LayoutSample):
                 self.layouts[job.spec.size, job.allocator] = sample
+            elif job.spec.part is Part.JULIET and not sample.metrics.trials:
+                self.unconfirmed.add(job.case)
             else:
                 self.batches[job.spec.part].append(Batch(run, job, sample, job.allocator))
+        # The machines of a cluster may disagree, and a case must count for all allocators or none.
+        juliet = self.batches[Part.JULIET]
+        juliet[:] = [batch for batch in juliet if batch.job.case not in self.unconfirmed]
 
     def layout_mean(self, label: str, measure: LayoutMeasure) -> float | None:
         """Return one allocator's layout measure, averaged over the sizes."""
@@ -51,7 +58,11 @@ def score(batches: Sequence[ProbeBatch]) -> Score:
 
     Bug classes weigh the same, and so do the probes within a class and the sizes within a probe.
     Over the batches of persistent attackers, the score's `rate` is the figure `defeated`.
+    Juliet's functional variants weigh the same, however many flow variants of each were built.
     """
+    if batches and batches[0].job.spec.part is Part.JULIET:
+        flows = Counter(functional_variant(batch.job.case) for batch in batches)
+        return Score([(1 / flows[functional_variant(b.job.case)], b) for b in batches])
     sizes = Counter((batch.case.group, batch.job.case) for batch in batches)
     probes = Counter(bug_class for bug_class, _ in sizes)
     return Score(

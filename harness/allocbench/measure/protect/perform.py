@@ -10,6 +10,7 @@ from allocbench.base import paths
 from allocbench.execute.launcher import Command
 from allocbench.execute.workbench import Workbench
 from allocbench.measure.protect import layout, security_programs
+from allocbench.measure.protect.juliet.trials import DICE, OBSERVER, JulietTrials
 from allocbench.measure.trials import outcomes
 from allocbench.measure.trials.running import TrialRunner, twins_for
 from allocbench.model.protect import ATTACK_BUDGET, LayoutSample, Part, ProtectJob, ProtectPlan
@@ -24,6 +25,7 @@ class ProtectPerformer:
     def __init__(self, plan: ProtectPlan, bench: Workbench) -> None:
         self._plan, self._programs = plan, bench.programs
         self._runner = TrialRunner(bench, plan.settings, plan.seed)
+        self._juliet = JulietTrials(self._runner) if DICE in bench.programs else None
         self._controls: dict[str, Failure | None] = {}
         self._controls_lock = threading.Lock()
 
@@ -33,11 +35,15 @@ class ProtectPerformer:
             if failure:
                 return LayoutSample(*job.identity, failure.status, failure.detail)
             return layout.measure(job, self._runner)
-        if failure:
-            return outcomes.void(job, job.spec.trials, failure)
-        ours = job.spec.part is not Part.SECURITY_PROGRAMS
-        sample = self._probe(job) if ours else self._security_program(job)
-        sample.guard_method = self._runner.guard_method(job.allocator)
+        if self._juliet and job.spec.part is Part.JULIET:
+            sample = self._juliet.perform(job, self._plan.cases[job.case], failure)
+        elif failure:
+            sample = outcomes.void(job, job.spec.trials, failure)
+        elif job.spec.part is Part.SECURITY_PROGRAMS:
+            sample = self._security_program(job)
+        else:
+            sample = self._probe(job)
+        sample.guard_method = None if failure else self._runner.guard_method(job.allocator)
         return sample
 
     def _control(self, label: str) -> Failure | None:
@@ -95,7 +101,7 @@ class ProtectPerformer:
         unobserved = self._runner.repeat(label, plain, count, job.id)
         if unobserved.unproven:
             return outcomes.void(job, count, unobserved.unproven)
-        command = Command([str(program)], shim=self._programs["observer.so"])
+        command = Command([str(program)], shim=self._programs[OBSERVER])
         batch = self._runner.repeat(label, command, count, job.id)
         trials = [security_programs.interpret(program.name, trial) for trial in batch.trials]
         sample = outcomes.summarise(

@@ -1,6 +1,7 @@
 """From the flags of `allocbench protect` to a plan."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,10 +9,12 @@ from pathlib import Path
 from msgspec import structs
 
 from allocbench.allocators import specs
-from allocbench.base import paths
+from allocbench.base import paths, target
 from allocbench.base.errors import UserError, unknown
 from allocbench.measure.protect import catalogue, s2model, security_programs
-from allocbench.measure.trials import programs
+from allocbench.measure.protect.juliet import tree as juliet
+from allocbench.measure.protect.juliet.trials import DICE, OBSERVER
+from allocbench.measure.trials import memcheck, programs
 from allocbench.model.allocators import Allocator
 from allocbench.model.plan import Block, Job, Kind, Plan
 from allocbench.model.protect import (
@@ -39,6 +42,7 @@ TRIALS = {
     Part.GAME: 100,
     Part.MODEL: 1000,
     Part.SECURITY_PROGRAMS: 10,
+    Part.JULIET: 5,
 }
 MODEL_SIZE = s2model.Parameters().size
 # As the paper's analysis assumes: only a short canary in every free slot, and none in a live one.
@@ -63,12 +67,20 @@ class ProtectOptions:
 def make_plan(
     options: ProtectOptions, allocators: list[Allocator], arch: str, seed: int
 ) -> ProtectPlan:
-    cases = _choose(options, arch)
+    foreign, left_out = _foreign_cases(options, arch)
+    cases = _choose(options, catalogue.cases() | foreign)
+    labels = [allocator.label for allocator in allocators]
     blocks = [
-        _block(name, spec, [allocator.label for allocator in allocators])
+        _block(name, spec, labels)
         for name, case in cases.items()
+        if case.part is not Part.JULIET
         for spec in _specs(case, options)
     ]
+    from_juliet = {name: case for name, case in cases.items() if case.part is Part.JULIET}
+    # A case's first job waits for valgrind. Its other jobs come later, or they would wait too.
+    whole = [_block(n, s, labels) for n, case in from_juliet.items() for s in _specs(case, options)]
+    blocks += [Block(f"{block.id}/first", block.jobs[:1]) for block in whole]
+    blocks += [Block(block.id, block.jobs[1:]) for block in whole if block.jobs[1:]]
     modelled = {name: case for name, case in cases.items() if case.model}
     if modelled and any(allocator.name == "s2malloc" for allocator in allocators):
         allocators = [*allocators, _model_allocator(allocators)]
@@ -81,8 +93,16 @@ def make_plan(
     if Part.LAYOUT in cases:
         built["addresses"] = programs.address_program()
     files = [case.probe for case in cases.values() if case.part == Part.SECURITY_PROGRAMS]
+    if from_juliet:
+        _check_valgrind(arch)
+        built[DICE] = programs.dice_library()
+        for bad in (paths.locate(case.probe) for case in from_juliet.values()):
+            files += map(paths.portable, (bad, juliet.twin_of(bad)))
     if files:
-        built["observer.so"] = programs.observer_library()
+        built[OBSERVER] = programs.observer_library()
+    chosen = {case.group for case in from_juliet.values()}
+    reasons = Counter(reason for cwe, reason in left_out if cwe in chosen)
+    skipped = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
     return Plan(
         kind=Kind.PROTECT,
         arch=arch,
@@ -92,25 +112,42 @@ def make_plan(
         blocks=blocks,
         programs=built,
         files=files,
+        notes=[f"Juliet cases that are not run: {skipped}."] if skipped else [],
         settings=ProtectSettings(**structs.asdict(options.rules), rounds=options.rounds),
         parallel=True,
     )
 
 
-def _choose(options: ProtectOptions, arch: str) -> dict[str, ProbeCase]:
-    """Return the cases that -b names, directly or by bug class or part. Without -b, return all."""
-    known = catalogue.cases()
-    if options.suite_dir:
-        known |= {
-            f"{Part.SECURITY_PROGRAMS}/{path.name}": ProbeCase(
-                Part.SECURITY_PROGRAMS, Part.SECURITY_PROGRAMS, "", paths.portable(path)
-            )
-            for path in security_programs.find(options.suite_dir, arch)
-        }
-    elif Part.SECURITY_PROGRAMS in options.names:
-        raise UserError(
-            f"-b {Part.SECURITY_PROGRAMS} needs a tree that you have built: give it as --suite-dir"
+def _check_valgrind(arch: str) -> None:
+    if arch != target.arch():
+        raise UserError(f"Juliet needs valgrind, which cannot run {arch} programs on this machine")
+    if not target.which("valgrind"):
+        raise UserError(memcheck.MISSING)
+
+
+def _foreign_cases(
+    options: ProtectOptions, arch: str
+) -> tuple[dict[str, ProbeCase], list[tuple[str, str]]]:
+    """Return the cases of the tree at --suite-dir, and those of Juliet's that must not be run."""
+    names, tree = options.names, options.suite_dir
+    wants_juliet = any(name == Part.JULIET or name.startswith("CWE") for name in names)
+    if not tree:
+        if wants_juliet or Part.SECURITY_PROGRAMS in names:
+            part = Part.JULIET if wants_juliet else Part.SECURITY_PROGRAMS
+            raise UserError(f"-b {part} needs a tree that you have built: give it as --suite-dir")
+        return {}, []
+    if Part.SECURITY_PROGRAMS not in names and (wants_juliet or juliet.is_tree(tree)):
+        return juliet.find(tree, arch)
+    return {
+        f"{Part.SECURITY_PROGRAMS}/{path.name}": ProbeCase(
+            Part.SECURITY_PROGRAMS, Part.SECURITY_PROGRAMS, "", paths.portable(path)
         )
+        for path in security_programs.find(tree, arch)
+    }, []
+
+
+def _choose(options: ProtectOptions, known: dict[str, ProbeCase]) -> dict[str, ProbeCase]:
+    """Return the cases that -b names, directly or by bug class or part. Without -b, return all."""
     # A bug class has hyphens where a probe has underscores: double-free holds double_free.
     aliases = {
         name: {name, case.group.replace(" ", "-"), case.part} for name, case in known.items()

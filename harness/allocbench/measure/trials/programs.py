@@ -25,3 +25,7 @@ def address_program() -> Program:
 
 def observer_library() -> Program:
     return _program(("observer",), "-shared", "-fPIC", "-fexceptions")
+
+
+def dice_library() -> Program:
+    return _program(("dice",), "-shared", "-fPIC")

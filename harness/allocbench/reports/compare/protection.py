@@ -51,7 +51,8 @@ def _batches(run: AnyRun, label: str) -> _Batches:
         named = [(name_of(batch), batch) for batch in ReplayAnalysis(run).replayed]
     else:
         parts = ProtectAnalysis(run).batches
-        classed = parts[Part.PERSISTENT] + parts[Part.PROBES]
+        # Juliet's thousands of cases have too few trials for a row each.
+        classed = parts[Part.PERSISTENT] + parts[Part.PROBES] + parts.pop(Part.JULIET)
         named = [(f"every {batch.case.group}", batch) for batch in classed]
         named += [(batch.job.case, batch) for batches in parts.values() for batch in batches]
     for row, batch in named:

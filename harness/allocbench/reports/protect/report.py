@@ -11,7 +11,7 @@ from allocbench.model.protect import Part
 from allocbench.render.cells import counted
 from allocbench.render.report import Cell, Figure, Report, Table
 from allocbench.reports.common import BATCH_COLUMNS, batch_columns, no_credit
-from allocbench.reports.protect import games, layout
+from allocbench.reports.protect import games, juliet, layout
 from allocbench.reports.protect.matrix import LEVELS, Matrix
 from allocbench.stats import interval
 
@@ -40,6 +40,8 @@ def report(analysis: ProtectAnalysis) -> Report:
         report.tables.append(games.model_table(parts[Part.MODEL], rounds))
     if parts[Part.SECURITY_PROGRAMS]:
         report.tables.append(_security_programs(parts[Part.SECURITY_PROGRAMS], labels))
+    if parts[Part.JULIET]:
+        report.tables.append(juliet.table(parts[Part.JULIET], labels))
     if parts[Part.PROBES]:
         report.tables += Matrix(parts[Part.PROBES], labels).tables()
     if parts[Part.PERSISTENT]:
@@ -71,7 +73,7 @@ def _frame(analysis: ProtectAnalysis) -> pd.DataFrame:
             *interval.columns(b.rate if part is Part.PERSISTENT else None),
             *(b.job.spec.budget, b.sample.guard_method),
         )
-        for part in (Part.PROBES, Part.PERSISTENT, Part.GAME, Part.SECURITY_PROGRAMS)
+        for part in (Part.PROBES, Part.PERSISTENT, Part.GAME, Part.SECURITY_PROGRAMS, Part.JULIET)
         for b in analysis.batches[part]
     ]
     frame = pd.DataFrame(rows, columns=_COLUMNS, dtype=object)
@@ -125,6 +127,7 @@ def _notes(analysis: ProtectAnalysis) -> Iterator[str]:
             f"Each probe and size had {probes[0].counts.trials} trials, and means weigh them "
             f"equally. For counts and intervals: allocbench report {run.folder} --details"
         )
+    yield from juliet.notes(analysis)
     if analysis.batches[Part.MODEL]:
         yield (
             "The published formulas redraw the canary's place in every round and check it once a "

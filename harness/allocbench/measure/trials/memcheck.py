@@ -10,6 +10,7 @@ from allocbench.base.errors import UserError
 from allocbench.execute.launcher import Command, Usage
 from allocbench.execute.workbench import Workbench
 
+MISSING = "valgrind is needed to confirm each heap error; install it (Debian: apt install valgrind)"
 _SECONDS = 600
 _FRAMES_SEARCHED = 8
 _FLAGS = ["--xml=yes", "-v", "-v", "--undef-value-errors=no", "--redzone-size=256"]
@@ -19,9 +20,10 @@ _NOT_THE_PROGRAM = re.compile(r"/(vgpreload_[^/]*|libc\.so[^/]*)$")
 
 @dataclass(frozen=True)
 class Error:
-    kind: str  # one of manifest.ERRORS, or Memcheck's own name for any other
+    kind: str  # one of cve.manifest.ERRORS, or Memcheck's own name for any other
     functions: list[str]  # innermost first
     site: str  # object+offset, as workloads/probes/observer.c gives it
+    at_heap_block: bool  # the address is in or beside a block, and not on the stack or far away
 
 
 def _kind(error: ElementTree.Element) -> str:
@@ -46,21 +48,27 @@ def _error(error: ElementTree.Element, shifts: dict[str, int]) -> Error:
     if kind == "double free":  # either of the two calls may be the one at fault
         frames += error.findall("stack[2]/frame")[:_FRAMES_SEARCHED]
     # The compiler's clones of a function have suffixes, such as .part.0.
-    return Error(kind, [frame.findtext("fn", "?").partition(".")[0] for frame in frames], site)
+    functions = [frame.findtext("fn", "?").partition(".")[0] for frame in frames]
+    return Error(kind, functions, site, " block of size " in error.findtext("auxwhat", ""))
 
 
-def run(command: Command, bench: Workbench) -> tuple[list[Error], Usage]:
+def run(command: Command, bench: Workbench, *flags: str) -> tuple[list[Error], Usage]:
     if not shutil.which("valgrind"):
-        raise UserError("cve verify needs valgrind; install it (Debian: apt install valgrind)")
+        raise UserError(MISSING)
     with bench.folder() as folder:
         xml, log = folder / "errors.xml", folder / "log"
         files = [f"--xml-file={xml}".replace("%", "%%"), f"--log-file={log}".replace("%", "%%")]
-        argv = ["valgrind", *_FLAGS, *files, *command.argv]
-        result = bench.run(replace(command, argv=argv, timeout=_SECONDS), None, folder)
+        argv = ["valgrind", *_FLAGS, *flags, *files, *command.argv]
+        timeout = command.timeout or _SECONDS
+        result = bench.run(replace(command, argv=argv, timeout=timeout), None, folder)
         text = log.read_text(errors="replace") if log.exists() else ""
         shifts = {path: int(at, 16) - int(own, 16) for path, own, at in _LOADED.findall(text)}
         # Read error by error: the document is cut short if the program wrecks valgrind's own heap.
         document = xml.read_text(errors="replace") if xml.exists() else ""
+        if "<state>RUNNING</state>" not in document:  # which must not pass for a clean program
+            failure = result.failure()
+            why = failure.detail if failure else "it wrote no report"
+            raise UserError(f"valgrind could not run {command.argv[0]}: {why}")
         elements = map(ElementTree.fromstring, re.findall(r"<error>.*?</error>", document, re.S))
         errors = [_error(element, shifts) for element in elements]
     return [error for error in errors if not error.kind.startswith("Leak_")], result.usage
