@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -78,7 +79,13 @@ def _check_same_work(kind: Kind, run: AnyRun, make_plan: Callable[[], AnyPlan]) 
         raise UserError(f"{folder} holds the results of `{run.plan.kind}`; resume it with that")
     # People repeat their first command line with --resume added, which is fine if nothing changed.
     planning = click.get_current_context().params.keys() - NOT_PLANNING
-    if any(map(placement.given, planning)) and not make_plan().same_work(run.plan):
+    if not any(map(placement.given, planning)):
+        return
+    asked = make_plan()
+    if kind is Kind.RUN and not placement.given("timing"):  # the run may predate that flag
+        timing = run.plan.settings.timing
+        asked = replace(asked, settings=structs.replace(asked.settings, timing=timing))
+    if not asked.same_work(run.plan):
         raise UserError(
             f"those flags ask for other work than {folder} was started with; "
             "give --resume alone to finish it, or start a new run"
@@ -142,9 +149,11 @@ def _carry_out(
             if earlier:
                 recorder.writer = stack.enter_context(store.Writer(earlier.folder))
                 finished = store.read(earlier.folder, quietly=True).samples  # under the lock
+            samples = list(finished)
             execution = Execution(
                 plan=plan,
-                performer=performer,
+                performer=partial(performer, history=samples),
+                history=samples,
                 observer=recorder,
                 say=recorder.say,
                 placement=where,
@@ -164,7 +173,7 @@ def _carry_out(
                     recorder.say(f"Ignoring {', '.join(dropped)}: settings come from -a alone.")
             count = f"{'up to ' if plan.checkpoints else ''}{len(plan.jobs) - len(finished)}"
             recorder.say(f"Running {count} jobs into {folder}")
-            _execute(session, recorder, Run(folder, plan, provenance, list(finished)))
+            _execute(session, recorder, Run(folder, plan, provenance, samples))
     except KeyboardInterrupt:
         if folder:
             recorder.say(f"Interrupted, {_kept(folder)}")

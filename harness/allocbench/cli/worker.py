@@ -11,6 +11,7 @@ import select
 import sys
 import threading
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -73,12 +74,13 @@ class _Conversation:
                 if "question" in request:
                     self.tell(reply=target.answer(request["question"]))
                 else:
-                    self._perform(records.decode_plan(request["plan"]))
+                    self._perform(records.decode_plan(request["plan"]), request["history"])
             except (UserError, OSError) as error:
                 self.tell(error=str(error))
 
-    def _perform(self, plan: AnyPlan) -> None:
-        with local.session(plan, performer, self) as session:
+    def _perform(self, plan: AnyPlan, stored: list[Any]) -> None:
+        history = [records.decode_sample(sample, plan) for sample in stored]
+        with local.session(plan, partial(performer, history=history), self) as session:
             self.tell(reply=session.provenance())
             while True:
                 wanted = set(self._requests.get()["jobs"])
@@ -113,7 +115,8 @@ def _batch(spool: Spool) -> None:
     order = spool.read_order()
     wanted = set(order.tasks[int(os.environ["SLURM_ARRAY_TASK_ID"])])
     blocks = order.plan.remaining(order.plan.jobs.keys() - wanted)
-    with local.session(order.plan, performer, _Task(spool, blocks)) as session:
+    informed = partial(performer, history=order.history)
+    with local.session(order.plan, informed, _Task(spool, blocks)) as session:
         provenance = session.provenance()
         # Any node that matches may take a block, so the cluster is recorded as the host.
         cluster = structs.replace(provenance.host, name=os.environ["SLURM_CLUSTER_NAME"])

@@ -3,7 +3,7 @@
 | The executor sends | The worker says |
 |---|---|
 | `question` (see target.py) | `reply` |
-| `plan` | `building`..., then `reply`: its provenance |
+| `plan`, with the `history` of its samples | `building`..., then `reply`: its provenance |
 | `jobs`, any number of times after `plan` | `started` and `finished`..., then `reply` |
 | `ping` | `pong` |
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
+import socket
+import struct
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
@@ -16,6 +19,9 @@ from allocbench.base import paths
 from allocbench.base.errors import UserError
 from allocbench.execute.accounts import Account
 from allocbench.model.samples import ending_of
+
+_TURN = struct.Struct("q128s")  # `struct turn` in native/turns.c
+_NO_FAILURE = (0, errno.EINPROGRESS)  # the second is a connection that is under way
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class Command:
     cpus: Sequence[int] = ()
     account: Account | None = None  # whom to run as, if not ourselves
     count_calls: bool = False  # the system calls that manage memory; disturbs timing
+    screened: bool = False  # watch for what it shares with other processes; disturbs timing
+    in_turns: bool = False  # it runs only when it is given a turn, and its pauses are not timed
     # These three apply only under an allocator.
     overrides: Mapping[str, str] = field(default_factory=dict)  # win over the allocator's variables
     shim: Path | None = None  # preloaded ahead of the allocator
@@ -46,6 +54,14 @@ class Sighting:
     pid: int
     mark: int  # tells its exec from the others
     program: str
+
+
+@dataclass(frozen=True)
+class Turn:
+    """How a tree stood when its turn ended."""
+
+    total_seconds: float  # of all its turns
+    cpus: bytes  # the cpu_set_t of those that it was running on
 
 
 @dataclass
@@ -73,6 +89,10 @@ class Usage:
     # process, and for those that the launcher killed. Without tracing, only orphans are seen.
     killed: dict[int, int] = field(default_factory=dict)
     calls: dict[str, int] = field(default_factory=dict)  # by system call, if counted
+    # If it was screened: each kind of use (see native/screen.c) with its path, in order, and the
+    # share of its time in which no thread was ready to run.
+    uses: dict[tuple[str, str], None] = field(default_factory=dict)
+    idle_share: float = 0.0
 
     @property
     def ending(self) -> str:
@@ -86,6 +106,7 @@ class Usage:
 
 def _read_usage(report: str) -> Usage | None:
     usage, values = Usage(), {}
+    tried: dict[str, list[tuple[str, str]]] = {}  # by task, in the call that it is making
     for line in report.split("\n"):
         key, _, value = line.partition(" ")
         first, _, rest = value.partition(" ")
@@ -98,6 +119,13 @@ def _read_usage(report: str) -> Usage | None:
             usage.seen.append(Sighting(int(first), int(mark), program))
         elif key == "calls":
             usage.calls[first] = int(rest)
+        elif key == "tries":
+            kind, _, path = rest.partition(" ")
+            tried.setdefault(first, []).append((kind, path))
+        elif key == "returns":
+            uses = tried.pop(first, [])
+            if int(rest) in _NO_FAILURE:
+                usage.uses |= dict.fromkeys(uses)
         elif key == "point":
             usage.timeline.append((round(int(first) / 1e9, 4), round(int(rest) / 1024, 2)))
         else:
@@ -114,6 +142,8 @@ def _read_usage(report: str) -> Usage | None:
     usage.user_seconds = int(values["user_us"]) / 1e6
     usage.system_seconds = int(values["system_us"]) / 1e6
     usage.max_rss_mib = int(values["max_rss_kib"]) / 1024
+    if looks := int(values.get("looks", 0)):
+        usage.idle_share = int(values["idle_looks"]) / looks
     if "footprint_kib" in values:
         usage.footprint_mib = int(values["footprint_kib"]) / 1024
         usage.lazy_free_mib = int(values["lazy_free_kib"]) / 1024
@@ -154,6 +184,14 @@ class Tree:
         argv += [f"-c{cpu}" for cpu in command.cpus]
         if command.count_calls:
             argv.append("-s")
+        if command.screened:
+            argv.append("-w")
+        passed = [theirs]
+        self._turns: socket.socket | None = None
+        if command.in_turns:
+            self._turns, their_end = socket.socketpair()
+            passed.append(their_end.detach())
+            argv.append(f"-T{passed[-1]}")
         if account := command.account:
             argv.append(f"-u{account.uid}:{account.gid}")
             for stream in ("stdout", "stderr"):  # a server may open /dev/stderr anew
@@ -168,14 +206,15 @@ class Tree:
                     stderr=files.enter_context((folder / "stderr").open("wb")),
                     cwd=command.cwd,
                     env={**base_env, **command.private_env},
-                    pass_fds=[theirs],
+                    pass_fds=passed,
                     start_new_session=True,
                 )
         except BaseException:
             self.kill()
             raise
         finally:
-            os.close(theirs)
+            for descriptor in passed:
+                os.close(descriptor)
 
     def __enter__(self) -> Self:
         return self
@@ -183,6 +222,8 @@ class Tree:
     def __exit__(self, *_: object) -> None:
         self.kill()
         self._process.wait()
+        if self._turns:
+            self._turns.close()
 
     @property
     def pid(self) -> int:
@@ -196,6 +237,25 @@ class Tree:
     def send_signal(self, number: int = signal.SIGTERM) -> None:
         """Pass SIGTERM, SIGINT or SIGQUIT to the workload's first process."""
         self._process.send_signal(number)
+
+    def take_turn(self, seconds: float, cpus: bytes = b"") -> Turn | None:
+        """Let the tree run for this long, beginning on these CPUs. Return None if it has ended."""
+        assert self._turns
+        with suppress(ConnectionError):
+            self._turns.sendall(_TURN.pack(round(seconds * 1e9), cpus))
+            if reply := self._turns.recv(_TURN.size, socket.MSG_WAITALL):
+                nanoseconds, cpus = _TURN.unpack(reply)
+                return Turn(nanoseconds / 1e9, cpus)
+        return None
+
+    def pause(self) -> None:
+        self.take_turn(0)
+
+    def proceed(self) -> None:
+        """Let a tree that takes turns run until its next turn or pause."""
+        assert self._turns
+        with suppress(ConnectionError):
+            self._turns.sendall(_TURN.pack(-1, b""))
 
     def kill(self) -> None:
         """Have the launcher kill the whole tree. Safe from any thread."""

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from allocbench.base.files import write_atomically
@@ -22,6 +22,7 @@ class Order:
     plan: AnyPlan
     tasks: list[list[str]]  # the ids of each task's jobs
     expected: Provenance | None  # what a node must match; with None, the node reports its own
+    history: list[Sample] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ class Spool:
     def read_order(self) -> Order:
         stored = json.loads((self.folder / "order.json").read_bytes())
         expected = stored["expected"] and records.decode_provenance(stored["expected"])
-        return Order(records.decode_plan(stored["plan"]), stored["tasks"], expected)
+        plan = records.decode_plan(stored["plan"])
+        history = [records.decode_sample(sample, plan) for sample in stored.get("history", [])]
+        return Order(plan, stored["tasks"], expected, history)
 
     def write_provenance(self, provenance: Provenance) -> None:
         self._write("provenance.json", provenance)

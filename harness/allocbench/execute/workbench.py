@@ -124,6 +124,10 @@ class Workbench:
             announce(name)
             self.programs[name] = build_program(name, program, arch)
 
+    @property
+    def emulated(self) -> bool:
+        return bool(self._emulator)
+
     @contextmanager
     def folder(self) -> Iterator[Path]:
         """Yield an empty folder, and remove it afterwards."""
@@ -270,7 +274,7 @@ class Workbench:
             allocbench=__version__,
             python=platform.python_version(),
             host=host.describe(),
-            emulated=bool(self._emulator),
+            emulated=self.emulated,
             emulator=emulation.describe(self.arch, self._page_size, self.env),
             compiler=toolchain.version(toolchain.compiler(self.arch)),
             memory_method=self.memory_method,

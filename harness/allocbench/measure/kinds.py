@@ -1,6 +1,6 @@
 """Finds the code that performs, and that analyses, each kind of plan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from allocbench.execute.workbench import Workbench
@@ -44,7 +44,12 @@ _KINDS = {
 }
 
 
-def performer(plan: AnyPlan, bench: Workbench) -> Callable[[Job[Any]], Sample]:
+def performer(
+    plan: AnyPlan, bench: Workbench, history: Iterable[Any] = ()
+) -> Callable[[Job[Any]], Sample]:
+    """`history` has the run's earlier samples, which decide how a case is timed."""
+    if plan.kind is Kind.RUN:
+        return CostPerformer(plan, bench, history).perform
     make, _ = _KINDS[plan.kind]
     return make(plan, bench).perform
 

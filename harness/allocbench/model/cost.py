@@ -35,6 +35,14 @@ class Pass(StrEnum):
     SAMPLED = "sampled"  # samples where the time goes, for `profile`
 
 
+class Timing(StrEnum):
+    """How the allocators of a timed block share the machine."""
+
+    AUTO = "auto"  # only a setting: each case takes turns if that is sound
+    TURNS = "turns"
+    SERIAL = "serial"
+
+
 class Driver(StrEnum):
     """The way in which a case is run."""
 
@@ -155,6 +163,7 @@ class CostSettings(Struct, frozen=True, omit_defaults=True):
     budget: Number | None = None  # seconds
     fewest: Count = 0  # timed blocks
     control: bool = False
+    timing: Timing = Timing.SERIAL
 
 
 class CostSpec(Struct, frozen=True, gc=False):
@@ -196,6 +205,19 @@ class CpuSplit(Struct, frozen=True):
     client: list[int]
 
 
+class Turns(Struct, frozen=True, omit_defaults=True):
+    """What a sample that was timed in turns has besides its metrics. The dicts are by metric."""
+
+    seconds: Number  # the length of glibc's turns in its group
+    # glibc's figures in the same group, if they are not those of the block's own sample of glibc.
+    baseline: dict[str, Number] | None = None
+    # Some blocks add the figures of an undisturbed run, and of a trial in short turns. The latter
+    # are divided by glibc's in that trial.
+    alone: dict[str, Number] = {}
+    short: dict[str, Number] = {}
+    short_seconds: Number = 0
+
+
 class CostSample(Sample):
     # These two repeat the job's spec, for those who read samples.jsonl by itself.
     pass_: Pass | None = msgspec.field(name="pass", default=None)
@@ -213,14 +235,18 @@ class CostSample(Sample):
     bypasses: Sequence[str] = ()  # a phrase for each library that may use another allocator
     full_disk: str = ""  # a folder whose disk was full when the workload ended
     cpus: CpuSplit | None = None
-    # The warm-up adds this, and `seconds`.
+    # The time pass adds these.
+    turns: Turns | None = None
+    obstacle: str = ""  # to taking turns; completes a sentence that starts with "it"
+    # The warm-up adds these, and `seconds`.
     allocations: Count | None = None  # a rough count
+    scratch_mib: Number = 0  # the size of its scratch folder at the end
     # The memory pass adds these.
     timeline: Sequence[tuple[Number, Number]] = ()  # seconds and MiB
     watched_max_rss: Number | None = None
     unseen_memory: Number = 0  # the most MiB that unreadable shared memory can add
     series: dict[str, list[tuple[Number, Number, Number]]] = {}  # by counter: seconds, pid, value
-    # The census adds these.
+    # The census adds these. A timed server has `seconds` too, which its load took.
     sizes: list[tuple[int, Count]] | None = None  # the allocations of up to each size
     seconds: Number | None = None
 

@@ -28,6 +28,7 @@ class Server:
     log_errors: str
     recycles: bool
     unprivileged: bool
+    fixed_rate: bool = False
 
     def texts(self) -> Iterator[tuple[str, str]]:
         """Yield each text that may hold placeholders, with its key in a manifest."""

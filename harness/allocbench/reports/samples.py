@@ -10,7 +10,7 @@ import pandas as pd
 from allocbench import store
 from allocbench.measure.kinds import analyse
 from allocbench.model.check import CheckCase
-from allocbench.model.cost import BenchmarkCase
+from allocbench.model.cost import BenchmarkCase, CostSample, Pass, Timing
 from allocbench.model.plan import Kind
 from allocbench.model.protect import ProbeCase
 from allocbench.model.runs import AnyRun
@@ -53,6 +53,8 @@ def _rows(run: AnyRun) -> Iterator[dict[str, Any]]:
         )
         if id(sample) not in unchanged:  # the analysis has judged it anew, and may drop its metrics
             row |= {"metrics": {}} | json.loads(records.dumps(sample))
+        if isinstance(sample, CostSample) and sample.pass_ is Pass.TIME:
+            row["timing"] = (Timing.TURNS if sample.turns else Timing.SERIAL).value
         metrics = row.pop("metrics", {})
         yield row | metrics
 

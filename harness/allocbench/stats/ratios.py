@@ -14,8 +14,8 @@ SEQUENTIAL_CONFIDENCE = 0.97
 FALSE_ALARMS = 0.05  # how often noise alone may fail a whole comparison
 
 
-@functools.cache
-def _t_quantile(degrees_of_freedom: int, confidence: float) -> float:
+@functools.lru_cache
+def t_quantile(degrees_of_freedom: float, confidence: float = CONFIDENCE) -> float:
     from scipy.special import stdtrit  # slow to import, and needed by reports alone
 
     return float(stdtrit(degrees_of_freedom, (1 + confidence) / 2))
@@ -39,6 +39,16 @@ def typical(values: Collection[float]) -> float:
 
 
 @dataclass(frozen=True)
+class Independent:
+    """A mean log ratio that shares no noise with others, as when taking turns has cancelled it."""
+
+    mean: float
+    variance: float  # of the mean
+    blocks: int
+    correction: float = 0  # the part of the mean that makes up for a bias
+
+
+@dataclass(frozen=True)
 class LogRatios:
     """The evidence for one ratio: rows of log ratios by block number, each with a weight.
 
@@ -48,6 +58,7 @@ class LogRatios:
     """
 
     rows: Sequence[tuple[float, Mapping[int, float]]]
+    independent: Sequence[tuple[float, Independent]] = ()  # further rows, already summarised
 
     @staticmethod
     def paired(values: Mapping[int, float], baseline: Mapping[int, float]) -> "LogRatios | None":
@@ -63,22 +74,31 @@ class LogRatios:
     @staticmethod
     def mean(parts: Sequence["LogRatios"]) -> "LogRatios":
         """Combine ratios into their geometric mean, in which each has the same weight."""
-        return LogRatios([(w / len(parts), logs) for part in parts for w, logs in part.rows])
+        return LogRatios(
+            [(w / len(parts), logs) for part in parts for w, logs in part.rows],
+            [(w / len(parts), row) for part in parts for w, row in part.independent],
+        )
 
     @property
     def blocks(self) -> int:
         """The number of blocks in the shortest row."""
-        return min(len(logs) for _, logs in self.rows)
+        counts = [len(logs) for _, logs in self.rows]
+        return min(counts + [row.blocks for _, row in self.independent])
+
+    @property
+    def correction(self) -> float:
+        return math.fsum(weight * row.correction for weight, row in self.independent)
 
     def interval(self, confidence: float = CONFIDENCE) -> Interval:
         """Return the ratio, with Student's t interval on its logarithm.
 
         Benchmarks with the same block number ran close together and may share their noise, so their
         deviations are added before they are squared. With rows of equal length, this is the usual
-        interval on the blocks' means.
+        interval on the blocks' means. Independent rows add their variances, with Welch's degrees of
+        freedom. A correction rests on a model, so its whole size counts as a further margin.
         """
         means = [weight * math.fsum(logs.values()) / len(logs) for weight, logs in self.rows]
-        mean = math.fsum(means)
+        mean = math.fsum(means + [weight * row.mean for weight, row in self.independent])
         if self.blocks == 1:
             return Interval(math.exp(mean))
         deviations: dict[int, float] = defaultdict(float)
@@ -86,7 +106,13 @@ class LogRatios:
             scale = math.sqrt(len(logs) * (len(logs) - 1))
             for block, value in logs.items():
                 deviations[block] += (weight * value - own_mean) / scale
-        margin = _t_quantile(self.blocks - 1, confidence) * math.hypot(*deviations.values())
+        parts = [(weight**2 * row.variance, row.blocks) for weight, row in self.independent]
+        if self.rows:
+            shared = math.hypot(*deviations.values()) ** 2
+            parts.append((shared, min(len(logs) for _, logs in self.rows)))
+        total = math.fsum(variance for variance, _ in parts)
+        shares = math.fsum((v / total) ** 2 / (blocks - 1) for v, blocks in parts) if total else 1
+        margin = math.hypot(t_quantile(1 / shares, confidence) * math.sqrt(total), self.correction)
         return Interval(math.exp(mean), _exp(mean - margin), _exp(mean + margin))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from allocbench.cli import options, values, workload
+from allocbench.model.cost import Timing
 from allocbench.model.plan import Kind
 
 
@@ -42,6 +43,15 @@ def _precision(_: click.Context, __: click.Parameter, fraction: float | None) ->
     metavar="TIME",
     callback=values.duration,
     help="Repeat for at most this long, such as 90s or 2h.  [default: 10m with --precision]",
+)
+@click.option(
+    "--timing",
+    type=click.Choice([timing.value for timing in Timing]),
+    default=Timing.AUTO.value,
+    show_default=True,
+    callback=lambda _, __, name: Timing(name),
+    help="Let the allocators take short turns, which cancels noise, or run one after another. "
+    "auto takes turns where that is sound.",
 )
 @click.option("--control", is_flag=True, help="Run glibc a second time, to show the noise floor.")
 @click.option("--perf", is_flag=True, help="Add a pass that reads perf's counters.")

@@ -35,6 +35,7 @@ class Execution:
 
     plan: AnyPlan
     performer: Performer
+    history: list[Sample]  # the run's samples so far, which a performer elsewhere must be given
     observer: Observer
     say: Callable[[str], None]  # tells the user
     placement: Placement

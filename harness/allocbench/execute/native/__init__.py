@@ -12,7 +12,8 @@ def program(*names: str, flags: tuple[str, ...] = ()) -> Program:
 
 
 def build_launcher() -> Path:
-    launcher = program("launch.c", "proc.c", "shmem.c", "footprint.c", "tracer.c", "poller.c")
+    memory = ("shmem.c", "footprint.c", "tracer.c", "poller.c")
+    launcher = program("launch.c", "proc.c", *memory, "members.c", "turns.c", "screen.c")
     return build_program("allocbench-launch", launcher, host.arch())
 
 

@@ -1,16 +1,16 @@
 /* Starts one workload, accounts for its whole process tree and leaves nothing of it running.
  *
- *   launch -r REPORT -l LIFELINE_FD [-t SECONDS] [-m traced|polled] [-s] [-e NAME=VALUE]...
- *          [-L RESOURCE=LIMIT]... [-c CPU]... [-u UID:GID] -- COMMAND...
+ *   launch -r REPORT -l LIFELINE_FD [-t SECONDS] [-m traced|polled | -s | -w | -T SOCKET_FD]
+ *          [-e NAME=VALUE]... [-L RESOURCE=LIMIT]... [-c CPU]... [-u UID:GID] -- COMMAND...
  *
  * It exists because a child's max_rss starts at its parent's size, and because the variables given
  * with -e must reach the workload alone. When the lifeline pipe closes, as it does if the harness
  * dies, the tree is killed. SIGTERM, SIGINT and SIGQUIT are passed on to the workload.
- * In place of -m, which follows memory, -s counts the system calls that manage it.
+ * -m follows memory, and -s counts the system calls that manage it. -T runs the workload in turns,
+ * and the timeout and the reported times then leave out the pauses. -w screens it for that.
  * The report has one "key value" pair a line and is complete when it ends with "done 1". */
 #include "launch.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <inttypes.h>
@@ -28,10 +28,12 @@
 
 /* How long helpers may outlive the workload, to finish queued work, before they are killed. */
 #define GRACE_NS (500 * MILLISECOND)
-#define OPTIONS "+r:l:t:m:e:L:c:u:s"
+#define DAY_NS (86400000 * MILLISECOND)
+#define OPTIONS "+r:l:t:m:e:L:c:u:swT:"
 
 static enum { NONE, POLLED, TRACED } method;
-static bool counting;
+static bool counting, screening;
+static int turns = -1; /* the socket on which turns are given */
 static FILE *report;
 static pid_t workload;
 static int workload_status;
@@ -44,7 +46,7 @@ static struct start {
     int error;
 } *start;
 
-static _Noreturn void fail(const char *what) {
+_Noreturn void fail(const char *what) {
     fprintf(stderr, "launcher: %s: %s\n", what, strerror(errno));
     _exit(125);
 }
@@ -105,8 +107,10 @@ static _Noreturn void become_workload(int argc, char **argv) {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     forbid_core_files();
+    if (turns >= 0)
+        turns_place_child();
     if (apply_workload_options(argc, argv) && (method != TRACED || tracer_install_filter()) &&
-        (!counting || tracer_install_counter())) {
+        (!counting || tracer_install_counter()) && (!screening || screen_install_filter())) {
         start->time_ns = now_ns();
         execvp(argv[optind], argv + optind);
     }
@@ -130,7 +134,7 @@ static void start_workload(int argc, char **argv) {
             _exit(127);
         become_workload(argc, argv);
     }
-    if ((method == TRACED || counting) && !tracer_attach(workload))
+    if ((method == TRACED || counting || screening) && !tracer_attach(workload, screening))
         fail("ptrace");
     fprintf(report, "pid %d\n", workload);
     fflush(report);
@@ -172,7 +176,7 @@ static pid_t handle_child_event(void) {
         return task;
     }
     if (task == workload && !end_ns) {
-        end_ns = now_ns();
+        end_ns = turns_clock_ns();
         workload_status = status;
     }
     footprint_remove(task);
@@ -197,19 +201,19 @@ static void kill_tree(void) {
     }
 }
 
-/* Sleeps until a signal or `until_ns`. Returns false if the lifeline has closed. */
+/* Sleeps until a signal or `until_ns`. Returns false if the harness has gone. */
 static bool wait_for_event(int signals, int lifeline, int64_t until_ns) {
     int64_t wait_ns = until_ns - now_ns(), second = 1000 * MILLISECOND;
     if (wait_ns < 0)
         wait_ns = 0;
     struct timespec timeout = {wait_ns / second, wait_ns % second};
-    struct pollfd watched[] = {{signals, POLLIN, 0}, {lifeline, POLLIN, 0}};
-    ppoll(watched, 2, &timeout, NULL);
+    struct pollfd watched[] = {{signals, POLLIN, 0}, {lifeline, POLLIN, 0}, {turns, POLLIN, 0}};
+    ppoll(watched, 3, &timeout, NULL);
     struct signalfd_siginfo received;
     if (watched[0].revents && read(signals, &received, sizeof received) > 0 &&
         received.ssi_signo != SIGCHLD && !end_ns)
         kill(workload, (int)received.ssi_signo);
-    return watched[1].revents == 0;
+    return !watched[1].revents && (!watched[2].revents || turns_take_order());
 }
 
 /* Returns the time at which to call it again. */
@@ -217,26 +221,40 @@ static int64_t tick(void) {
     int64_t before_ns = now_ns();
     if (method == POLLED)
         poller_scan(report);
-    footprint_tick(method == TRACED);
+    if (screening)
+        screen_tick();
+    else
+        footprint_tick(method == TRACED);
     int64_t after_ns = now_ns(), rest_ns = 2 * (after_ns - before_ns);
     return after_ns + (rest_ns > MILLISECOND ? rest_ns : MILLISECOND);
 }
 
+static int64_t earlier(int64_t first_ns, int64_t second_ns) {
+    return first_ns < second_ns ? first_ns : second_ns;
+}
+
 /* Returns why the supervision ended. */
 static const char *supervise(int signals, int lifeline, int64_t timeout_at_ns) {
-    int64_t tick_ns = method == NONE ? INT64_MAX : now_ns() + MILLISECOND;
+    int64_t tick_ns = method == NONE && !screening ? INT64_MAX : now_ns() + MILLISECOND;
     for (;;) {
         pid_t task = handle_child_event();
         if (task < 0)
             return "finished";
-        int64_t deadline_ns = end_ns ? end_ns + GRACE_NS : timeout_at_ns, time_ns = now_ns();
-        if (time_ns >= deadline_ns)
+        int64_t left_ns = (end_ns ? end_ns + GRACE_NS : timeout_at_ns) - turns_clock_ns();
+        if (left_ns <= 0)
             return end_ns ? "leftovers" : "timeout";
+        /* The last turn goes on until the helpers have ended too. */
+        int64_t time_ns = now_ns(), turn_due_ns = end_ns ? INT64_MAX : turns_due_ns();
+        if (time_ns >= turn_due_ns) {
+            turns_end(start->time_ns);
+            continue;
+        }
         bool tick_due = time_ns >= tick_ns;
         if (tick_due)
             tick_ns = tick();
         /* A busy tree must not keep us from looking at the lifeline. */
-        int64_t wake_ns = tick_ns < deadline_ns ? tick_ns : deadline_ns;
+        int64_t wake_ns =
+            earlier(earlier(tick_ns, turn_due_ns), time_ns + earlier(left_ns, DAY_NS));
         if ((task == 0 || tick_due) && !wait_for_event(signals, lifeline, task ? 0 : wake_ns))
             return "abandoned";
     }
@@ -257,6 +275,8 @@ static void write_report(const char *ending) {
     fprintf(report, "max_rss_kib %ld\n", usage.ru_maxrss);
     if (counting)
         tracer_report_counts(report);
+    else if (screening)
+        screen_report(report);
     else
         footprint_report(report, start->time_ns);
     fputs("done 1\n", report);
@@ -277,6 +297,10 @@ int main(int argc, char **argv) {
             timeout = strtod(optarg, NULL);
         else if (option == 's')
             counting = true;
+        else if (option == 'w')
+            screening = true;
+        else if (option == 'T')
+            turns = (int)strtol(optarg, NULL, 10);
         else if (option == 'm')
             method = strcmp(optarg, "traced") == 0 ? TRACED : POLLED;
     }
@@ -299,7 +323,12 @@ int main(int argc, char **argv) {
         fail("signalfd");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
+    if (turns >= 0 &&
+        (fcntl(turns, F_SETFD, FD_CLOEXEC) != 0 || !turns_await_first(turns, lifeline)))
+        fail("the first turn");
     start_workload(argc, argv);
+    if (turns >= 0)
+        turns_begin();
     set_limit(RLIMIT_NOFILE, RLIM_INFINITY); /* we hold each object of shared memory open */
     bool limited = timeout > 0 && timeout < 1e9;
     const char *ending =

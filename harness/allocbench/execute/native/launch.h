@@ -1,6 +1,7 @@
 /* What the launcher's files share. The report format is described in launch.c. */
 #pragma once
 
+#include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,6 +17,8 @@ static inline int64_t now_ns(void) {
     return time.tv_sec * 1000 * MILLISECOND + time.tv_nsec;
 }
 
+_Noreturn void fail(const char *what);
+
 /* proc.c: reading /proc. */
 struct task_status {
     pid_t process, parent;
@@ -24,9 +27,23 @@ struct task_status {
     int64_t private_kib, shared_kib, page_tables_kib;
 };
 bool read_status(pid_t task, struct task_status *status);
+struct task_stat {
+    char state;
+    pid_t parent, group;
+    uint64_t started; /* in clock ticks since boot */
+    int cpu;          /* where it last ran */
+};
+bool read_stat(pid_t process, pid_t thread, struct task_stat *stat);
+struct runner {
+    pid_t process, thread;
+    int cpu;
+};
+/* Lists up to `most` threads that are ready to run, from among the first `among`. */
+int list_runners(pid_t process, struct runner *runners, int most, int among);
+bool is_stopped(struct runner runner);
 struct system_call {
     long number;
-    uint64_t address, length; /* its first two arguments */
+    uint64_t arguments[6];
 };
 bool read_system_call(pid_t stopped_task, struct system_call *call);
 pid_t own_id(pid_t process);
@@ -62,8 +79,37 @@ void footprint_tick(bool traced);
 void footprint_report(FILE *report, int64_t start_ns);
 
 /* tracer.c: stops the workload just before each call that can shrink its footprint. */
-bool tracer_attach(pid_t child);
+bool tracer_attach(pid_t child, bool screen);
 bool tracer_install_filter(void);
 bool tracer_install_counter(void); /* in place of that filter: counts calls that manage memory */
+struct traced_call {
+    long number;
+    int argument; /* unless this is negative, the call is traced only if it has a bit of the mask */
+    uint32_t mask;
+};
+bool tracer_install_screen(const struct traced_call *calls, size_t count);
 void tracer_report_counts(FILE *report);
 void tracer_handle_stop(pid_t task, int status, FILE *report);
+
+/* members.c: the tree's processes, as they were at the last discovery. */
+bool members_discover(void); /* returns whether it found new ones */
+bool members_running(void);
+void members_signal(int number);
+enum { MOST_THREADS = 64 };
+int members_list_runners(struct runner runners[MOST_THREADS]); /* only looks at so many threads */
+
+/* turns.c: runs the tree in turns. */
+bool turns_await_first(int socket, int lifeline); /* returns false if the harness has gone */
+void turns_place_child(void);
+void turns_begin(void);       /* once the child exists */
+int64_t turns_clock_ns(void); /* a clock that stands still between turns */
+int64_t turns_due_ns(void);   /* when, by now_ns, the turn must end */
+void turns_end(int64_t start_ns);
+bool turns_take_order(void); /* returns false if the harness has gone */
+
+/* screen.c: looks for reasons why a workload should not take turns. */
+bool screen_install_filter(void);
+bool screen_before_call(pid_t stopped_task, FILE *report); /* returns whether it is of interest */
+void screen_after_call(pid_t stopped_task, FILE *report);
+void screen_tick(void);
+void screen_report(FILE *report);

@@ -53,13 +53,35 @@ bool read_status(pid_t task, struct task_status *status) {
     return true;
 }
 
+bool read_stat(pid_t process, pid_t thread, struct task_stat *stat) {
+    enum { STATE = 3, PARENT, GROUP, STARTED = 22, CPU = 39 }; /* as in proc(5) */
+    char name[32], text[1024] = {0};
+    snprintf(name, sizeof name, "task/%d/stat", thread);
+    char *rest = read_file(process, name, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
+    if (!rest)
+        return false;
+    char state = rest[2];
+    rest += 3;
+    uint64_t fields[CPU + 1];
+    for (int i = STATE + 1; i <= CPU; i++)
+        fields[i] = strtoull(rest, &rest, 10);
+    *stat = (struct task_stat){
+        .state = state,
+        .parent = (pid_t)fields[PARENT],
+        .group = (pid_t)fields[GROUP],
+        .started = fields[STARTED],
+        .cpu = (int)fields[CPU],
+    };
+    return true;
+}
+
 bool read_system_call(pid_t stopped_task, struct system_call *call) {
     char text[256] = {0}, *rest;
     if (read_file(stopped_task, "syscall", text, sizeof text - 1) <= 0)
         return false;
     call->number = strtol(text, &rest, 10);
-    call->address = strtoull(rest, &rest, 16);
-    call->length = strtoull(rest, NULL, 16);
+    for (size_t i = 0; i < sizeof call->arguments / sizeof *call->arguments; i++)
+        call->arguments[i] = strtoull(rest, &rest, 16);
     return true;
 }
 
@@ -110,6 +132,27 @@ pid_t live_thread(pid_t process) {
         task = next_task(folder);
     closedir(folder);
     return task;
+}
+
+/* A thread that the tracer has stopped would be running, and so counts. */
+int list_runners(pid_t process, struct runner *runners, int most, int among) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/task", process);
+    DIR *folder = opendir(path);
+    if (!folder)
+        return 0;
+    int count = 0;
+    struct task_stat stat;
+    for (pid_t task; count < most && among-- > 0 && (task = next_task(folder));)
+        if (read_stat(process, task, &stat) && (stat.state == 'R' || stat.state == 't'))
+            runners[count++] = (struct runner){process, task, stat.cpu};
+    closedir(folder);
+    return count;
+}
+
+bool is_stopped(struct runner runner) {
+    struct task_stat stat;
+    return read_stat(runner.process, runner.thread, &stat) && stat.state == 'T';
 }
 
 /* Scans all of /proc, because /proc/PID/task/TID/children is a kernel build option. */

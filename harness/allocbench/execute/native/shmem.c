@@ -237,8 +237,8 @@ bool shmem_may_unmap_hidden(pid_t task) {
         call.number != SYS_mmap)
         return false;
     for (size_t i = 0; i < count; i++)
-        if (objects[i].handle < 0 && call.address < objects[i].highest &&
-            call.address + call.length > objects[i].lowest)
+        if (objects[i].handle < 0 && call.arguments[0] < objects[i].highest &&
+            call.arguments[0] + call.arguments[1] > objects[i].lowest)
             return true;
     return false;
 }

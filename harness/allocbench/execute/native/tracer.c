@@ -24,7 +24,7 @@
 #error "allocbench supports x86-64 and AArch64"
 #endif
 
-enum reason { RELEASE, THREAD_EXIT, EXIT, EXEC, NEW_FILE, HOLE };
+enum reason { RELEASE, THREAD_EXIT, EXIT, EXEC, NEW_FILE, HOLE, SCREENED };
 
 /* When counting, a stop's reason is FIRST_COUNTED plus the call's place in this list. */
 enum { FIRST_COUNTED = 16 };
@@ -66,6 +66,28 @@ bool tracer_install_counter(void) {
         code[length++] = (struct sock_filter)STOP(FIRST_COUNTED + i);
     }
     code[length++] = (struct sock_filter)ALLOW;
+    return install(code, length);
+}
+
+bool tracer_install_screen(const struct traced_call *calls, size_t count) {
+    enum { HEAD = 3, LONGEST_TEST = 5 };
+    struct sock_filter code[HEAD + LONGEST_TEST * count + 1];
+    unsigned short length = 0;
+#define EMIT(...) (code[length++] = (struct sock_filter)__VA_ARGS__)
+    EMIT(LOAD(arch));
+    EMIT(SKIP(BPF_JEQ, NATIVE_ARCH, 1, 0));
+    EMIT(ALLOW);
+    for (const struct traced_call *call = calls; call < calls + count; call++) {
+        EMIT(LOAD(nr));
+        EMIT(SKIP(BPF_JEQ, (uint32_t)call->number, 0, call->argument < 0 ? 1 : 3));
+        if (call->argument >= 0) {
+            EMIT(LOAD(args[0]));
+            code[length - 1].k += call->argument * sizeof(uint64_t);
+            EMIT(SKIP(BPF_JSET, call->mask, 0, 1));
+        }
+        EMIT(STOP(SCREENED));
+    }
+    EMIT(ALLOW);
     return install(code, length);
 }
 
@@ -118,7 +140,10 @@ bool tracer_install_filter(void) {
     return install(code, sizeof code / sizeof *code);
 }
 
-bool tracer_attach(pid_t child) {
+static bool screening;
+
+bool tracer_attach(pid_t child, bool screen) {
+    screening = screen;
     long options = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK |
                    PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | PTRACE_O_TRACESYSGOOD |
                    PTRACE_O_EXITKILL;
@@ -195,6 +220,8 @@ void tracer_handle_stop(pid_t task, int status, FILE *report) {
         unsigned long reason = event_message(task);
         if (reason >= FIRST_COUNTED && reason < FIRST_COUNTED + COUNTED)
             counted[reason - FIRST_COUNTED].calls++;
+        else if (reason == SCREENED)
+            resume = screen_before_call(task, report) ? PTRACE_SYSCALL : PTRACE_CONT;
         else
             resume = before_call(task, (enum reason)reason);
         break;
@@ -214,11 +241,13 @@ void tracer_handle_stop(pid_t task, int status, FILE *report) {
             resume = PTRACE_LISTEN; /* stopped by job control, and must stay so */
         break;
     default:
-        if (WSTOPSIG(status) == (SIGTRAP | 0x80)) {
-            after_call(task);
-        } else {
+        if (WSTOPSIG(status) != (SIGTRAP | 0x80)) {
             deliver = WSTOPSIG(status);
             footprint_before_release(task); /* the signal may be fatal */
+        } else if (screening) {
+            screen_after_call(task, report);
+        } else {
+            after_call(task);
         }
     }
     ptrace(resume, task, 0, deliver);

@@ -10,6 +10,8 @@ from typing import TypeVar
 from msgspec import structs
 
 from allocbench.measure.cost import inputs
+from allocbench.measure.cost.turns import figures
+from allocbench.measure.cost.turns.analysis import InTurns
 from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import (
     METRICS,
@@ -20,6 +22,7 @@ from allocbench.model.cost import (
     CostSpec,
     Metric,
     Pass,
+    Timing,
 )
 from allocbench.model.samples import Failure, Status
 from allocbench.stats import ratios
@@ -165,6 +168,12 @@ class CostAnalysis:
             for metric, value in sample.metrics.items():
                 self._values[key, label, metric][block] = value
                 self.metrics[key].setdefault(metric, METRICS.get(metric, _UNDECLARED))
+        self._in_turns = {
+            (key, metric): InTurns(samples, metric)
+            for key, samples in self.samples_of.items()
+            if any(sample.turns for sample in samples)
+            for metric in figures.names(self.cases[key])
+        }
         self.estimates = {
             (key, label, metric): self._estimate(key, label, metric)
             for key, metrics in self.metrics.items()
@@ -186,6 +195,17 @@ class CostAnalysis:
         """Return the metric to show. A benchmark that runs for a fixed time shows its score."""
         return SCORE if metric == "time" and SCORE in self.cases[key].metrics else metric
 
+    def timing(self, key: str, metric: str = "time") -> Timing:
+        """Return how a case was timed. A server's latencies come from loads that took no turns."""
+        in_turns = (key, self.headline(key, "time")) in self._in_turns
+        declared = self.cases[key].metrics.get(metric)
+        own = declared and declared.pattern and (key, metric) not in self._in_turns
+        return Timing.TURNS if in_turns and not own else Timing.SERIAL
+
+    def obstacle(self, key: str) -> str:
+        """Return why a case should not take turns, whether or not it did."""
+        return next((sample.obstacle for sample in self.samples_of[key] if sample.obstacle), "")
+
     def shown(self, key: str, label: str, metric: str) -> Estimate:
         """Return the estimate of a metric, with a score in place of time where there is one."""
         return self.estimates[key, label, self.headline(key, metric)]
@@ -202,6 +222,8 @@ class CostAnalysis:
         if (value := self.estimates[key, label, metric].value) is None:
             return None
         values = self._values[key, label, metric]
+        if in_turns := self._in_turns.get((key, metric)):
+            values = dict(enumerate(in_turns.values(label)))
         logs = LogRatios.paired(values, dict.fromkeys(values, 1))
         return replace(self._interval(logs), value=value) if logs else Interval(value)
 
@@ -295,14 +317,22 @@ class CostAnalysis:
         values = self._values.get((key, label, metric))
         if not values:
             return Estimate(Status.PENDING if self.run.missing else Status.UNAVAILABLE)
-        value, better = ratios.typical(values.values()), self.metrics[key][metric].better
+        value: float | None = ratios.typical(values.values())
+        better = self.metrics[key][metric].better
         sound = (key, BASELINE) not in self.failures and (key, self.baseline) not in self.failures
-        if better and sound and self.has_ratios:
-            baseline = self._values.get((key, self.baseline, metric), {})
-            pair = (values, baseline) if better == "lower" else (baseline, values)
-            if logs := LogRatios.paired(*pair):
-                return Estimate(Status.OK, value, logs.blocks, logs, self._interval(logs))
+        if in_turns := self._in_turns.get((key, metric)):
+            undisturbed = in_turns.values(label)
+            value = ratios.typical(undisturbed) if undisturbed else None
+        if better and sound and self.has_ratios and (logs := self._logs(key, label, metric)):
+            return Estimate(Status.OK, value, logs.blocks, logs, self._interval(logs))
         return Estimate(Status.OK, value, len(values))
+
+    def _logs(self, key: str, label: str, metric: str) -> LogRatios | None:
+        better = self.metrics[key][metric].better
+        if in_turns := self._in_turns.get((key, metric)):
+            return in_turns.logs(label, self.baseline, better)
+        pair = [self._values.get((key, each, metric), {}) for each in (label, self.baseline)]
+        return LogRatios.paired(*(pair if better == "lower" else reversed(pair)))
 
     def _mean(self, suite: str, threads: int, metric: str, keys: list[str]) -> Mean:
         if metric == "cpu":

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from allocbench.base import paths, template
 from allocbench.execute import messages
-from allocbench.execute.launcher import Command
+from allocbench.execute.launcher import Command, Tree
+from allocbench.execute.turns import Player, Playing
 from allocbench.execute.workbench import Result, Running, Workbench
 from allocbench.measure.cost.instruments import Instrument
 from allocbench.model.cost import BenchmarkCase, CostSample, Death, Step
@@ -78,6 +79,7 @@ class Attempt:
         def wait() -> Result:
             result = running.wait()
             self.results.append(result)
+            self.instrument.notice(result, is_load=False)
             self._record(command, result)
             return result
 
@@ -86,8 +88,11 @@ class Attempt:
         ) as running:
             yield replace(running, wait=wait)
 
-    def measure(self, command: Command) -> Result:
-        with self.start(self.instrument.around(command)) as running:
+    def measure(self, command: Command) -> Playing[Result]:
+        command = self.instrument.around(command)
+        with self.start(command) as running:
+            if command.in_turns:
+                yield Player(running.tree)
             result = running.wait()
         if failure := result.failure(self.case.exit_status):
             raise Failed(failure.status, failure.detail)
@@ -95,7 +100,20 @@ class Attempt:
 
     def assist(self, command: Command, status: Status, name: str = "") -> Result:
         """Run a command without the allocator. If it fails, the sample gets this status."""
-        result = self.bench.run(command, None, self.folder)
+        return self._assisted(command, self.bench.run(command, None, self.folder), status, name)
+
+    def load(self, command: Command, server: Tree, name: str) -> Playing[Result]:
+        """Put a load on a server. If the load takes turns, the server runs only during them."""
+        with self.bench.start(command, None, self.folder) as running:
+            if command.in_turns:
+                server.pause()
+                yield Player(running.tree, server)
+                server.proceed()
+            result = running.wait()
+        self.instrument.notice(result, is_load=True)
+        return self._assisted(command, result, Status.LOAD, name)
+
+    def _assisted(self, command: Command, result: Result, status: Status, name: str) -> Result:
         self._record(command, result)
         if failure := result.failure():
             raise Failed(status, f"{name or command.argv[0]} {failure.detail}")

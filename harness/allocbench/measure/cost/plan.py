@@ -18,6 +18,7 @@ from allocbench.model.cost import (
     CostSpec,
     Driver,
     Pass,
+    Timing,
 )
 from allocbench.model.plan import Block, Job, Kind, Plan
 
@@ -39,6 +40,7 @@ class RunOptions(selecting.WorkloadOptions):
     control: bool
     perf: bool
     syscalls: bool
+    timing: Timing = Timing.AUTO
 
 
 def run_plan(options: RunOptions, allocators: list[Allocator], arch: str, seed: int) -> CostPlan:
@@ -117,7 +119,7 @@ def _settings(options: RunOptions, jobs_a_round: int) -> CostSettings:
     if options.syscalls:
         rounds[Pass.SYSCALLS] = 1
     if not (options.precision or options.budget):
-        return CostSettings(rounds, control=options.control)
+        return CostSettings(rounds, control=options.control, timing=options.timing)
     most = min(_MOST_OPEN_ROUNDS, _MOST_OPEN_JOBS // jobs_a_round)
     rounds[Pass.TIME] = max(most, 50, *rounds.values())
     return CostSettings(
@@ -126,6 +128,7 @@ def _settings(options: RunOptions, jobs_a_round: int) -> CostSettings:
         budget=options.budget or DEFAULT_BUDGET_SECONDS,
         fewest=max(stopping.FEWEST_BLOCKS, options.repeat, options.memory_repeat or 0),
         control=options.control,
+        timing=options.timing,
     )
 
 

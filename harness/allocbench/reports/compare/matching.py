@@ -127,6 +127,11 @@ def _doubts(before: CostAnalysis, after: CostAnalysis, keys: list[str]) -> Itera
     names = tables.row_names(after)
     for key in keys:
         yield from (f"In {new.folder}, {names[key]} {d.text}" for d in doubts.of_case(after, key))
+    if retimed := [names[key] for key in keys if before.timing(key) is not after.timing(key)]:
+        yield (
+            f"Timed in turns in one run and serially in the other: {', '.join(retimed)}. The "
+            "intervals allow for the bias of turns, and --timing gives both runs one method."
+        )
     for run in (old, new):
         host = run.provenance.host
         if host.busy:

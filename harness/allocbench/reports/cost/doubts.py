@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from allocbench.measure.cost.analysis import CostAnalysis
 from allocbench.model.allocators import BASELINE
+from allocbench.model.cost import Timing
 from allocbench.render.cells import listed, number
 
 MARK = "†"
@@ -58,6 +59,11 @@ def _about_figures(analysis: CostAnalysis, key: str) -> Iterator[Doubt]:
             f"spends {share:.0%} of its time waiting, perhaps only for a free CPU. That hides an "
             "allocator's cost, so compare its CPU time.",
             ("time",),
+        )
+    if analysis.timing(key) is Timing.TURNS and (obstacle := analysis.obstacle(key)):
+        yield Doubt(
+            f"took turns as asked, although it {obstacle}. Check it with --timing serial.",
+            ("time", "cpu"),
         )
     if mib := analysis.unseen_memory(key):
         yield Doubt(

@@ -11,7 +11,7 @@ from allocbench.model.cost import CONTROL, METRICS, CostSample, Pass
 from allocbench.model.samples import Status
 from allocbench.render.cells import NOISE_MARK
 from allocbench.reports.common import explanation
-from allocbench.reports.cost import doubts, tables
+from allocbench.reports.cost import doubts, tables, timing
 
 _DISTURBED_FACTOR, _DISTURBED_MIB = 1.2, 2
 _SATURATED_PERCENT = 90
@@ -186,4 +186,4 @@ def warnings(analysis: CostAnalysis) -> list[str]:
 def notes(analysis: CostAnalysis, warned: list[str]) -> list[str]:
     names = tables.row_names(analysis)
     trouble = [*_failures(analysis, names), *_caveats(analysis, names)]
-    return [*trouble, *warned, *_legend(analysis)]
+    return [*trouble, *warned, *timing.notes(analysis, names), *_legend(analysis)]

@@ -10,6 +10,7 @@ from allocbench.model.cost import METRICS
 from allocbench.render.cells import counted
 from allocbench.render.report import Report
 from allocbench.reports.cost import chart, curves, notes, tables
+from allocbench.reports.cost.timing import timing_of
 from allocbench.stats import interval
 
 IDENTITY_COLUMNS = ("suite", "benchmark", "size", "threads", "params")
@@ -37,12 +38,14 @@ def _rows(analysis: CostAnalysis) -> Iterator[tuple[Any, ...]]:
         if estimate.value is None and not expected:
             continue
         identity = tuple(case.identity.values())
-        yield (*identity, label, name, metric.unit, metric.better, *_figures(estimate))
+        timing = analysis.timing(key, name)
+        yield (*identity, label, name, metric.unit, metric.better, *_figures(estimate), timing)
     for mean in analysis.means:
         identity = mean_identity(analysis, mean)
         metric = METRICS[mean.metric]
         for label, estimate in mean.estimates.items() if mean.cases else ():
-            yield (*identity, label, mean.metric, metric.unit, metric.better, *_figures(estimate))
+            figures = (*_figures(estimate), timing_of(analysis, mean.cases))
+            yield (*identity, label, mean.metric, metric.unit, metric.better, *figures)
 
 
 def _title(analysis: CostAnalysis) -> str:
@@ -56,7 +59,7 @@ def _title(analysis: CostAnalysis) -> str:
 
 
 def report(analysis: CostAnalysis) -> Report:
-    frame = pd.DataFrame(_rows(analysis), columns=list(_COLUMNS))
+    frame = pd.DataFrame(_rows(analysis), columns=[*_COLUMNS, "timing"])
     frame = frame.astype(dict.fromkeys(("value", "ratio", "ci_low", "ci_high"), float))
     title = _title(analysis)
     warnings = notes.warnings(analysis)

@@ -9,7 +9,7 @@ from allocbench.model.samples import Status
 from allocbench.render.cells import number, ratio_cell
 from allocbench.render.report import Cell, Table
 from allocbench.reports.common import status_cell
-from allocbench.reports.cost import doubts
+from allocbench.reports.cost import doubts, timing
 
 START_UP_MARK = "*"
 
@@ -109,13 +109,15 @@ def _group_table(analysis: CostAnalysis, title: str, rows: list[tuple[str, str]]
 def tables(analysis: CostAnalysis) -> list[Table]:
     keys = list(analysis.cases)
     timed, watched = _blocks(analysis, Pass.TIME), _blocks(analysis, Pass.MEMORY)
+    method = timing.in_words(analysis, keys)
     scored = any(analysis.headline(key, "time") != "time" for key in keys)
     found = [
-        _table(analysis, f"{'Time or score' if scored else 'Time'}: {timed}", "time", keys),
+        _table(analysis, f"{'Time or score' if scored else 'Time'}: {timed}{method}", "time", keys),
         _table(analysis, f"Peak memory: {watched}", "memory", keys),
     ]
     if waiting := [key for key in keys if analysis.waiting_share(key)]:
-        found.append(_table(analysis, f"CPU time: {timed}", "cpu", waiting))
+        method = timing.in_words(analysis, waiting)
+        found.append(_table(analysis, f"CPU time: {timed}{method}", "cpu", waiting))
     further, groups = defaultdict(list), defaultdict(list)
     for key, case in analysis.cases.items():
         for metric, declared in case.metrics.items():

@@ -26,7 +26,8 @@ class DockerSession:
     container: Container
 
     def __post_init__(self) -> None:
-        reply = self.worker.ask(self._observe, plan=self.execution.plan)
+        plan, history = self.execution.plan, self.execution.history
+        reply = self.worker.ask(self._observe, plan=plan, history=history)
         self._provenance = structs.replace(
             records.decode_provenance(reply), container=self.container
         )

@@ -68,7 +68,7 @@ class SlurmSession:
         if pending:
             rest = execution.plan.remaining(execution.plan.jobs.keys() - pending)
             tasks = split(rest, execution.placement.array_size or _DEFAULT_ARRAY_SIZE)
-            order = Order(execution.plan, tasks, self._provenance)
+            order = Order(execution.plan, tasks, self._provenance, execution.history)
             cpus = min(_cpus_wanted(execution.plan), self._provenance.host.cpus)
             array = Array.within(home)
             with array.cancelled_on_failure():

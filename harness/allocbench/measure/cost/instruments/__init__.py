@@ -29,6 +29,9 @@ class Instrument:
         """Adapt a server's load generator, to watch these processes for as long as it runs."""
         return command
 
+    def notice(self, result: Result, is_load: bool) -> None:
+        """Hear of a measured command or a server's load, as soon as it has ended."""
+
     def read(self, results: list[Result], figures: dict[str, float]) -> None:
         """Fill in the sample. `figures` were read from the benchmark's own output."""
         raise NotImplementedError

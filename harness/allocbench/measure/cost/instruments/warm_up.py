@@ -16,3 +16,5 @@ class WarmUp(Census):
     def read(self, results: list[Result], figures: dict[str, float]) -> None:
         self.sample.allocations = sum(self.totals().buckets)
         self.sample.seconds = sum(result.usage.seconds for result in results)
+        files = (path.lstat() for path in self.folder.rglob("*"))
+        self.sample.scratch_mib = round(sum(file.st_blocks for file in files) / 2048, 1)

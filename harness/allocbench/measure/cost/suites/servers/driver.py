@@ -14,6 +14,7 @@ from pathlib import Path
 from allocbench.base import template
 from allocbench.execute import accounts, messages
 from allocbench.execute.launcher import Command, Tree, tail
+from allocbench.execute.turns import Playing
 from allocbench.execute.workbench import Result
 from allocbench.measure.cost import scores
 from allocbench.measure.cost.attempt import Attempt
@@ -28,7 +29,7 @@ _STOP_SECONDS = 10
 _OPEN_FILES = 65536
 
 
-def perform(attempt: Attempt) -> None:
+def perform(attempt: Attempt) -> Playing[None]:
     case, server = attempt.case, attempt.case.details.server
     assert server
     scratch = Path(attempt.variables["scratch"])
@@ -45,10 +46,13 @@ def perform(attempt: Attempt) -> None:
     attempt.variables["socket"] = endpoints.socket_name(endpoint.path, attempt.cwd)
 
     command = _prepare(attempt, server, server_cpus)
-    with attempt.start(attempt.instrument.around_server(command)) as running:
+    watched = attempt.instrument.around_server(command)
+    with attempt.start(watched) as running:
+        if watched.in_turns:
+            running.tree.proceed()
         session = _Session(attempt, server, endpoint, running.tree, server_cpus, client_cpus)
         try:
-            outcome: dict[str, float] | Failed = session.run()
+            outcome: dict[str, float] | Failed = yield from session.run()
         except Failed as failed:
             outcome = failed
         asked_ns = time.monotonic_ns()
@@ -129,15 +133,15 @@ class _Session:
     client_cpus: list[int]
     answered: bool = False
 
-    def run(self) -> dict[str, float]:
+    def run(self) -> Playing[dict[str, float]]:
         self._wait_until_ready("after its start")
         self.answered = True
         seen = self._lasting_processes()
         try:
             if self.server.warm_up:
-                self._load(self._client(self.server.warm_up), "the warm-up")
+                yield from self._load(self._client(self.server.warm_up), "the warm-up")
                 seen |= self._lasting_processes()
-            return self._measure()
+            return (yield from self._measure())
         finally:
             # This takes the place of any other failure, since it explains a client's errors.
             lost = seen.difference(processes.descendants(self.tree.pid))
@@ -198,8 +202,8 @@ class _Session:
                 raise Failed(Status.NOT_READY, f"the server is not ready {waited} {when}: {reason}")
             time.sleep(_POLL_SECONDS)
 
-    def _load(self, command: Command, name: str) -> Result:
-        result = self.attempt.assist(command, Status.LOAD, name)
+    def _load(self, command: Command, name: str) -> Playing[Result]:
+        result = yield from self.attempt.load(command, self.tree, name)
         if errors := scores.total(self.server.errors, scores.text_of([result])):
             raise Failed(Status.ERRORS, f"{errors:,.0f} requests failed in {name}")
         return result
@@ -208,13 +212,14 @@ class _Session:
         question = self.server.served
         return scores.total(question.expect, self._answer(question) or "") if question else 0
 
-    def _measure(self) -> dict[str, float]:
+    def _measure(self) -> Playing[dict[str, float]]:
         server, root = self.server, self.tree.pid
         command = self.attempt.instrument.around_load(
             self._client(server.load), processes.descendants(root)
         )
         served, cpu = self._served(), processes.cpu_seconds(root)
-        result = self._load(command, "the load")
+        result = yield from self._load(command, "the load")
+        self.attempt.sample.seconds = result.usage.seconds
         cpu = processes.cpu_seconds(root) - cpu
         self._wait_until_ready("after the load")
 

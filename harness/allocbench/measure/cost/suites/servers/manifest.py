@@ -69,6 +69,7 @@ def _read(table: Table) -> Server:
         log_errors=table.pattern("log_errors", ""),
         recycles=table.get("recycles", bool, False),
         unprivileged=table.get("unprivileged", bool, False),
+        fixed_rate=table.get("fixed_rate", bool, False),
     )
     if server.port > 65535:
         raise table.error("port", f"must be from 1 to 65535, not {server.port}")
@@ -94,7 +95,7 @@ def attach(table: Table, case: BenchmarkCase) -> BenchmarkCase:
     server = _read(table)
     if case.steps[-1].argv[0] == apache.PLACEHOLDER:
         case = apache.adapted(case, _search_paths(case.env))
-    pace = "at a fixed rate" if table.get("fixed_rate", bool, False) else "under closed-loop load"
+    pace = "at a fixed rate" if server.fixed_rate else "under closed-loop load"
     metrics = {
         name: replace(metric, group=f"Latency {pace}") if name.startswith("latency") else metric
         for name, metric in case.metrics.items()

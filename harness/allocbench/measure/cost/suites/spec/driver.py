@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from allocbench.allocators.specs import without_tuning
 from allocbench.execute.launcher import Command, tail
+from allocbench.execute.turns import Playing
 from allocbench.execute.workbench import Workbench
 from allocbench.measure.cost import outputs, scores
 from allocbench.measure.cost.attempt import Attempt
@@ -25,7 +26,7 @@ _MATCHED = "specdiff run completed"
 _comparisons: WeakKeyDictionary[Workbench, dict[Path, bytes]] = WeakKeyDictionary()
 
 
-def perform(attempt: Attempt) -> None:
+def perform(attempt: Attempt) -> Playing[None]:
     with _alone_in(Path(attempt.case.details.folder)):
         folder = _set_up(attempt)
         script, comparison = _read(folder / _RUN), _read(folder / _COMPARE)
@@ -33,7 +34,7 @@ def perform(attempt: Attempt) -> None:
         wanted = without_tuning(script.env, attempt.bench.allocators.values())
         env = {name: v for name, v in wanted.items() if attempt.bench.env.get(name) != v}
         for invocation in script.invocations:
-            _invoke(attempt, invocation, env)
+            yield from _invoke(attempt, invocation, env)
         _validate(attempt, folder, comparison)
     attempt.instrument.read(attempt.results, {})
 
@@ -121,7 +122,9 @@ def _is_diff(invocation: speccmds.Invocation) -> bool:
     return any(Path(word).name == "specdiff" for word in invocation.argv)
 
 
-def _invoke(attempt: Attempt, invocation: speccmds.Invocation, env: dict[str, str]) -> None:
+def _invoke(
+    attempt: Attempt, invocation: speccmds.Invocation, env: dict[str, str]
+) -> Playing[None]:
     cwd = invocation.cwd
     if "_base." not in Path(invocation.argv[0]).name:
         raise Failed(
@@ -139,7 +142,7 @@ def _invoke(attempt: Attempt, invocation: speccmds.Invocation, env: dict[str, st
         stdin=stdin,
         timeout=attempt.case.timeout * attempt.instrument.patience,
     )
-    result = attempt.measure(command)
+    result = yield from attempt.measure(command)
     if invocation.stdout:
         shutil.copyfile(result.stdout, cwd / invocation.stdout)
     if invocation.stderr:

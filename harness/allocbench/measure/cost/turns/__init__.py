@@ -1,0 +1,1 @@
+"""Times the allocators of a block in turns, so that they all meet the same noise."""

@@ -1,0 +1,39 @@
+"""A ratio that was measured in turns, corrected for the bias that the turns bring.
+
+A turn begins with cold caches, and that can cost one allocator more than another. A trial in far
+shorter turns magnifies the effect, so the gap between the trial and the timed blocks measures it.
+docs/methodology.md gives the evidence for the constants.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, variance
+
+from allocbench.stats.ratios import Independent, t_quantile
+
+# The bias goes as a power of the turn's length. It would be -1 if every turn began equally cold,
+# but after short turns more is left in the caches.
+_EXPONENT = -0.7
+# Turns are taken to distort an allocator's effect by at most this share of it, unless the trial
+# shows otherwise at this confidence. Without the bound, the noise of the trial would blur the very
+# ratios, those near 1, that need precision most.
+_MOST_DISTORTION, _PROOF = 0.5, 0.99
+
+Reading = tuple[float, float]  # the length of the turns, and a log ratio
+
+
+def corrected(timed: Sequence[Reading], trials: Sequence[Reading]) -> Independent:
+    logs = [log for _, log in timed]
+    mean, count = fmean(logs), len(logs)
+    spread = variance(logs) if count > 1 else 0
+    if not trials or count == 1:
+        return Independent(mean, spread / count, count)
+    usual, short = (fmean(length**_EXPONENT for length, _ in each) for each in (timed, trials))
+    leverage = usual / (short - usual) if short > usual else 0
+    gap = mean - fmean(log for _, log in trials)
+    error = math.sqrt(spread * (1 / count + 1 / len(trials)))
+    if abs(gap) < t_quantile(count - 1, _PROOF) * error:
+        widest_gap = abs(gap) + t_quantile(count - 1) * error
+        leverage = min(leverage, _MOST_DISTORTION * abs(mean) / widest_gap)
+    weights = (1 + leverage) ** 2 / count + leverage**2 / len(trials)
+    return Independent(mean + leverage * gap, spread * weights, count, leverage * gap)
