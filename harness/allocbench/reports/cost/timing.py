@@ -41,4 +41,4 @@ def notes(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
                 "Their ratios are corrected for the bias of turns, by at most "
                 f"{math.expm1(largest):.1%} ({label} on {name})."
             )
-        yield f"The allocators took turns, and {analysis.labels[0]}'s figures are from undisturbed runs. {bias}"
+        yield f"The allocators took turns, and absolute figures are from undisturbed runs. {bias}"

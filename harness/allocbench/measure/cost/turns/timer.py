@@ -102,10 +102,8 @@ class _Block:
         )
 
     def run_timed(self, baseline_is_stored: bool) -> Samples:
-        if self.alone and not self.alone[BASELINE].ok:
-            pairs = {}
-        else:
-            pairs = self.take_turns(trial=False)
+        hopeless = self.alone and not self.alone[BASELINE].ok
+        pairs = {} if hopeless else self.take_turns(trial=False)
         samples = {}
         for label in self.jobs:
             if not (pair := pairs.get(label)):  # it failed alone, or glibc did
