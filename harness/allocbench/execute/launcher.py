@@ -74,6 +74,7 @@ class Usage:
     start_error: str = ""
     left_processes: bool = False  # some outlived the workload and had to be killed
     start_ns: int = 0  # on CLOCK_MONOTONIC
+    end_ns: int = 0  # on the same clock; `seconds` leaves out the pauses between turns
     seconds: float = 0.0
     user_seconds: float = 0.0
     system_seconds: float = 0.0
@@ -139,6 +140,7 @@ def _read_usage(report: str) -> Usage | None:
     usage.start_error = os.strerror(int(values["errno"])) if int(values["errno"]) else ""
     usage.start_ns = int(values["start_ns"])
     usage.seconds = (int(values["end_ns"]) - usage.start_ns) / 1e9
+    usage.end_ns = int(values["end_ns"]) + int(values["paused_ns"])
     usage.user_seconds = int(values["user_us"]) / 1e6
     usage.system_seconds = int(values["system_us"]) / 1e6
     usage.max_rss_mib = int(values["max_rss_kib"]) / 1024

@@ -37,7 +37,8 @@ static int turns = -1; /* the socket on which turns are given */
 static FILE *report;
 static pid_t workload;
 static int workload_status;
-static int64_t end_ns; /* 0 while the workload lives */
+static int64_t end_ns;    /* by the clock of its turns; 0 while the workload lives */
+static int64_t paused_ns; /* between its turns */
 static bool clearing;  /* whether we have begun to kill the tree */
 
 /* Shared with the child, which fills it in just before exec. */
@@ -177,6 +178,7 @@ static pid_t handle_child_event(void) {
     }
     if (task == workload && !end_ns) {
         end_ns = turns_clock_ns();
+        paused_ns = now_ns() - end_ns;
         workload_status = status;
     }
     footprint_remove(task);
@@ -270,6 +272,7 @@ static void write_report(const char *ending) {
     getrusage(RUSAGE_CHILDREN, &usage);
     fprintf(report, "ending %s\nerrno %d\nstatus %d\n", ending, start->error, workload_status);
     fprintf(report, "start_ns %" PRId64 "\nend_ns %" PRId64 "\n", start->time_ns, end_ns);
+    fprintf(report, "paused_ns %" PRId64 "\n", paused_ns);
     fprintf(report, "user_us %" PRId64 "\nsystem_us %" PRId64 "\n", microseconds(usage.ru_utime),
             microseconds(usage.ru_stime));
     fprintf(report, "max_rss_kib %ld\n", usage.ru_maxrss);

@@ -59,7 +59,7 @@ def perform(attempt: Attempt) -> Playing[None]:
         killed = _stop(running.tree, gently=session.answered)
         result = running.wait()
     usage = result.usage
-    early = usage.start_ns + usage.seconds * 1e9 < asked_ns
+    early = usage.end_ns < asked_ns
     obeyed = usage.signal == signal.SIGTERM or usage.exit_status == 128 + signal.SIGTERM
     if not early and (killed or obeyed):
         result = replace(result, usage=replace(usage, exit_status=case.exit_status, signal=None))
