@@ -1,6 +1,7 @@
 """Makes up runs, so that the right answers of their reports are known."""
 
 import random
+from pathlib import Path
 
 from allocbench import store
 from allocbench.base import host
@@ -36,7 +37,7 @@ def made_up(plan, fields_of, edit=None, **provenance):
         if edit:
             edit(sample)
         samples.append(records.decode_sample(sample, plan))
-    return Run("folder", plan, records.decode_provenance(usual | provenance), samples)
+    return Run(Path("folder"), plan, records.decode_provenance(usual | provenance), samples)
 
 
 def save(folder, run):

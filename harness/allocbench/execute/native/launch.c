@@ -39,7 +39,7 @@ static pid_t workload;
 static int workload_status;
 static int64_t end_ns;    /* by the clock of its turns; 0 while the workload lives */
 static int64_t paused_ns; /* between its turns */
-static bool clearing;  /* whether we have begun to kill the tree */
+static bool clearing;     /* whether we have begun to kill the tree */
 
 /* Shared with the child, which fills it in just before exec. */
 static struct start {
@@ -248,7 +248,10 @@ static const char *supervise(int signals, int lifeline, int64_t timeout_at_ns) {
         /* The last turn goes on until the helpers have ended too. */
         int64_t time_ns = now_ns(), turn_due_ns = end_ns ? INT64_MAX : turns_due_ns();
         if (time_ns >= turn_due_ns) {
-            turns_end(start->time_ns);
+            if (start->time_ns) /* a pause before the start would be taken off the time */
+                turns_end(start->time_ns);
+            else
+                sched_yield();
             continue;
         }
         bool tick_due = time_ns >= tick_ns;
