@@ -50,10 +50,18 @@ def main(context: click.Context, work: Path) -> None:
 @main.command(context_settings={"ignore_unknown_options": True})
 @click.argument("name")
 @click.argument("flags", nargs=-1)
+@click.option(
+    "--method",
+    "methods",
+    type=(str, int),
+    multiple=True,
+    default=[("serial", 5), ("auto", 3), ("auto", 5)],
+    help="A value for --timing, and a number of blocks.",
+)
 @click.pass_obj
-def control(work: Path, name: str, flags: tuple[str, ...]) -> None:
+def control(work: Path, name: str, flags: tuple[str, ...], methods: list[tuple[str, int]]) -> None:
     """Show the control's intervals by each method. FLAGS are those of `run`, such as --suite."""
-    for timing, blocks in ((Timing.SERIAL, 5), (Timing.AUTO, 3), (Timing.AUTO, 5)):
+    for timing, blocks in methods:
         folder = work / f"control-{name}-{timing}-{blocks}"
         analysis = _run(folder, *_ONLY_CONTROL, "--timing", timing, "--repeat", blocks, *flags)
         timed = (sample for sample in analysis.run.samples if sample.pass_ is Pass.TIME)
@@ -67,7 +75,7 @@ def control(work: Path, name: str, flags: tuple[str, ...]) -> None:
 
 @main.command()
 @click.option("--runs", default=10)
-@click.option("--blocks", default=16)
+@click.option("--blocks", default=8)
 @click.option("--percent", default=2.0, help="How much more work the slower twin does.")
 @click.option("--timing", default="auto")
 @click.pass_obj

@@ -6,11 +6,15 @@ import signal
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from allocbench.execute import native, turns
 from allocbench.execute.launcher import Command, Tree
+from allocbench.measure.cost.instruments.time import TurnClock
+from allocbench.model.cost import CostSample
+from allocbench.model.samples import Status
 
 
 @pytest.fixture
@@ -136,3 +140,13 @@ def test_rounds_are_shuffled_and_all_finish_together():
     assert len(rounds) == 100
     assert all(sorted(order) == ["a", "b", "c"] for order in rounds)
     assert len(set(rounds)) == 6
+
+
+def test_a_block_shares_the_hash_seeds_that_the_user_left_unset(tmp_path):
+    def env(label, block):
+        sample = CostSample("", label, "case", Status.OK, block=block)
+        clock = TurnClock(SimpleNamespace(env={"PERL_HASH_SEED": "7"}), sample, tmp_path)
+        return clock.around(Command(["python"])).env
+
+    assert env("glibc", 1) == env("mine", 1) != env("glibc", 2)
+    assert list(env("glibc", 1)) == ["PYTHONHASHSEED"]

@@ -12,9 +12,10 @@ from allocbench.model.cost import CostSample, Pass, Timing
 # Short turns cancel more noise, and long ones bring less bias. The bias grows with an allocator's
 # effect, so it matters least among allocators that are close, and most once many blocks have
 # brought the noise down. These are the seconds of the fastest allocator's turns.
-_TRIAL, _CLOSE, _APART, _APART_LATER, _LONGEST = 0.0025, 0.01, 0.02, 0.04, 0.25
+_USUAL, _LATER, _LONGEST = 0.02, 0.04, 0.25
 _CLOSE_WITHIN, _LATER_AFTER_BLOCKS = 1.1, 10
-_ROUNDS, _TRIAL_FACTOR = 40, 8  # a long workload needs no more rounds than this
+_ROUNDS = 80  # a long workload needs no more, and so gets longer turns
+_CLOSE_FACTOR, _TRIAL_FACTOR = 2, 8  # how many times shorter those turns are
 _MEMORY_MARGIN, _SPARE_MIB = 1.25, 16
 
 
@@ -62,12 +63,13 @@ class Pace:
         """Return turns with which these allocators should all finish in the same round."""
         expected = self._expected(labels)
         fastest = min(expected)
+        length = max(_USUAL, min(fastest / _ROUNDS, _LONGEST))
         if trial:
-            length = max(_TRIAL, min(fastest / _ROUNDS, _LONGEST) / _TRIAL_FACTOR)
-        else:
-            apart = _APART_LATER if block > _LATER_AFTER_BLOCKS else _APART
-            least = _CLOSE if max(expected) < _CLOSE_WITHIN * fastest else apart
-            length = max(least, min(fastest / _ROUNDS, _LONGEST))
+            length /= _TRIAL_FACTOR
+        elif max(expected) < _CLOSE_WITHIN * fastest:
+            length /= _CLOSE_FACTOR
+        elif block > _LATER_AFTER_BLOCKS:
+            length = max(length, _LATER)
         return [length * seconds / fastest for seconds in expected]
 
     def groups(
