@@ -75,7 +75,7 @@ def control(work: Path, name: str, flags: tuple[str, ...], methods: list[tuple[s
 
 @main.command()
 @click.option("--runs", default=10)
-@click.option("--blocks", default=8)
+@click.option("--blocks", default=16)
 @click.option("--percent", default=2.0, help="How much more work the slower twin does.")
 @click.option("--timing", default="auto")
 @click.pass_obj

@@ -10,7 +10,7 @@ from allocbench.base import room
 from allocbench.measure.cost.turns.pace import Pace
 from allocbench.measure.kinds import analyse
 from allocbench.model.allocators import Allocator
-from allocbench.model.cost import BenchmarkCase, CostSample, Pass
+from allocbench.model.cost import BenchmarkCase, CostSample, Pass, Turns
 from allocbench.model.samples import Status
 from allocbench.reports.cost.report import report
 from allocbench.stats import turns
@@ -56,6 +56,22 @@ def test_a_bias_that_follows_the_law_is_removed():
     logs = simulated(random.Random(0), 1.9, -0.06, 5, noise=1e-9)
     assert logs.interval().value == pytest.approx(1.9)
     assert logs.correction == pytest.approx(0.06)
+
+
+def test_one_stalled_trial_does_not_hide_a_small_cost():
+    timed = [(0.01, 0.02 + noise) for noise in (-0.01, 0, 0.01) * 3]
+    part = turns.corrected(timed, [(SHORT, 0.02), (SHORT, 0.15)])
+    assert LogRatios([], [(1, part)]).interval().low > 1
+
+
+@pytest.mark.parametrize(("short", "surprised"), [(1.51, False), (1.4, True), (1.6, True)])
+def test_a_trial_that_departs_from_its_block_is_repeated(short, surprised):
+    pace = Pace()
+    for label, seconds, ratio in (("glibc", 2, 1), ("mine", 3, short)):
+        sample = CostSample("", label, "", Status.OK, metrics={"time": seconds}, pass_=Pass.TIME)
+        sample.turns = Turns(LONG, short={"time": ratio})
+        pace.learn(sample)
+    assert pace.is_surprised("time") is surprised
 
 
 def test_a_geometric_mean_of_ties_covers_95_percent():

@@ -30,10 +30,13 @@ def corrected(timed: Sequence[Reading], trials: Sequence[Reading]) -> Independen
         return Independent(mean, spread / count, count)
     usual, short = (fmean(length**_EXPONENT for length, _ in each) for each in (timed, trials))
     leverage = usual / (short - usual) if short > usual else 0
-    gap = mean - fmean(log for _, log in trials)
-    error = math.sqrt(spread * (1 / count + 1 / len(trials)))
+    tried = [log for _, log in trials]
+    gap = mean - fmean(tried)
+    # Trials that disagree, as when the machine stalled in one, must not prove a bias.
+    trial_spread = max(spread, variance(tried) if len(tried) > 1 else 0)
+    error = math.sqrt(spread / count + trial_spread / len(tried))
     if abs(gap) < t_quantile(count - 1, _PROOF) * error:
         widest_gap = abs(gap) + t_quantile(count - 1) * error
         leverage = min(leverage, _MOST_DISTORTION * abs(mean) / widest_gap)
-    weights = (1 + leverage) ** 2 / count + leverage**2 / len(trials)
-    return Independent(mean + leverage * gap, spread * weights, count, leverage * gap)
+    of_mean = (1 + leverage) ** 2 * spread / count + leverage**2 * trial_spread / len(tried)
+    return Independent(mean + leverage * gap, of_mean, count, leverage * gap)

@@ -17,6 +17,7 @@ _CLOSE_WITHIN, _LATER_AFTER_BLOCKS = 1.1, 10
 _ROUNDS = 80  # a long workload needs no more, and so gets longer turns
 _CLOSE_FACTOR, _TRIAL_FACTOR = 2, 8  # how many times shorter those turns are
 _MEMORY_MARGIN, _SPARE_MIB = 1.25, 16
+_SURPRISE = 0.03  # a gap between the log ratios of a trial and of its timed block
 
 
 class Pace:
@@ -31,6 +32,7 @@ class Pace:
         self._mib: dict[str, float] = defaultdict(float)
         self._seconds: dict[int, dict[str, float]] = defaultdict(dict)  # by block and label
         self._first: dict[str, float] = {}  # until there is a timed block
+        self._tried: dict[str, CostSample] = {}  # the latest that came with a trial, by label
 
     def learn(self, sample: CostSample) -> None:
         label, metrics = sample.allocator, sample.metrics
@@ -46,6 +48,19 @@ class Pace:
             self.obstacle = sample.obstacle
             if sample.ok and sample.turns:
                 self._seconds[sample.block or 0][label] = figures.seconds(sample)
+                if sample.turns.short:
+                    self._tried[label] = sample
+
+    def is_surprised(self, metric: str) -> bool:
+        """Return whether the last trial shows a bias, or else met a stall of the machine."""
+        glibc = self._tried[BASELINE].metrics if BASELINE in self._tried else {}
+        for sample in self._tried.values():
+            assert sample.turns
+            short, beside = sample.turns.short.get(metric), sample.turns.baseline or glibc
+            quotient = (short or 0) * beside.get(metric, 0) / sample.metrics[metric]
+            if quotient and abs(math.log(quotient)) > _SURPRISE:
+                return True
+        return False
 
     def expect(self, samples: Iterable[CostSample]) -> None:
         """Go by the durations of these samples until a timed block has better ones."""

@@ -25,7 +25,7 @@ from allocbench.measure.cost.turns.pace import Pace
 from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import BenchmarkCase, CostJob, CostPlan, CostSample, Pass, Timing, Turns
 
-_TRIAL_EVERY = 8  # blocks; each trial comes with undisturbed runs
+_TRIAL_EVERY = 8  # blocks; these trials come with undisturbed runs
 _MOST_SERVERS = 4  # a load that lasts for a fixed time is shared out within its group
 
 Sampler = Callable[[CostJob, type[Instrument]], Playing[CostSample]]
@@ -52,6 +52,10 @@ class _Block:
     rng: random.Random
     alone: dict[str, CostSample] = field(default_factory=dict)
     trial: dict[str, _Pair] = field(default_factory=dict)
+
+    @property
+    def is_hopeless(self) -> bool:
+        return bool(self.alone) and not self.alone[BASELINE].ok
 
     def run_alone(self) -> None:
         self.alone = {a: turns.alone(self.sampler(job, Clock)) for a, job in self.jobs.items()}
@@ -102,8 +106,7 @@ class _Block:
         )
 
     def run_timed(self, baseline_is_stored: bool) -> Samples:
-        hopeless = self.alone and not self.alone[BASELINE].ok
-        pairs = {} if hopeless else self.take_turns(trial=False)
+        pairs = {} if self.is_hopeless else self.take_turns(trial=False)
         samples = {}
         for label in self.jobs:
             if not (pair := pairs.get(label)):  # it failed alone, or glibc did
@@ -161,13 +164,15 @@ class TurnTimer:
         case, number = self._plan.cases[first.case], first.spec.block
         rng = random.Random(f"{self._plan.seed}/{planned.id}")
         block = _Block(case, number, jobs, pace, self._sampler, rng)
-        with_trial = number % _TRIAL_EVERY == 1
         if pace.timing is None:
             if not self._settle(block):
                 return block.alone
-        elif with_trial or case.details.server:
-            block.run_alone()
-            if with_trial and block.alone[BASELINE].ok:
+        else:
+            routine = number % _TRIAL_EVERY == 1
+            if routine or case.details.server:
+                block.run_alone()
+            repeated = number == 2 and pace.is_surprised(figures.names(case)[0])
+            if (routine or repeated) and not block.is_hopeless:
                 block.run_trial()
         return block.run_timed(baseline_is_stored=jobs[BASELINE].id in self._stored)
 
@@ -189,7 +194,7 @@ class TurnTimer:
         if ruled_out(self._screen(block)):
             return False
         block.run_alone()
-        if not block.alone[BASELINE].ok:
+        if block.is_hopeless:
             return False
         if case.details.server and ruled_out(obstacles.in_score(block.alone), even_if_forced=True):
             return False
@@ -217,7 +222,7 @@ class TurnTimer:
         for again in (False, True):
             if again:
                 block.run_alone()
-                if not block.alone[BASELINE].ok:
+                if block.is_hopeless:
                     break
             trial = block.run_trial()
             if obstacle := obstacles.in_outcome(block.alone, trial, len(block.pace.outputs) > 1):
