@@ -22,6 +22,7 @@ from allocbench.papers import record
 from allocbench.papers.model import PROTECT, REPLAY
 
 HERE = Path(__file__).resolve().parent
+SHIPPED = HERE / "results"
 MOST_BYTES = 2_000_000
 _UNUSED_COUNTER = re.compile(r"counter\.(?!server_)")
 # Anything that starts at one of this machine's top folders, as a word or after a flag such as -I.
@@ -29,7 +30,9 @@ _TOPS = "|".join(re.escape(top.name) for top in Path("/").iterdir() if top.name 
 _PATH = re.compile(rf"""(?:(?<![\w}}/.])|(?<=-[IL]))/(?:{_TOPS})(?:/[^\s"':,;]*)+""")
 
 
-def measure(work: Path, minutes: tuple[float, float], cves: Path | None, smallest: bool) -> None:
+def measure(
+    work: Path, minutes: tuple[float, float], cves: Path | None, juliet: Path | None, smallest: bool
+) -> None:
     """The timed experiments within the first budget, and then the others within the second."""
     experiments = [e for name in papers.names() for e in papers.find(name).experiments]
     untimed = {e.folder(e.workloads[0]) for e in experiments if e.verb in (PROTECT, REPLAY)}
@@ -45,6 +48,7 @@ def measure(work: Path, minutes: tuple[float, float], cves: Path | None, smalles
         command = [*allocbench, "reproduce", "all", "--resume" if resuming else "--out", str(work)]
         command += ["--budget", f"{budget}m", *(f"{flag}={name}" for name in sorted(untimed))]
         command += ["--smallest"] * smallest
+        command += ["--suite-dir", str(juliet)] if juliet else []
         # Status 1 is a failed run, which the figures mark.
         if subprocess.run(command, check=False, stdout=subprocess.DEVNULL).returncode > 1:
             raise click.ClickException(f"measuring stopped; continue it with --work {work}")
@@ -105,6 +109,11 @@ def pack(work: Path, results: Path) -> None:
     for header in work.glob("*/run.json"):
         _pack_run(header.parent, staged / header.parent.name)
     kept = json.loads((work / record.NAME).read_text())
+    if not (staged / "juliet").exists():  # it needs a tree, so the last measurement stays
+        shutil.copytree(SHIPPED / "juliet", staged / "juliet")
+        shipped = json.loads((SHIPPED / record.NAME).read_text())
+        kept["started"]["juliet"] = shipped["started"]["juliet"]
+        kept["left_out"].pop("juliet", None)
     _write(staged / record.NAME, kept | {"only": [], "skip": []})
     shutil.rmtree(results, ignore_errors=True)
     shutil.move(staged, results)
@@ -141,11 +150,18 @@ _FOLDER = click.Path(path_type=Path, file_okay=False, resolve_path=True)
 @click.option(
     "--cves", type=_FOLDER, help="A folder of `cve replay`, to take in place of a new one."
 )
+@click.option("--juliet", type=_FOLDER, help="A built Juliet tree, to measure that again too.")
 @click.option("--smallest", is_flag=True, help="Only try it out, at the smallest sizes.")
 def main(
-    work: Path, into: Path, timed: float, untimed: float, cves: Path | None, smallest: bool
+    work: Path,
+    into: Path,
+    timed: float,
+    untimed: float,
+    cves: Path | None,
+    juliet: Path | None,
+    smallest: bool,
 ) -> None:
-    measure(work, (timed, untimed), cves, smallest)
+    measure(work, (timed, untimed), cves, juliet, smallest)
     into.mkdir(parents=True, exist_ok=True)
     pack(work, into / "results")
     for notebook in sorted(HERE.glob("*.ipynb")):

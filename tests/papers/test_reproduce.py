@@ -16,7 +16,7 @@ LISTED = {
     "freeguard": "f4 t2 t3 t4 t5",
     "s2malloc": "f3 f5 f6 t2 t3 t4 t5 t6 t7 t8",
     "heapserver": "f6 f7 f9 f10",
-    "dangzero": "f5 f6 f8 f9 f10",
+    "dangzero": "s6.1 f5 f6 f8 f9 f10",
     "metalloc": "f3",
 }
 NO_TREES = dict.fromkeys(("PARSECDIR", "SPEC", "MIMALLOC_BENCH_DIR"), "")

@@ -1,14 +1,18 @@
 """Which workload each experiment gets on this machine, and which experiments then share a run."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from allocbench.allocators import specs
-from allocbench.base import host, target
+from allocbench.base import host, paths, target
 from allocbench.base.errors import UserError
 from allocbench.measure.cost.suites import manifest, selecting
+from allocbench.measure.protect.juliet import tree as juliet
+from allocbench.measure.trials import memcheck
 from allocbench.model.allocators import BASELINE
+from allocbench.model.protect import Part
 from allocbench.papers import workloads
 from allocbench.papers.model import PROFILE, RUN, Experiment, Scale, Workload, label
 
@@ -62,8 +66,12 @@ def trees(folders: Iterable[Path]) -> dict[str, str]:
     for names in (_TREES[:1], _TREES[1:3], _TREES[3:]):
         found |= suite_of(None, names)
     for folder in folders:
+        if juliet.is_tree(folder):
+            found[str(Part.JULIET)] = str(paths.expand(folder).resolve())
+            continue
         if not (one := suite_of(folder, _TREES)):
-            why = f"is none of {', '.join(_TREES)}" if folder.is_dir() else "is not a folder"
+            kinds = ", ".join((*_TREES, Part.JULIET))
+            why = f"is none of {kinds}" if folder.is_dir() else "is not a folder"
             raise UserError(f"--suite-dir {folder} {why}; give the top of a tree that you built")
         found |= one
     return found
@@ -75,8 +83,24 @@ def _threads(wanted: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(dict.fromkeys(min(count, most) for count in wanted))
 
 
+def _juliet_task(experiment: Experiment, wanted: Workload, machine: Machine) -> Task:
+    if not (tree := machine.trees.get(Part.JULIET)):
+        raise UserError("no Juliet tree was given")
+    if not target.which("valgrind"):
+        raise UserError(memcheck.MISSING)
+    built = Counter(case.group for case in juliet.find(Path(tree), host.arch())[0].values())
+    if missing := [cwe for cwe in wanted.benchmarks if cwe not in built]:
+        raise UserError(f"{tree} has no built case of {' or '.join(missing)}")
+    share = sum(built[cwe] for cwe in wanted.benchmarks) / target.cpus()
+    scales = tuple(replace(scale, seconds=scale.seconds * share) for scale in wanted.scales)
+    workload = replace(wanted, scales=scales)
+    return Task(experiment.folder(workload), experiment, workload, ["--suite-dir", tree])
+
+
 def _task(experiment: Experiment, wanted: Workload, machine: Machine) -> Task:
     """Make an experiment's task, or raise UserError if none of the workload can run here."""
+    if wanted.juliet:
+        return _juliet_task(experiment, wanted, machine)
     workload = replace(wanted, threads=_threads(wanted.threads))
     task = Task(experiment.folder(workload), experiment, workload, [])
     if not workload.suites:

@@ -37,6 +37,7 @@ class Workload:
     benchmarks: tuple[str, ...] = ()  # or probes, or CVE cases
     flags: tuple[str, ...] = ()
     threads: tuple[int, ...] = ()  # replaced by fewer on a machine with too few CPUs
+    juliet: bool = False  # it needs a Juliet tree, and its scales are for one case
 
 
 @dataclass(frozen=True)

@@ -124,15 +124,15 @@ def trials(once: float, each: float, *counts: int) -> tuple[Scale, ...]:
 PROBES = Workload(
     "probes",
     "the probes",
-    trials(3.5, 0.45, 2, 5, 10, 25, 100),
-    benchmarks=("probes", "layout"),
+    trials(6, 1.1, 2, 5, 10, 25, 100),
+    benchmarks=("probes", "persistent", "layout"),
     flags=("--sizes", "40,255,4096"),
 )
-ATTACKERS = Workload(
-    "attackers",
-    "the persistent attackers",
-    trials(2.5, 0.8, 2, 5, 10, 25),
-    benchmarks=("persistent",),
-    flags=PROBES.flags,
-)
 CVES = Workload("cves", "the CVE cases", trials(3.2, 0.9, 2, 5, 10, 30, 100))
+JULIET_TEMPORAL = Workload(
+    "juliet",
+    "Juliet's CWE-415 and CWE-416",
+    trials(0.25, 0.003, 3, 10),
+    benchmarks=("CWE415", "CWE416"),
+    juliet=True,
+)

@@ -36,7 +36,7 @@ _folder = partial(click.option, metavar="DIR", type=click.Path(path_type=Path))
     "--suite-dir",
     "trees",
     multiple=True,
-    help="A PARSEC, SPEC or mimalloc-bench tree that you built; repeat for several.",
+    help="A PARSEC, SPEC, mimalloc-bench or Juliet tree that you built; repeat for several.",
 )
 @click.option("--suite-config", metavar="NAME", help="The SPEC config that built the tree.")
 @click.option(

@@ -1,4 +1,4 @@
-"""DangZero (CCS 2022): figures 5, 6 and 8 to 10."""
+"""DangZero (CCS 2022): the Juliet claim of section 6.1, and figures 5, 6 and 8 to 10."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import CostSample
 from allocbench.papers import drawing, published, workloads
 from allocbench.papers.cells import overhead, value
+from allocbench.papers.evaluations import _dangzero_juliet as juliet
 from allocbench.papers.evidence import Evidence
 from allocbench.papers.model import Exhibit, Experiment, Paper, Piece, Workload, label
 from allocbench.render.cells import ABSENT
@@ -191,8 +192,9 @@ PAPER = Paper(
         "Oscar, MarkUs, MineSweeper and FFmalloc are not shipped. Their numbers are those that the "
         "paper measured.",
     ),
-    experiments=(_PARTS, _GROWTH, _SWEEP),
+    experiments=(_PARTS, _GROWTH, _SWEEP, juliet.EXPERIMENT),
     exhibits=(
+        Exhibit("section 6.1", "Juliet's double frees and uses after free", juliet.claim),
         Exhibit("figure 5", "run-time overhead, component by component", _runtime),
         Exhibit("figure 6", "memory overhead", _memory),
         Exhibit("figure 8", "Nginx's throughput by number of connections", _throughput),
@@ -200,7 +202,7 @@ PAPER = Paper(
         Exhibit("figure 10", "Nginx's memory over time", _footprint),
     ),
     omitted=(
-        "the Juliet test suite and the six known bugs of section 6.1",
+        "the six known bugs of section 6.1",
         "the cost of Kernel Mode Linux and of virtualisation, in sections 6.2 and 6.7",
         "figure 7, which runs SPEC CPU2017 as well as SPEC CPU2006",
         "Nginx without fork, in table 3",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from allocbench.allocators import catalogue
 from allocbench.measure.kinds import analyse
 from allocbench.model.allocators import BASELINE
+from allocbench.model.protect import Part
 from allocbench.papers import published, workloads
 from allocbench.papers.cells import overhead
 from allocbench.papers.evidence import Evidence
@@ -18,7 +19,6 @@ from allocbench.reports.tradeoff import report as tradeoff
 _ALL = tuple(e.name for e in catalogue.entries().values() if e.folder and e.origin != "example")
 _COST = Experiment((workloads.PARSEC, workloads.APPS), _ALL, open=True)
 _PROBES = Experiment((workloads.PROBES,), _ALL, PROTECT, open=True)
-_ATTACKERS = Experiment((workloads.ATTACKERS,), _ALL, PROTECT, open=True)
 _CVES = Experiment((workloads.CVES,), _ALL, REPLAY, open=True)
 
 # Each paper's headline run-time overhead: the file, table and cell, and its workload.
@@ -38,8 +38,7 @@ _HEADLINES = {
 
 
 def _tradeoff(evidence: Evidence) -> Iterator[Piece]:
-    needed = evidence.need(_COST), evidence.need(_PROBES)
-    found = (*needed, evidence.get(_ATTACKERS), evidence.get(_CVES))
+    found = (evidence.need(_COST), evidence.need(_PROBES), evidence.get(_CVES))
     analyses = [analyse(data.narrowed(data.labels())) for data in found if data]
     for report in tradeoff.reports(analyses)[:1]:
         yield drawn(report.figures, "allocator with both its cost and its protection")
@@ -69,9 +68,9 @@ def _cost(evidence: Evidence) -> Iterator[Piece]:
 
 def _protection(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_PROBES)
+    if data.protection.batches[Part.PERSISTENT]:  # which older results lack
+        yield figures.defeated(data.folder, allocators=[BASELINE, *data.labels()])
     yield figures.protection(data.folder, allocators=[BASELINE, *data.labels()])
-    data = evidence.need(_ATTACKERS)
-    yield figures.defeated(data.folder, allocators=[BASELINE, *data.labels()])
 
 
 def _cves(evidence: Evidence) -> Iterator[Piece]:
@@ -87,11 +86,11 @@ PAPER = Paper(
         "The papers' allocators are our re-implementations, at their defaults.",
         "dangzero is DangZero-like: it makes system calls where the original writes page tables.",
     ),
-    experiments=(_COST, _PROBES, _ATTACKERS, _CVES),
+    experiments=(_COST, _PROBES, _CVES),
     exhibits=(
         Exhibit("tradeoff", "cost against protection", _tradeoff),
         Exhibit("cost", "time and memory", _cost),
-        Exhibit("protection", "the bugs stopped and the attackers defeated", _protection),
+        Exhibit("protection", "the protection against each class of bug", _protection),
         Exhibit("cves", "known bugs", _cves),
     ),
 )
