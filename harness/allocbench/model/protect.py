@@ -13,7 +13,7 @@ from allocbench.model.samples import Sample
 from allocbench.model.trials import BatchSample, TrialRules
 
 MODEL_LABEL = "s2malloc:model"  # s2malloc with the options that its paper's analysis assumes
-# This outlasts the quarantines of rampart and hardened_malloc. docs/protection.md has the sums.
+# This outlasts the quarantines of rampart and hardened_malloc.
 ATTACK_BUDGET = 50_000
 
 
