@@ -52,8 +52,9 @@ def test_intervals_hold_the_undisturbed_ratio(ratio, bias, blocks, exponent):
     assert bias or held < 0.995
 
 
-def test_a_bias_that_follows_the_law_is_removed():
-    logs = simulated(random.Random(0), 1.9, -0.06, 5, noise=1e-9)
+@pytest.mark.parametrize("blocks", [1, 5])
+def test_a_bias_that_follows_the_law_is_removed(blocks):
+    logs = simulated(random.Random(0), 1.9, -0.06, blocks, noise=1e-9)
     assert logs.interval().value == pytest.approx(1.9)
     assert logs.correction == pytest.approx(0.06)
 

@@ -26,7 +26,7 @@ def corrected(timed: Sequence[Reading], trials: Sequence[Reading]) -> Independen
     logs = [log for _, log in timed]
     mean, count = fmean(logs), len(logs)
     spread = variance(logs) if count > 1 else 0
-    if not trials or count == 1:
+    if not trials:
         return Independent(mean, spread / count, count)
     usual, short = (fmean(length**_EXPONENT for length, _ in each) for each in (timed, trials))
     leverage = usual / (short - usual) if short > usual else 0
@@ -35,7 +35,9 @@ def corrected(timed: Sequence[Reading], trials: Sequence[Reading]) -> Independen
     # Trials that disagree, as when the machine stalled in one, must not prove a bias.
     trial_spread = max(spread, variance(tried) if len(tried) > 1 else 0)
     error = math.sqrt(spread / count + trial_spread / len(tried))
-    if abs(gap) < t_quantile(count - 1, _PROOF) * error:
+    if count == 1:  # which proves nothing
+        leverage = min(leverage, _MOST_DISTORTION * abs(mean / gap)) if gap else 0
+    elif abs(gap) < t_quantile(count - 1, _PROOF) * error:
         widest_gap = abs(gap) + t_quantile(count - 1) * error
         leverage = min(leverage, _MOST_DISTORTION * abs(mean) / widest_gap)
     of_mean = (1 + leverage) ** 2 * spread / count + leverage**2 * trial_spread / len(tried)

@@ -35,10 +35,8 @@ def notes(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
         yield f"Timed serially, because {which} {obstacle}: {', '.join(own)}."
     if corrections:
         largest, label, name = max(corrections)
-        bias = "One block is too few to correct the ratios for the bias of turns."
-        if largest:
-            bias = (
-                "Their ratios are corrected for the bias of turns, by at most "
-                f"{math.expm1(largest):.1%} ({label} on {name})."
-            )
-        yield f"The allocators took turns, and absolute figures are from undisturbed runs. {bias}"
+        yield (
+            "The allocators took turns, and absolute figures are from undisturbed runs. Ratios are "
+            f"corrected for the bias of turns, by at most {math.expm1(largest):.1%} "
+            f"({label} on {name})."
+        )

@@ -25,7 +25,7 @@ from allocbench.measure.cost.turns.pace import Pace
 from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import BenchmarkCase, CostJob, CostPlan, CostSample, Pass, Timing, Turns
 
-_TRIAL_EVERY = 8  # blocks; these trials come with undisturbed runs
+TRIAL_EVERY = 8  # blocks; these trials come with undisturbed runs
 _MOST_SERVERS = 4  # a load that lasts for a fixed time is shared out within its group
 
 Sampler = Callable[[CostJob, type[Instrument]], Playing[CostSample]]
@@ -168,7 +168,7 @@ class TurnTimer:
             if not self._settle(block):
                 return block.alone
         else:
-            routine = number % _TRIAL_EVERY == 1
+            routine = number % TRIAL_EVERY == 1
             if routine or case.details.server:
                 block.run_alone()
             repeated = number == 2 and pace.is_surprised(figures.names(case)[0])
@@ -205,7 +205,8 @@ class TurnTimer:
     def _plainly_unsuited(self, block: _Block) -> str:
         if self._bench.emulated:
             return "is emulated"
-        if obstacle := obstacles.in_length(block.pace.warm_up and block.pace.warm_up.seconds):
+        warm_up = block.pace.warm_up
+        if obstacle := obstacles.in_length(warm_up.seconds if warm_up else None):
             return obstacle
         if len(block.pace.outputs) > 1:
             return "prints something else each time, so the effect of turns cannot be checked"
