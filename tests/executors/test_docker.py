@@ -100,9 +100,16 @@ def test_quick(allocbench, docker_api, docker, out):
     assert {path.stat().st_uid for path in out.folder.rglob("*")} == {os.getuid()}
 
 
+def test_turns(allocbench, docker, out):
+    busy = "i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done"
+    flags = ["-a", "again=glibc", "--repeat", 1, "--out", "out"]
+    done = allocbench("run", *docker, *flags, "--", "sh", "-c", busy)
+    assert all("turns" in s for s in out.samples if s["pass"] == "time"), done.stdout
+
+
 def test_nginx_is_the_images_own(allocbench, docker, out):
     flags = ["--suite", "nginx", "-b", "workers", "-a", "s2malloc", "--size", "test", "--repeat", 1]
-    allocbench("run", *docker, *flags, "--out", "out", env={"PATH": "/nowhere"})
+    allocbench("run", *docker, *flags, "--timing=serial", "--out", "out", env={"PATH": "/nowhere"})
     out.assert_complete()
     scores = [row for row in allocbench.rows("out") if row["metric"] == "score"]
     assert {row["allocator"] for row in scores} == {"glibc", "s2malloc"}

@@ -64,6 +64,14 @@ def test_quick(allocbench, tmp_path, out):
     assert not (out.folder / "slurm").exists()
 
 
+@pytest.mark.full
+def test_turns(allocbench, out):
+    busy = "i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done"
+    flags = ["-a", "again=glibc", "--repeat", 2, "--out", "out"]
+    done = allocbench("run", "--executor", "slurm", *flags, "--", "sh", "-c", busy)
+    assert all("turns" in s for s in out.samples if s["pass"] == "time"), done.stdout
+
+
 @pytest.mark.parametrize("how", ["interrupt", "cancel"])
 def test_a_broken_block_is_run_again_whole(allocbench, background, tmp_path, out, how):
     with background(*SCRIPTED) as harness:

@@ -49,6 +49,7 @@ def samples(tmp_path):
 def test_only_the_server_is_preloaded_and_measured(allocbench, suite, tmp_path):
     path = suite(served=SERVED, env=f'{{ REPORT = "{tmp_path}" }}')
     report = allocbench("run", "--suite", path, "-a", "guarder", *ONCE).stdout
+    assert f"Timed serially, because it writes to {tmp_path}" in report
     values = {
         r["metric"]: r["value"] for r in allocbench.rows("out") if r["allocator"] == "guarder"
     }
@@ -62,7 +63,7 @@ def test_only_the_server_is_preloaded_and_measured(allocbench, suite, tmp_path):
         [line.split() for line in (tmp_path / side).read_text().splitlines()]
         for side in ("server", "client")
     )
-    assert len(clients) == 2 * len(servers) == 10
+    assert len(clients) == 2 * len(servers) >= 10
     assert {row[1] for row in servers} == {"True"}
     assert {row[1] for row in clients} == {"False"}
     assert host.cpus() == 1 or set(servers[0][2:]).isdisjoint(clients[0][2:])

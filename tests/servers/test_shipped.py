@@ -21,27 +21,34 @@ SERVERS = {
     "memcached": (("memcached", "memcaslap"), {"mixed": "guarder", "memaslap": "freeguard"}),
 }
 BRIEFLY = ("--size", "test", "--repeat", 1, "--out", "out")
+SOONER_IN_TURNS = ("workers",)  # turns take longer, so the others have them only in the full tests
 
 
 def cases():
     for suite, (_, benchmarks) in SERVERS.items():
         for benchmark, usual in benchmarks.items():
-            yield pytest.param(suite, benchmark, [usual], id=f"{suite}-{benchmark}")
+            timing = "turns" if benchmark in SOONER_IN_TURNS else "serial"
+            yield pytest.param(suite, benchmark, [usual], timing, id=f"{suite}-{benchmark}")
             others = [name for name in OURS if name != usual]
             name = f"{suite}-{benchmark}-others"
-            yield pytest.param(suite, benchmark, others, id=name, marks=pytest.mark.full)
+            yield pytest.param(suite, benchmark, others, "turns", id=name, marks=pytest.mark.full)
 
 
 def flags(allocators):
     return [word for name in allocators for word in ("-a", name)]
 
 
-@pytest.mark.parametrize(("suite", "benchmark", "allocators"), list(cases()))
-def test_server(allocbench, require, tmp_path, suite, benchmark, allocators):
+@pytest.mark.parametrize(("suite", "benchmark", "allocators", "timing"), list(cases()))
+def test_server(allocbench, require, tmp_path, suite, benchmark, allocators, timing):
     for program in SERVERS[suite][0]:
         require(servers.locate(program, {}))
-    allocbench("run", "--suite", suite, "-b", benchmark, *flags(allocators), *BRIEFLY)
+    method = f"--timing={timing}"
+    done = allocbench(
+        "run", "--suite", suite, "-b", benchmark, *flags(allocators), method, *BRIEFLY
+    )
     rows = allocbench.rows("out")
+    assert {row["timing"] for row in rows if row["metric"] == "score"} == {timing}, done.stdout
+    assert {row["timing"] for row in rows if row["metric"].startswith("latency")} <= {"serial"}
     for name in allocators:
         values = {r["metric"]: float(r["value"]) for r in rows if r["allocator"] == name}
         assert min(values[m] for m in ("score", "memory", "requests", "cpu_per_request")) > 0
