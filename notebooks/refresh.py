@@ -30,25 +30,37 @@ _TOPS = "|".join(re.escape(top.name) for top in Path("/").iterdir() if top.name 
 _PATH = re.compile(rf"""(?:(?<![\w}}/.])|(?<=-[IL]))/(?:{_TOPS})(?:/[^\s"':,;]*)+""")
 
 
+def experiments(juliet: Path | None) -> dict[str, bool]:
+    """Return whether each experiment is timed, by the name of its folder in the shipped set."""
+    every = (e for name in papers.names() for e in papers.find(name).experiments)
+    return {
+        e.folder(e.workloads[-1]): e.verb not in (PROTECT, REPLAY)
+        for e in every
+        if juliet or not e.workloads[-1].juliet
+    }
+
+
 def measure(
-    work: Path, minutes: tuple[float, float], cves: Path | None, juliet: Path | None, smallest: bool
+    work: Path,
+    chosen: dict[str, bool],
+    minutes: tuple[float, float],
+    cves: Path | None,
+    flags: list[str],
 ) -> None:
     """The timed experiments within the first budget, and then the others within the second."""
-    experiments = [e for name in papers.names() for e in papers.find(name).experiments]
-    untimed = {e.folder(e.workloads[0]) for e in experiments if e.verb in (PROTECT, REPLAY)}
     for tree in ("PARSECDIR", "SPEC", "MIMALLOC_BENCH_DIR"):  # so that anyone can repeat it
         os.environ.pop(tree, None)
     allocbench = [sys.executable, "-m", "allocbench"]
     subprocess.run([*allocbench, "build", "-a", "all"], check=True, stdout=subprocess.DEVNULL)
-    for flag, budget in zip(("--skip", "--only"), minutes, strict=True):
+    for timed, budget in zip((True, False), minutes, strict=True):
+        if not (only := [f"--only={name}" for name in chosen if chosen[name] is timed]):
+            continue
         resuming = (work / record.NAME).exists()
         if cves and resuming and not (work / "cves").exists():
             shutil.copytree(cves, work / "cves")
         started = time.monotonic()
         command = [*allocbench, "reproduce", "all", "--resume" if resuming else "--out", str(work)]
-        command += ["--budget", f"{budget}m", *(f"{flag}={name}" for name in sorted(untimed))]
-        command += ["--smallest"] * smallest
-        command += ["--suite-dir", str(juliet)] if juliet else []
+        command += ["--budget", f"{budget}m", *only, *flags]
         # Status 1 is a failed run, which the figures mark.
         if subprocess.run(command, check=False, stdout=subprocess.DEVNULL).returncode > 1:
             raise click.ClickException(f"measuring stopped; continue it with --work {work}")
@@ -103,17 +115,18 @@ def _pack_run(source: Path, target: Path) -> None:
         shutil.copy(source / "stop.json", target)
 
 
-def pack(work: Path, results: Path) -> None:
+def pack(work: Path, chosen: dict[str, bool], results: Path) -> None:
+    """An experiment that was not chosen keeps its shipped measurement."""
     staged = work / ".packed"
     shutil.rmtree(staged, ignore_errors=True)
     for header in work.glob("*/run.json"):
         _pack_run(header.parent, staged / header.parent.name)
     kept = json.loads((work / record.NAME).read_text())
-    if not (staged / "juliet").exists():  # it needs a tree, so the last measurement stays
-        shutil.copytree(SHIPPED / "juliet", staged / "juliet")
-        shipped = json.loads((SHIPPED / record.NAME).read_text())
-        kept["started"]["juliet"] = shipped["started"]["juliet"]
-        kept["left_out"].pop("juliet", None)
+    shipped = json.loads((SHIPPED / record.NAME).read_text())["started"]
+    for name in (kept["left_out"].keys() & shipped.keys()) - chosen.keys():
+        shutil.copytree(SHIPPED / name, staged / name)
+        kept["started"][name] = shipped[name]
+        del kept["left_out"][name]
     _write(staged / record.NAME, kept | {"only": [], "skip": []})
     shutil.rmtree(results, ignore_errors=True)
     shutil.move(staged, results)
@@ -151,6 +164,7 @@ _FOLDER = click.Path(path_type=Path, file_okay=False, resolve_path=True)
     "--cves", type=_FOLDER, help="A folder of `cve replay`, to take in place of a new one."
 )
 @click.option("--juliet", type=_FOLDER, help="A built Juliet tree, to measure that again too.")
+@click.option("--only", multiple=True, help="Measure this experiment again, and keep the others.")
 @click.option("--smallest", is_flag=True, help="Only try it out, at the smallest sizes.")
 def main(
     work: Path,
@@ -159,11 +173,17 @@ def main(
     untimed: float,
     cves: Path | None,
     juliet: Path | None,
+    only: tuple[str, ...],
     smallest: bool,
 ) -> None:
-    measure(work, (timed, untimed), cves, juliet, smallest)
+    known = experiments(juliet)
+    if unknown := set(only) - known.keys():
+        raise click.UsageError(f"--only takes {', '.join(known)}; not {', '.join(unknown)}")
+    chosen = {name: known[name] for name in only or known}
+    flags = ["--smallest"] * smallest + ["--suite-dir", str(juliet)] * bool(juliet)
+    measure(work, chosen, (timed, untimed), cves, flags)
     into.mkdir(parents=True, exist_ok=True)
-    pack(work, into / "results")
+    pack(work, chosen, into / "results")
     for notebook in sorted(HERE.glob("*.ipynb")):
         execute(notebook, into / notebook.name)
     size = sum(path.stat().st_size for path in (into / "results").rglob("*.json*"))

@@ -83,18 +83,25 @@ def test_papers_share_a_run_and_the_users_allocator_joins_only_comparisons(plan)
     _, planned = plan(
         ["freeguard", "s2malloc"], 3600, machine=choosing.Machine({}, None, ["example"])
     )
-    assert {"freeguard", "s2malloc", "example"} <= set(given(planned["apps"][0], "-a"))
+    presets = {f"{name}-paper={name}:preset=paper" for name in ("freeguard", "s2malloc")}
+    assert {*presets, "example"} <= set(given(planned["apps"][0], "-a"))
     assert "example" not in given(planned["apps-s2malloc"][0], "-a")
     assert planned["apps-profile"][0].size == planned["apps"][0].size
 
 
+def test_each_paper_runs_its_allocators_as_published():
+    for name in set(papers.names()) - {"overall"}:
+        for text in (a for e in papers.find(name).experiments for a in e.allocators):
+            assert "paper" in text.partition(":preset=")[2].partition(",")[0], text
+
+
 def test_a_tree_is_used_when_given_and_its_absence_explained(plan, parsec):
     entry, _ = plan(["freeguard"])[1]["apps"]
-    assert entry.swaps == ["The apps suite in place of PARSEC: no PARSEC tree was given"]
+    assert entry.swaps[0] == "The apps suite in place of PARSEC: no PARSEC tree was given"
 
     _, planned = plan(["freeguard"], 10**6, machine=choosing.Machine(choosing.trees([parsec])))
     entry, _ = planned["parsec"]
-    assert "apps" not in planned
+    assert "pbzip2" in planned["apps"][0].swaps[0]
     assert given(entry, "--suite-dir") == [str(parsec)]
     assert not entry.swaps
     assert any("canneal" in note and "not built" in note for note in entry.notes)

@@ -9,14 +9,15 @@ import time
 import pytest
 
 import allocbench as api
-from allocbench import papers
+from allocbench import papers, store
+from allocbench.measure.cost.analysis import CostAnalysis
 from allocbench.papers.record import Record
 
 LISTED = {
     "freeguard": "f4 t2 t3 t4 t5",
-    "s2malloc": "f3 f5 f6 t2 t3 t4 t5 t6 t7 t8",
-    "heapserver": "f6 f7 f9 f10",
-    "dangzero": "s6.1 f5 f6 f8 f9 f10",
+    "s2malloc": "f3 f5 f6 t2 t3 t4 t5 t6 t7 t8 t9 t10 t11",
+    "heapserver": "s6.1 f6 f7 f8 f9 f10",
+    "dangzero": "s6.1 s6.6 f5 f6 f8 f9 f10 t3",
     "metalloc": "f3",
 }
 NO_TREES = dict.fromkeys(("PARSECDIR", "SPEC", "MIMALLOC_BENCH_DIR"), "")
@@ -33,9 +34,9 @@ def test_with_no_results_each_exhibit_says_so_and_draws_nothing(name, tmp_path):
 
 
 def test_what_a_paper_has_no_experiment_for_is_named(allocbench, tmp_path):
-    shown = allocbench("reproduce", "heapserver", "--dry-run", env=NO_TREES).stdout
-    assert "Not reproduced from Heap Server: figure 8" in shown
-    assert "Not reproduced: figure 8" in papers.load("heapserver", tmp_path)._repr_markdown_()
+    shown = allocbench("reproduce", "dangzero", "--dry-run", env=NO_TREES).stdout
+    assert "Not reproduced from DangZero: figure 7" in shown
+    assert "Not reproduced: figure 7" in papers.load("dangzero", tmp_path)._repr_markdown_()
 
 
 @pytest.mark.system
@@ -70,6 +71,8 @@ def test_a_paper_is_interrupted_resumed_and_drawn(allocbench, tmp_path):
         .agg(lambda t: t.map(math.log).mean())
     )
     percent = 100 * math.expm1(logs["metalloc-8B"] - logs["metalloc-off"])
+    mean = CostAnalysis(store.read(samples.parent), "metalloc-off").overall("metalloc-8B", "time")
+    percent = 100 * ((1 + percent / 100) * math.exp(mean.logs.correction) - 1)  # for turns
     (table,) = papers.load("metalloc", out)["figure 3"].tables
     found = {row[2].text: row[3].text for row in table.rows if row[0].text == "8B"}
     assert found["paper, section 4"] == "3.7%"

@@ -149,6 +149,6 @@ def test_dangzeros_claim(allocbench, require, tmp_path, more, verdict):
     sheet = papers.load("dangzero", out)["section 6.1"]
     assert verdict in sheet.remarks[0]
     glibc = [
-        [cell.text for cell in row[3:]] for row in sheet.tables[0].rows if row[1].text == "glibc"
+        [cell.text for cell in row[3:]] for row in sheet.tables[-1].rows if row[1].text == "glibc"
     ]
     assert glibc[0] == ["3", "2", "0"]

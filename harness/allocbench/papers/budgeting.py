@@ -1,8 +1,10 @@
 """Divides a budget among tasks, and turns each share into a command line."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from allocbench.measure.cost.turns.timer import TRIAL_EVERY
 from allocbench.model.allocators import BASELINE
 from allocbench.papers.choosing import Task
 from allocbench.papers.model import PROFILE, PROTECT, REPLAY, RUN, Scale
@@ -28,7 +30,11 @@ def _seconds(task: Task, scale: Scale, blocks: int) -> float:
     one = task.pass_seconds(scale)
     if task.experiment.verb == RUN:
         watched = task.pass_seconds(scale, True) * (1 + ("--syscalls" in task.experiment.flags))
-        one = scale.seconds + watched + one * (1 if task.experiment.once else blocks)
+        passes = 1 if task.experiment.once else blocks
+        if task.experiment.in_turns:  # the screening, the undisturbed runs and the trials
+            watched += scale.seconds
+            passes += 2 * math.ceil(blocks / TRIAL_EVERY)
+        one = scale.seconds + watched + one * passes
     elif task.experiment.verb == PROFILE:
         one *= 3
     return _START_UP + one
@@ -98,6 +104,8 @@ def command(tasks: Sequence[Task], budget: float, sizes: Mapping[str, str]) -> P
     if workload.threads:
         words += ["--threads", ",".join(map(str, workload.threads))]
     words += [*workload.flags, *experiment.flags]
+    if experiment.verb == RUN and not experiment.in_turns:
+        words += ["--timing", "serial"]
     for text in task.allocators or [BASELINE]:
         words += ["-a", text.format_map(scale.variables)]
     if not _repeats(task):

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from allocbench.measure.cost.analysis import Estimate
 from allocbench.measure.cve.analysis import CveBatch
+from allocbench.measure.trials.analysis import AnyBatch
 from allocbench.model.samples import Status
 from allocbench.model.trials import Outcome
-from allocbench.render.cells import ABSENT, NOISE_MARK, number, percent
+from allocbench.render.cells import ABSENT, NOISE_MARK, number, percent, ratio_cell
 from allocbench.render.report import Cell
 from allocbench.reports.common import status_cell
 
@@ -29,15 +30,19 @@ def overhead(
     if estimate is None or estimate.ratio is None:
         return _lacking(estimate)
 
-    def written(ratio: float) -> str:
-        return f"{100 * excess(ratio):,.{0 if abs(excess(ratio)) >= 1 else 1}f}"
+    def written(cost: float) -> str:
+        return f"{100 * excess(cost):,.{0 if abs(excess(cost)) >= 1 else 1}f}"
 
-    ratio = estimate.ratio
-    mark = NOISE_MARK if ratio.holds(1) else ""
-    return Cell(f"{mark}{written(ratio.value)}%", " to ".join(map(written, ratio.bounds or ())))
+    found = estimate.ratio
+    mark = NOISE_MARK if found.holds(1) else ""
+    return Cell(f"{mark}{written(found.value)}%", " to ".join(map(written, found.bounds or ())))
 
 
-def outcomes(batch: CveBatch | None) -> Cell:
+def ratio(estimate: Estimate | None) -> Cell:
+    return ratio_cell(estimate.ratio) if estimate and estimate.ratio else _lacking(estimate)
+
+
+def outcomes(batch: AnyBatch | None) -> Cell:
     """List the outcomes of a batch of trials, starting with the commonest."""
     if batch is None:
         return ABSENT

@@ -52,10 +52,15 @@ class Results:
     def replay(self) -> ReplayAnalysis:
         return ReplayAnalysis(self.run)
 
+    def label(self, allocator: str) -> str:
+        """Return its label here. Results from before the presets have the plain allocator."""
+        own = label(allocator)
+        return own if own in self.run.plan.labels else own.removesuffix("-paper")
+
     def labels(self, wanted: Iterable[str] | None = None) -> list[str]:
         """Return the labels of the experiment's allocators that ran, and then the user's own."""
         ran = self.run.plan.labels
-        own = [a for a in map(label, wanted or self.experiment.allocators) if a in ran]
+        own = [a for a in map(self.label, wanted or self.experiment.allocators) if a in ran]
         if not own:
             raise figures.NoData(f"{self.folder} has none of the allocators that this needs")
         if self.experiment.open and wanted is None:
@@ -107,7 +112,11 @@ class Results:
         text = f"Measured on {host.cpu}, {host.cpus} CPUs: {', '.join(parts)}."
         if swap := self.experiment.substitution(self.workload):
             text += f" This is {swap}, so the paper's numbers are not for the same programs."
-        own = {BASELINE, *map(label, self.experiment.allocators)}
+        own = {BASELINE, *map(self.label, self.experiment.allocators)}
+        presets = {self.label(a) for a in self.experiment.allocators if "preset=" in a}
+        ran = (a for a in run.plan.allocators if a.label in presets)
+        if any("paper" not in str(allocator.options.get("preset")) for allocator in ran):
+            text += " These allocators ran without the presets that give their papers' designs."
         names = {
             key: case.benchmark for key, case in run.plan.cases.items() if self.workload.suites
         }

@@ -54,6 +54,11 @@ class Experiment:
     exact: bool = True  # whether the first workload is what the paper ran
     open: bool = False  # whether the user's own allocators join it
     follows: bool = False  # it takes the size that the folder without its suffix has
+    serial: bool = False  # its costs are so large that turns would only take longer
+
+    @property
+    def in_turns(self) -> bool:
+        return not (self.once or self.serial)
 
     def folder(self, workload: Workload) -> str:
         return f"{workload.name}-{self.suffix}" if self.suffix else workload.name
@@ -81,6 +86,11 @@ class Paper:
     experiments: tuple[Experiment, ...]  # a short budget goes to the first
     exhibits: tuple[Exhibit, ...]
     omitted: tuple[str, ...] = ()  # the parts of the paper's evaluation that have no exhibit
+
+
+def as_published(name: str, variant: str = "paper", settings: str = "") -> str:
+    """Return the `-a` argument for an allocator as its paper evaluated it, or for a variant."""
+    return f"{name}-{variant}={name}:preset=paper{',' * bool(settings)}{settings}"
 
 
 def label(allocator: str) -> str:

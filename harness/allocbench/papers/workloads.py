@@ -11,9 +11,11 @@ from allocbench.papers.model import Scale, Workload
 _DEAR = {
     "dangzero": 2.8,
     "heapserver": 0.3,
-    "heapserver-Unopt": 3.0,
-    "heapserver-NB": 1.5,
-    "heapserver-NB+BD+": 0.3,
+    "heapserver-paper": 1.5,
+    "heapserver-mprotect": 8,
+    "heapserver-Unopt": 40,
+    "heapserver-NB": 20,
+    "heapserver-NB+BD+": 1.5,
 }
 _USUAL = 0.04
 

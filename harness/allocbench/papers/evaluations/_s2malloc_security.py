@@ -11,13 +11,15 @@ from allocbench.model.protect import Part
 from allocbench.papers import drawing, published, workloads
 from allocbench.papers.cells import case_kind, outcomes
 from allocbench.papers.evidence import Evidence
-from allocbench.papers.model import PROTECT, REPLAY, Experiment, Piece, Workload
+from allocbench.papers.model import PROTECT, REPLAY, Experiment, Piece, Workload, as_published
 from allocbench.render.cells import ABSENT, share_cell
 from allocbench.render.report import Cell
 from allocbench.reports import figures
 from allocbench.stats.interval import Interval
 
 _PRINTED = published.read("s2malloc")
+_OURS = as_published("s2malloc")
+_PAIR = (_OURS, "guarder-paper=guarder:preset=s2malloc_paper")
 # From 48 bytes on, each leaves a quarter of its slot for the offset. With half kept for it,
 # the last needs the largest slot there is.
 _SIZES = {16: "16", 48: "48", 768: "768", 6144: "6K", 24576: "24K"}
@@ -36,7 +38,7 @@ _SETTINGS = {
     "s2malloc-offset50": ",reserve_percent=50",
     "s2malloc-on-free": ",check_on_free=1",
 }
-_VARIANTS = [f"{a}=s2malloc:{MODEL_OPTIONS}{more}" for a, more in _SETTINGS.items()]
+_VARIANTS = [f"{a}=s2malloc:preset=paper,{MODEL_OPTIONS}{more}" for a, more in _SETTINGS.items()]
 _SIZE_FLAG = ("--sizes", ",".join(map(str, _SIZES)))
 _TRIALS = (10, 50, 100, 200, 1000)
 
@@ -50,7 +52,7 @@ GAMES = Experiment(
             flags=_SIZE_FLAG,
         ),
     ),
-    ("s2malloc", *_VARIANTS),
+    (_OURS, *_VARIANTS),
     PROTECT,
 )
 SPRAYS = Experiment(
@@ -66,7 +68,7 @@ SPRAYS = Experiment(
     (_VARIANTS[0],),
     PROTECT,
 )
-CVES = Experiment((workloads.CVES,), ("s2malloc", "guarder"), REPLAY)
+CVES = Experiment((workloads.CVES,), _PAIR, REPLAY)
 
 
 def _curve(axes: Axes, name: str, index: int, games: list[ProbeBatch], side: Side) -> None:
@@ -138,10 +140,11 @@ def by_size(evidence: Evidence) -> Iterator[Piece]:
 
 
 def by_round(evidence: Evidence) -> Iterator[Piece]:
+    labels = (evidence.need(GAMES).label(_OURS), _ASSUMED)
     played = {
         (game.case.model, game.allocator): game
         for game in _games(evidence, GAMES)
-        if game.job.spec.size == _MRUBY_SIZE and game.allocator in ("s2malloc", _ASSUMED)
+        if game.job.spec.size == _MRUBY_SIZE and game.allocator in labels
     }
     rows = []
     for (strategy, label), game in played.items():
@@ -151,14 +154,14 @@ def by_round(evidence: Evidence) -> Iterator[Piece]:
             rows.append([Cell(strategy), Cell(name, label), *cells])
     yield _PRINTED["rounds"].beside("Games decided by each round, on 16-byte objects", rows)
     yield (
-        "The paper computes these for a 4-byte field, and the game has one of 8. By default "
-        f"s2malloc checks a small free slot whole; {_ASSUMED} checks 8 bytes, as analysed."
+        "The paper computes these for a 4-byte field, and the game has one of 8. The design "
+        f"checks a small free slot whole; {_ASSUMED} checks 8 bytes, as analysed."
     )
 
 
 def exploits(evidence: Evidence) -> Iterator[Piece]:
     printed, data = _PRINTED["exploits"], evidence.need(CVES)
-    labels = ("s2malloc", "guarder", BASELINE)
+    labels = (*map(data.label, _PAIR), BASELINE)
     table = printed.beside("Known use-after-free bugs", [])
     table.columns += labels[1:]
     rows = []

@@ -1,4 +1,4 @@
-"""DangZero (CCS 2022): the Juliet claim of section 6.1, and figures 5, 6 and 8 to 10."""
+"""DangZero (CCS 2022): sections 6.1 and 6.6, table 3, and figures 5, 6 and 8 to 10."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,34 +8,37 @@ from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import CostSample
 from allocbench.papers import drawing, published, workloads
 from allocbench.papers.cells import overhead, value
-from allocbench.papers.evaluations import _dangzero_juliet as juliet
-from allocbench.papers.evidence import Evidence
-from allocbench.papers.model import Exhibit, Experiment, Paper, Piece, Workload, label
+from allocbench.papers.evaluations import _dangzero_security as security
+from allocbench.papers.evidence import Evidence, Results
+from allocbench.papers.model import Exhibit, Experiment, Paper, Piece, Workload, as_published, label
 from allocbench.render.cells import ABSENT
 from allocbench.render.report import Cell
 from allocbench.reports import figures
 
 _PRINTED = published.read("dangzero")
-_OURS, _BASE, _FULL = "dangzero", "dangzero-disabling", "dangzero-reclaiming"
+_OURS = as_published("dangzero")
+_BASE, _FULL = "dangzero-disabling", "dangzero-reclaiming"
 _UNCOMPRESSED = "dangzero-uncompressed"
 _STAGES = (
-    "dangzero-aliasing=dangzero:revoke=0,zero=0,watermark=0",
-    f"{_BASE}=dangzero:zero=0,watermark=0",
-    f"{_FULL}=dangzero:reclaim_at_exit=1",
+    as_published("dangzero", "aliasing", "revoke=0,zero=0,watermark=0,reclaim_at_exit=0"),
+    as_published("dangzero", "disabling", "zero=0,watermark=0,reclaim_at_exit=0"),
+    as_published("dangzero", "reclaiming"),
 )
 _WATERMARKS = {
-    "WM: None": "dangzero-none=dangzero:watermark=0,sample_every={every}",
-    "WM: Low": "dangzero-low=dangzero:watermark={low},sample_every={every}",
-    "WM: High": "dangzero-high=dangzero:watermark={high},sample_every={every}",
+    f"WM: {name.capitalize()}": as_published(
+        "dangzero", name, f"watermark={mark},reclaim_at_exit=0,sample_every={{every}}"
+    )
+    for name, mark in {"none": "0", "low": "{low}", "high": "{high}"}.items()
 }
 _LOW = label(_WATERMARKS["WM: Low"])
 _SATURATED = 256  # connections
 
 _PARTS = Experiment(
     workloads.SPEC_OR_FEW_APPS,
-    (*_STAGES, f"{_UNCOMPRESSED}=dangzero:reclaim_at_exit=1,compress=0"),
+    (*_STAGES, as_published("dangzero", "uncompressed", "compress=0")),
     suffix="dangzero",
     stands_for="SPEC CPU2006",
+    serial=True,
 )
 _NGINX = Workload(
     "nginx-connections",
@@ -47,6 +50,34 @@ _NGINX = Workload(
     threads=(16,),
 )
 _SWEEP = Experiment((_NGINX,), (_OURS,), open=True)
+_FORKLESS = Experiment(
+    (
+        Workload(
+            "nginx-forkless",
+            "Nginx in one process, over loopback",
+            workloads.web(1),
+            ("nginx",),
+            ("single",),
+            ("--connections", str(_SATURATED)),
+        ),
+    ),
+    (_OURS,),
+    open=True,
+)
+_APACHE = Experiment(
+    (
+        Workload(
+            "apache-prefork",
+            "Apache with a process for each connection, over loopback",
+            workloads.web(1),
+            ("apache",),
+            ("prefork",),
+            ("--connections", "176"),
+        ),
+    ),
+    (_OURS,),
+    open=True,
+)
 # The watermarks keep the paper's 1 to 8, and shrink with the run, so that it sees several reclaims.
 _LOWS = (1500, 10_000, 30_000)
 _GROWTH = Experiment(
@@ -113,15 +144,44 @@ def _memory(evidence: Evidence) -> Iterator[Piece]:
     )
 
 
+def _lost(data: Results, key: str, name: str) -> Cell:
+    """The paper gives the throughput that was lost, which is 1 - 1/r for a cost ratio r."""
+    return overhead(data.cost.shown(key, name, "time"), lambda ratio: 1 - 1 / ratio)
+
+
+def _system(data: Results, name: str) -> Cell:
+    return Cell("DangZero", name) if name == data.label(_OURS) else Cell(name)
+
+
+def _at_most_connections(data: Results, setup: str) -> list[list[Cell]]:
+    key = max(data.cost.cases, key=lambda key: int(data.cost.cases[key].params["connections"]))
+    return [[_system(data, name), Cell(setup), _lost(data, key, name)] for name in data.labels()]
+
+
+def _setups(evidence: Evidence) -> Iterator[Piece]:
+    rows = _at_most_connections(evidence.need(_FORKLESS), "No fork")
+    if production := evidence.get(_SWEEP):
+        rows += _at_most_connections(production, "Production")
+    yield _PRINTED["setups"].beside("The throughput that Nginx loses, with and without fork", rows)
+
+
+def _apache(evidence: Evidence) -> Iterator[Piece]:
+    rows = _at_most_connections(evidence.need(_APACHE), "176 connections")
+    yield _PRINTED["apache"].beside("The throughput that Apache loses", rows)
+    yield (
+        "The paper switches off the caching in Apache's own allocator. Ours is an unchanged "
+        "Apache, which seldom calls malloc, so it understates the cost."
+    )
+
+
 def _throughput(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_SWEEP)
     yield figures.scaling(data.folder, by="connections", allocators=[BASELINE, *data.labels()])
     rows = []
     for name in data.labels():
         for key, case in data.cost.cases.items():
-            # The paper gives the throughput that was lost, which is 1 - 1/r for a cost ratio r.
-            lost = overhead(data.cost.shown(key, name, "time"), lambda ratio: 1 - 1 / ratio)
-            rows.append([Cell(name), Cell(case.params["connections"]), lost])
+            connections = Cell(case.params["connections"])
+            rows.append([_system(data, name), connections, _lost(data, key, name)])
     yield _PRINTED["throughput"].beside("Nginx's throughput against the baseline's", rows)
 
 
@@ -192,21 +252,20 @@ PAPER = Paper(
         "Oscar, MarkUs, MineSweeper and FFmalloc are not shipped. Their numbers are those that the "
         "paper measured.",
     ),
-    experiments=(_PARTS, _GROWTH, _SWEEP, juliet.EXPERIMENT),
+    experiments=(_PARTS, _GROWTH, _SWEEP, security.CVES, _FORKLESS, _APACHE, security.JULIET),
     exhibits=(
-        Exhibit("section 6.1", "Juliet's double frees and uses after free", juliet.claim),
+        Exhibit("section 6.1", "known bugs, and Juliet's cases", security.evaluation),
         Exhibit("figure 5", "run-time overhead, component by component", _runtime),
         Exhibit("figure 6", "memory overhead", _memory),
         Exhibit("figure 8", "Nginx's throughput by number of connections", _throughput),
+        Exhibit("table 3", "Nginx with and without fork", _setups),
         Exhibit("figure 9", "the growth of the alias space", _growth),
         Exhibit("figure 10", "Nginx's memory over time", _footprint),
+        Exhibit("section 6.6", "Apache's throughput", _apache),
     ),
     omitted=(
-        "the six known bugs of section 6.1",
         "the cost of Kernel Mode Linux and of virtualisation, in sections 6.2 and 6.7",
         "figure 7, which runs SPEC CPU2017 as well as SPEC CPU2006",
-        "Nginx without fork, in table 3",
-        "Apache, in section 6.6",
         "tables 5 and 6, which give each SPEC benchmark's time in seconds",
     ),
 )

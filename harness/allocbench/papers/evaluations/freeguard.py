@@ -18,6 +18,7 @@ from allocbench.papers.model import (
     Piece,
     Scale,
     Workload,
+    as_published,
 )
 from allocbench.render.cells import ABSENT
 from allocbench.render.report import Cell
@@ -25,8 +26,9 @@ from allocbench.reports import figures
 from allocbench.reports.common import status_cell
 
 _PRINTED = published.read("freeguard")
-_OURS = "freeguard"
+_OURS = as_published("freeguard")
 _LARGE = 1 << 20
+_OWN_APPLICATIONS = ["sqlite_write", "sqlite_read", "pbzip2"]
 _CALLS = ("mmap", "munmap", "mprotect")
 
 _COST = Experiment((workloads.PARSEC, workloads.APPS), (_OURS,), stands_for="PARSEC", open=True)
@@ -45,9 +47,17 @@ _SERVICES = Experiment(
     (_OURS,),
     open=True,
 )
+# Without PARSEC, these are among the programs that stand in for it.
+_APPLICATIONS = Experiment(
+    (workloads.APPS,),
+    (_OURS,),
+    stands_for="SQLite's threadtest3 and pbzip2",
+    exact=False,
+    open=True,
+)
 _FEATURES = Experiment(
     (workloads.PROBES,),
-    (_OURS, "freeguard-destroy=freeguard:destroy_on_free=1"),
+    (_OURS, as_published("freeguard", "destroy", "destroy_on_free=1")),
     PROTECT,
     open=True,
 )
@@ -57,7 +67,7 @@ _CVES = Experiment((workloads.CVES,), (_OURS,), REPLAY, open=True)
 def _runtime(evidence: Evidence) -> Iterator[Piece]:
     printed, data = _PRINTED["runtime"], evidence.need(_COST)
     mean = {"the paper's geomean": printed.ratio("FreeGuard", "geometric mean")}
-    theirs = figures.Published(printed.source, _OURS, mean)
+    theirs = figures.Published(printed.source, data.label(_OURS), mean)
     yield figures.overhead(data.folder, allocators=data.labels(), published=[theirs])
     costs = data.means("time", data.labels())
     rows = []
@@ -65,8 +75,13 @@ def _runtime(evidence: Evidence) -> Iterator[Piece]:
         own = (data.cost.estimates[key, label, "time"].ratio for key in data.cost.cases)
         ratios = [ratio.value if ratio else 0 for ratio in own]
         plain = Cell(f"{statistics.fmean(ratios) - 1:.1%}") if all(ratios) else ABSENT
-        rows.append([Cell(label), overhead(costs.get(label)), plain])
+        name = Cell("FreeGuard", label) if label == data.label(_OURS) else Cell(label)
+        rows.append([name, overhead(costs.get(label)), plain])
     yield printed.beside("Run-time overhead", rows)
+    if (programs := evidence.need(_APPLICATIONS)).folder != data.folder:
+        yield figures.overhead(
+            programs.folder, benchmarks=_OWN_APPLICATIONS, allocators=programs.labels()
+        )
     services = evidence.need(_SERVICES)
     yield figures.overhead(services.folder, allocators=services.labels())
     yield "These are Apache (threaded) and Memcached (mixed), whose cost is in throughput."
@@ -84,7 +99,7 @@ def _features(evidence: Evidence) -> Iterator[Piece]:
 
 def _programs(evidence: Evidence) -> Iterator[Piece]:
     data, census = evidence.need(_COST), evidence.get(_CENSUS)
-    rows = []
+    ours, rows = data.label(_OURS), []
     for name, key in data.benchmarks().items():
         timed, counts = data.estimate(name, BASELINE, "time"), [ABSENT, ABSENT]
         if census and key in census.profile.cases:
@@ -93,25 +108,26 @@ def _programs(evidence: Evidence) -> Iterator[Piece]:
             if calls.counts:
                 totals = (calls.counts["allocations"], calls.larger_than(_LARGE))
                 counts = [Cell(f"{total:,.0f}") for total in totals]
-        peaks = (data.estimate(name, label, "max_rss") for label in (BASELINE, _OURS))
+        peaks = (data.estimate(name, label, "max_rss") for label in (BASELINE, ours))
         rows.append([Cell(name), value(timed), *counts, *map(value, peaks)])
     yield _PRINTED["programs"].beside("Run time and allocations under glibc, and peak memory", rows)
     yield "Our memory is max_rss, as in the paper, in MiB. A large allocation is one over 1 MiB."
     both = (
-        [data.cost.estimates[key, label, "max_rss"].value for label in (BASELINE, _OURS)]
+        [data.cost.estimates[key, label, "max_rss"].value for label in (BASELINE, ours)]
         for key in data.cost.cases
     )
-    pairs = [(base, ours) for base, ours in both if base and ours]
+    pairs = [(base, own) for base, own in both if base and own]
     if pairs:
-        total = sum(ours for _, ours in pairs) / sum(base for base, _ in pairs) - 1
+        total = sum(own for _, own in pairs) / sum(base for base, _ in pairs) - 1
         title = "Peak memory summed over the programs, against glibc"
-        yield _PRINTED["memory"].beside(title, [[Cell(_OURS), Cell(f"{total:.0%}")]])
+        yield _PRINTED["memory"].beside(title, [[Cell("FreeGuard", ours), Cell(f"{total:.0%}")]])
     evidence.need(_CENSUS)  # says why, if the allocations were not counted
 
 
 def _syscalls(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_SYSCALLS)
-    columns = [(label, f"syscalls.{call}") for label in (BASELINE, _OURS) for call in _CALLS]
+    labels = (BASELINE, data.label(_OURS))
+    columns = [(label, f"syscalls.{call}") for label in labels for call in _CALLS]
     rows = [
         [
             Cell(name),
@@ -122,15 +138,13 @@ def _syscalls(evidence: Evidence) -> Iterator[Piece]:
     table = _PRINTED["syscalls"].beside("System calls of the program and its allocator", rows)
     table.columns += [f"{name} madvise" for name in (BASELINE, "FreeGuard")]
     for row in table.rows:
-        found = (
-            data.estimate(row[0].text, label, "syscalls.madvise") for label in (BASELINE, _OURS)
-        )
+        found = (data.estimate(row[0].text, label, "syscalls.madvise") for label in labels)
         ours = row[1].text == published.MEASURED
         row += [value(each, whole=True) if ours else ABSENT for each in found]
     yield table
     yield (
-        "Where the kernel has guard markers, freeguard makes its guard pages with madvise and not "
-        "with mprotect, so those calls are shown too."
+        "The paper's design makes its guard pages with mprotect. By default, freeguard uses "
+        "madvise where the kernel has guard markers, so those calls are shown too."
     )
 
 
@@ -138,7 +152,7 @@ def _vulnerabilities(evidence: Evidence) -> Iterator[Piece]:
     printed, data = _PRINTED["vulnerabilities"], evidence.need(_CVES)
     rows = []
     for case, *_ in printed.rows:
-        found = [data.replayed(case, label) for label in (BASELINE, _OURS)]
+        found = [data.replayed(case, label) for label in (BASELINE, data.label(_OURS))]
         rows.append([Cell(case), case_kind(found[0]), *map(outcomes, found)])
     yield printed.beside("Known vulnerabilities", rows)
     yield (
@@ -153,12 +167,12 @@ PAPER = Paper(
     citation="Silvestro et al. FreeGuard: A Faster Secure Heap Allocator. CCS 2017.",
     machine="two Xeon E5-2640, 16 cores, Linux 4.4.25, Ubuntu 16.04",
     differences=(
-        "freeguard is our re-implementation, at its defaults, which depart from the paper's "
-        "design. -a paper=freeguard:preset=paper adds it as the paper evaluated it.",
+        "freeguard-paper is our re-implementation, with the preset that gives the paper's design. "
+        "-a freeguard adds it at its defaults, which bound the growth of its heap.",
         "The paper's means are over 11 PARSEC programs on native inputs and 8 applications.",
         "DieHarder and OpenBSD's malloc are not shipped. Add your builds with -a LABEL=LIBRARY.",
     ),
-    experiments=(_COST, _FEATURES, _CENSUS, _SYSCALLS, _CVES, _SERVICES),
+    experiments=(_COST, _FEATURES, _CENSUS, _SYSCALLS, _CVES, _SERVICES, _APPLICATIONS),
     exhibits=(
         Exhibit("figure 4", "run time against glibc", _runtime),
         Exhibit("table 2", "security features", _features),
@@ -167,7 +181,7 @@ PAPER = Paper(
         Exhibit("table 5", "known vulnerabilities", _vulnerabilities),
     ),
     omitted=(
-        "Firefox, MySQL, SQLite's threadtest3, Aget, Pfscan and pbzip2, in figure 4 and tables 3 "
-        "and 4",
+        "Firefox, MySQL, Aget and Pfscan, in figure 4",
+        "the eight applications in tables 3 and 4, unless the apps suite stands in for PARSEC",
     ),
 )

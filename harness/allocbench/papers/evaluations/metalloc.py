@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from allocbench.papers import published, workloads
 from allocbench.papers.cells import overhead
 from allocbench.papers.evidence import Evidence
-from allocbench.papers.model import Exhibit, Experiment, Paper, Piece
+from allocbench.papers.model import Exhibit, Experiment, Paper, Piece, as_published
 from allocbench.render.report import Cell
 from allocbench.reports import figures
 
@@ -16,9 +16,9 @@ _WIDTHS = {"1B": "metalloc-1B", "8B": "metalloc-8B"}
 _COST = Experiment(
     workloads.SPEC_OR_FEW_APPS,
     (
-        f"{_UNTRACKED}=metalloc:tracking=0",
-        "metalloc-1B=metalloc:metadata_bytes=1,bounds=0",
-        "metalloc-8B=metalloc:metadata_bytes=8,bounds=0",
+        as_published("metalloc", "off", "tracking=0"),
+        as_published("metalloc", "1B", "metadata_bytes=1"),
+        as_published("metalloc", "8B", "metadata_bytes=8"),
     ),
     suffix="metalloc",
     stands_for="SPEC CPU2006",

@@ -1,27 +1,37 @@
-"""S2malloc (2024): figures 3, 5 and 6, and tables 2 to 8."""
+"""S2malloc (2024): figures 3, 5 and 6, and tables 2 to 11."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from allocbench.model.allocators import BASELINE
 from allocbench.papers import drawing, published, workloads
-from allocbench.papers.cells import overhead, value
+from allocbench.papers.cells import overhead, ratio, value
 from allocbench.papers.evaluations import _s2malloc_security as security
 from allocbench.papers.evidence import Evidence, Results
-from allocbench.papers.model import Exhibit, Experiment, Paper, Piece, Scale, Workload, label
+from allocbench.papers.model import (
+    Exhibit,
+    Experiment,
+    Paper,
+    Piece,
+    Scale,
+    Workload,
+    as_published,
+    label,
+)
 from allocbench.render.cells import ABSENT
-from allocbench.render.report import Cell
+from allocbench.render.report import Cell, Table
 from allocbench.reports import figures
 
 _PRINTED = published.read("s2malloc")
-_OURS = "s2malloc"
-_PAIR = (_OURS, "guarder-8bit=guarder:entropy_bits=8")  # as the paper set it
+_OURS = as_published("s2malloc")
+_PAIR = (_OURS, "guarder-8bit=guarder:preset=s2malloc_paper")
 _SETTINGS = {
-    "0 Nearby": "s2malloc-nearby0=s2malloc:nearby=0",
-    "4 Nearby": "s2malloc-nearby4=s2malloc:nearby=4",
-    "4B Random": "s2malloc-4bit=s2malloc:entropy_bits=4",
-    "12B Random": "s2malloc-12bit=s2malloc:entropy_bits=12",
-    "50% Entropy": "s2malloc-offset50=s2malloc:reserve_percent=50",
+    "0 Nearby": as_published("s2malloc", "nearby0", "nearby=0"),
+    "4 Nearby": as_published("s2malloc", "nearby4", "nearby=4"),
+    "4B Random": as_published("s2malloc", "4bit", "entropy_bits=4"),
+    "12B Random": as_published("s2malloc", "12bit", "entropy_bits=12"),
+    "50% Entropy": as_published("s2malloc", "offset50", "reserve_percent=50"),
 }
 _KIB = 1024  # in a MiB
 
@@ -49,7 +59,7 @@ _CALLS = Experiment(
             ("micro",),
         ),
     ),
-    (*_PAIR, "s2malloc-fixed-canary=s2malloc:canary=constant"),
+    (*_PAIR, as_published("s2malloc", "fixed-canary", "canary=constant")),
     stands_for="glibc-simple",
     exact=False,
     open=True,
@@ -88,7 +98,8 @@ _SQLITE = Experiment((workloads.APPS,), _PAIR, open=True)
 
 def _named(allocator: str) -> Cell:
     """Name an allocator as the paper does, so that its row sorts under the paper's."""
-    return Cell("guarder", "8 bits") if allocator == label(_PAIR[1]) else Cell(allocator)
+    names = {label(_OURS): Cell("s2malloc"), label(_PAIR[1]): Cell("guarder", "8 bits")}
+    return names.get(allocator, Cell(allocator))
 
 
 def _macro(evidence: Evidence) -> Iterator[Piece]:
@@ -117,19 +128,50 @@ def _micro(evidence: Evidence) -> Iterator[Piece]:
     yield _PRINTED["micro"].beside(title, rows)
 
 
+def _programs(evidence: Evidence) -> Iterator[Piece]:
+    found = {d.folder: d for d in map(evidence.get, (_SPEC, _PARSEC)) if d}
+    metrics = {"time": "run time", "max_rss": "memory"}
+    for data in found.values() or [evidence.need(_PARSEC)]:
+        cells = [(name, metric) for name in data.labels() for metric in metrics]
+        rows = [
+            [Cell(program), *(overhead(data.cost.shown(key, *cell)) for cell in cells)]
+            for program, key in data.benchmarks().items()
+        ]
+        columns = ["program", *(f"{name}, {metrics[metric]}" for name, metric in cells)]
+        yield Table(f"Overheads on each program of {data.workload.title}", columns, rows)
+    yield "The paper's own figures for this table are not stored here. Table 4 has their means."
+
+
+def _stress(metric: str, evidence: Evidence) -> Iterator[Piece]:
+    data = evidence.need(_MICRO)
+    labels = [data.label(allocator) for allocator in _PAIR]
+    # The paper runs on every core, so each benchmark is shown at its most threads.
+    cases = sorted(data.cost.cases.items(), key=lambda item: item[1].threads)
+    keys = {case.benchmark: key for key, case in cases}
+    rows = [
+        [Cell(name), *(ratio(data.cost.shown(keys[name], a, metric)) for a in labels)]
+        for name in data.benchmarks()
+    ]
+    rows.append([Cell("average"), *(ratio(data.cost.overall(a, metric)) for a in labels)])
+    yield _PRINTED[f"each_{metric}"].beside("Ratios to glibc on each allocator benchmark", rows)
+    yield "The paper's machine has 160 cores, so its threaded benchmarks meet far more contention."
+
+
 def _options(evidence: Evidence) -> Iterator[Piece]:
     data = evidence.need(_OPTIONS)
     labels = data.labels(_SETTINGS.values())
-    costs = [data.means(metric, labels, baseline=_OURS) for metric in ("max_rss", "time")]
+    costs = [
+        data.means(metric, labels, baseline=data.label(_OURS)) for metric in ("max_rss", "time")
+    ]
     rows = [
-        [Cell(name, text.partition(":")[2]), *(overhead(each.get(label(text))) for each in costs)]
+        [Cell(name, text.partition(",")[2]), *(overhead(each.get(label(text))) for each in costs)]
         for name, text in _SETTINGS.items()
     ]
     yield _PRINTED["options"].beside("Change from the default settings", rows)
     yield (
         "The paper does not name this table's workload. It calls the allocation entropy 4 and 12 "
-        "bytes beside a default of 8, which we take as bits. Ours is the ratio to the default "
-        "s2malloc, block by block."
+        "bytes beside a default of 8, which we take as bits. Ours is the ratio to s2malloc at "
+        "the paper's defaults, block by block."
     )
 
 
@@ -198,7 +240,7 @@ def _threads(evidence: Evidence) -> Iterator[Piece]:
             failed = []
             for name in data.labels():
                 means = (mean for mean in data.cost.means if mean.metric == metric)
-                points = {m.threads: ratio for m in means if (ratio := m.estimates[name].ratio)}
+                points = {m.threads: cost for m in means if (cost := m.estimates[name].ratio)}
                 drawing.curve(axes, name, points)
                 failed += [name] * (len(points) < len(counts))
             drawing.mark_failures(axes, failed)
@@ -219,9 +261,9 @@ PAPER = Paper(
     "Protection And More. 2024.",
     machine="Xeon E7-8870, 160 cores, and an AArch64 im4gn.4xlarge; Linux 5.15, Debian 11",
     differences=(
-        "s2malloc and guarder are our re-implementations, at their defaults, which depart from the "
-        "papers' designs. In timed runs guarder has 8 bits of entropy, as the paper set it. "
-        "-a s2malloc:preset=paper -a guarder:preset=s2malloc_paper adds both as it evaluated them.",
+        "s2malloc-paper and guarder-8bit are our re-implementations, with the presets that give "
+        "them as the paper ran them. That Guarder has 8 bits of entropy and no over-provisioning. "
+        "-a s2malloc -a guarder adds both at their defaults.",
         "SlimGuard and DieHarder are not shipped. Add your builds with -a LABEL=LIBRARY.",
     ),
     experiments=(
@@ -239,9 +281,9 @@ PAPER = Paper(
         Exhibit("figure 6", "overheads by number of threads", _threads),
         Exhibit("table 7", "web servers", _servers),
         Exhibit("table 8", "databases", _databases),
+        Exhibit("table 9", "overheads on each program", _programs),
+        Exhibit("table 10", "run time on each allocator benchmark", partial(_stress, "time")),
+        Exhibit("table 11", "memory on each allocator benchmark", partial(_stress, "max_rss")),
     ),
-    omitted=(
-        "tables 9 to 11, which give the overheads of tables 4 and 5 for each benchmark",
-        "the AArch64 half of each result, unless this machine is one",
-    ),
+    omitted=("the AArch64 half of each result, unless this machine is one",),
 )

@@ -1,4 +1,4 @@
-"""DangZero's claim to detect every case of Juliet's CWE-415 and CWE-416, with no false positive."""
+"""DangZero's section 6.1: six known bugs, and every case of Juliet's CWE-415 and CWE-416."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,15 +7,20 @@ from allocbench.measure.protect.juliet.tree import WEAKNESSES, functional_varian
 from allocbench.model.allocators import BASELINE
 from allocbench.model.protect import Part
 from allocbench.model.samples import Status
-from allocbench.papers import workloads
+from allocbench.papers import published, workloads
+from allocbench.papers.cells import case_kind, outcomes
 from allocbench.papers.evidence import Evidence, Results
-from allocbench.papers.model import PROTECT, Experiment, Piece, label
+from allocbench.papers.model import PROTECT, REPLAY, Experiment, Piece, as_published, label
 from allocbench.render.cells import counted, listed
 from allocbench.render.report import Cell, Table
 
 # The paper makes its claim both with and without alias reclaiming.
-_SYSTEMS = ("dangzero", "dangzero-none=dangzero:watermark=0")
-EXPERIMENT = Experiment((workloads.JULIET_TEMPORAL,), _SYSTEMS, PROTECT, open=True)
+_SYSTEMS = (
+    as_published("dangzero"),
+    as_published("dangzero", "none", "watermark=0,reclaim_at_exit=0"),
+)
+CVES = Experiment((workloads.CVES,), _SYSTEMS[:1], REPLAY)
+JULIET = Experiment((workloads.JULIET_TEMPORAL,), _SYSTEMS, PROTECT, open=True)
 
 
 def _always_stopped(batch: ProbeBatch) -> bool:
@@ -43,8 +48,22 @@ def _verdict(data: Results, batches: Sequence[ProbeBatch]) -> str:
     )
 
 
-def claim(evidence: Evidence) -> Iterator[Piece]:
-    data = evidence.need(EXPERIMENT)
+def _known_bugs(data: Results) -> Iterator[Piece]:
+    printed, rows = published.read("dangzero")["bugs"], []
+    for case, *_ in printed.rows:
+        found = [data.replayed(case, name) for name in (BASELINE, data.label(_SYSTEMS[0]))]
+        rows.append([Cell(case), case_kind(found[0]), *map(outcomes, found)])
+    yield printed.beside("Known bugs", rows)
+
+
+def evaluation(evidence: Evidence) -> Iterator[Piece]:
+    if cves := evidence.get(CVES):
+        yield from _known_bugs(cves)
+    yield from _claim(evidence.need(JULIET))
+    evidence.need(CVES)  # says why, if the bugs were not replayed
+
+
+def _claim(data: Results) -> Iterator[Piece]:
     batches, rows = data.protection.batches[Part.JULIET], []
     for cwe in data.workload.benchmarks:
         for name in (*data.labels(), BASELINE):
