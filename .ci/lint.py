@@ -33,7 +33,7 @@ def tracked(paths: list[str]) -> list[Path]:
 
 def flags_for(source: Path) -> list[str]:
     """Outside the CMake build, a source file needs no more than these."""
-    if source.parent.name == "pass":
+    if source.parent.name == "pass" and source.suffix == ".cpp":
         return extras.llvm_flags()
     standard = "-std=gnu11" if source.suffix == ".c" else "-std=gnu++17"
     return [

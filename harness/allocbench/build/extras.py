@@ -6,7 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from allocbench.base import host, paths
+from allocbench.base import host, paths, target
 from allocbench.base.errors import UserError
 from allocbench.build import cache, dependencies, toolchain
 from allocbench.model.allocators import Allocator
@@ -62,12 +62,40 @@ def llvm_flags() -> list[str]:
     return ["-std=c++17", "-isystem", headers, *rest]
 
 
+def clang(arch: str, cxx: bool) -> tuple[str, ...]:
+    """Return the command of the one clang that can load a pass that is built here."""
+    folder = toolchain.run([llvm_config(), "--bindir"], "running llvm-config").strip()
+    driver = Path(folder, "clang++" if cxx else "clang")
+    if not driver.exists():
+        raise UserError(f"the pass needs {driver}; install the package clang")
+    return (str(driver), *[f"--target={arch}-linux-gnu"] * (arch != host.arch()))
+
+
+@target.on_target
+def why_no_pass() -> str:
+    """Return the reason why programs cannot be built with a pass, or "" if they can."""
+    try:
+        llvm_flags()
+        clang(host.arch(), cxx=True)
+    except UserError as error:
+        return str(error)
+    return toolchain.why_no_cxx(host.arch())
+
+
+def pass_folder(allocator: Allocator) -> Path:
+    return _subfolder(allocator, "pass", "LLVM pass")
+
+
 def pass_of(allocator: Allocator) -> Path:
-    """Build an allocator's LLVM pass. It runs inside this machine's clang, for any target."""
-    sources = sorted(_subfolder(allocator, "pass", "LLVM pass").glob("*.cpp"))
+    return build_pass(pass_folder(allocator))
+
+
+def build_pass(folder: Path) -> Path:
+    """Build an LLVM pass. It runs inside this machine's clang, for any target."""
+    sources = sorted(folder.glob("*.cpp"))
     flags = [*llvm_flags(), "-O1", "-shared", "-fPIC"]
     compiler = toolchain.compiler(host.arch(), cxx=True)
-    name = f"{allocator.name}-pass.so"
+    name = f"{folder.parent.name}-pass.so"
 
     def make(work: Path) -> cache.Built:
         toolchain.run([*compiler, *sources, *flags, "-o", work / name], f"building {name}")

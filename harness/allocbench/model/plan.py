@@ -36,6 +36,7 @@ class Program:
 
     sources: list[str]  # portable paths
     flags: list[str] = field(default_factory=list)  # placed last, so they may override and link
+    llvm_pass: str = ""  # the portable folder of an LLVM pass for clang to run
 
 
 @dataclass(frozen=True)

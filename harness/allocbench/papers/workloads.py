@@ -105,6 +105,12 @@ QUICK = Workload(
     ("churn", "trees", "strings", "server"),
     threads=(1, 4, 16),
 )
+INSTRUMENTED = Workload(
+    "instrumented",
+    "three programs that are built with the pass",
+    (Scale("test", 0.2), Scale("small", 1), Scale("medium", 5), Scale("large", 25)),
+    ("instrumented",),
+)
 
 # Single-threaded programs at large, for the papers that ran SPEC CPU2006 or an older one.
 SPEC_OR_APPS = (SPEC2006, SPEC2017, APPS)

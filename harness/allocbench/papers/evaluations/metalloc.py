@@ -1,6 +1,8 @@
 """METAlloc (EuroSec 2016): figure 3."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 from allocbench.papers import published, workloads
 from allocbench.papers.cells import overhead
@@ -23,10 +25,11 @@ _COST = Experiment(
     suffix="metalloc",
     stands_for="SPEC CPU2006",
 )
+_WITH_PASS = replace(_COST, workloads=(workloads.INSTRUMENTED,), suffix="", exact=False)
 
 
-def _overhead(evidence: Evidence) -> Iterator[Piece]:
-    data = evidence.need(_COST)
+def _overhead(experiment: Experiment, evidence: Evidence) -> Iterator[Piece]:
+    data = evidence.need(experiment)
     labels, theirs = data.labels(_WIDTHS.values()), []
     for width, label in _WIDTHS.items():
         ratio = _PRINTED.ratio(width, "overhead")
@@ -46,16 +49,15 @@ PAPER = Paper(
     "Security Hardening. EuroSec 2016.",
     machine="Xeon E5-2630, CentOS 7.2",
     differences=(
-        "metalloc is our re-implementation. It is preloaded into unchanged programs, so it tracks "
-        "the heap alone, where the paper's compiler pass also tracks the stack and globals.",
-        f"The baseline is the same heap without tracking, {_UNTRACKED}. The paper's is tcmalloc "
-        "with SafeStack.",
+        "metalloc is our re-implementation. In unchanged programs it tracks the heap alone. In "
+        "those that are built with its pass, it also tracks stacks and globals, as the paper does.",
+        f"The baseline, {_UNTRACKED}, is the same heap and the same secondary stacks without "
+        "tracking. The paper's is tcmalloc with SafeStack.",
         "As in the paper, the metadata is created and initialised, and no check reads it.",
     ),
-    experiments=(_COST,),
-    exhibits=(Exhibit("figure 3", "the overhead of 1 and 8 bytes of metadata", _overhead),),
-    omitted=(
-        "the tracking of stack objects and globals in figure 3, which needs programs built with "
-        "the pass",
+    experiments=(_COST, _WITH_PASS),
+    exhibits=(
+        Exhibit("figure 3", "the overhead of 1 and 8 bytes of metadata", partial(_overhead, _COST)),
+        Exhibit("section 4", "the same overhead with the pass", partial(_overhead, _WITH_PASS)),
     ),
 )

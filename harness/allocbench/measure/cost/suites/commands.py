@@ -5,9 +5,11 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+from allocbench.allocators import specs
 from allocbench.base import paths, target, template
-from allocbench.base.errors import suggest
+from allocbench.base.errors import UserError, suggest
 from allocbench.base.toml import Table
+from allocbench.build import extras
 from allocbench.measure.cost.suites.manifest import Suite, read_metrics, read_outputs, read_words
 from allocbench.measure.cost.suites.selection import Selection, SuiteRequest
 from allocbench.measure.cost.suites.servers import manifest as servers
@@ -18,7 +20,7 @@ MOST_CASES = 100_000
 _KEYS = (
     *("description", "sources", "flags", "command", "commands", "setup", "stdin", "cwd", "env"),
     *("params", "timeout", "exit_status", "exempt", "outputs", "score", "metrics", "package"),
-    *("files", *servers.KEYS),
+    *("files", "llvm_pass", *servers.KEYS),
 )
 
 
@@ -34,7 +36,13 @@ def select(suite: Suite, request: SuiteRequest) -> Selection:
             selection.skipped[name] = f"{missing[0]} was not found{_remedy(table, missing[0])}"
             continue
         if "sources" in table:
-            selection.programs[cases[0].program] = _program(suite, table)
+            program = _program(suite, table)
+            if program.llvm_pass and (why := extras.why_no_pass()):
+                selection.skipped[name] = why
+                continue
+            selection.programs[cases[0].program] = program
+        elif "llvm_pass" in table:
+            raise table.error("llvm_pass", "needs `sources` to build")
         elif request.arch != target.arch() and not request.tree:
             selection.skipped[name] = f"it runs this machine's programs, not {request.arch} ones"
             continue
@@ -50,7 +58,17 @@ def _program(suite: Suite, table: Table) -> Program:
     for source in sources:
         if not source.is_file():
             raise table.error("sources", f"{source} does not exist")
-    return Program([paths.portable(source) for source in sources], table.items("flags", str))
+    portable = [paths.portable(source) for source in sources]
+    return Program(portable, table.items("flags", str), _llvm_pass(table))
+
+
+def _llvm_pass(table: Table) -> str:
+    if not (name := table.get("llvm_pass", str, "")):
+        return ""
+    try:
+        return paths.portable(extras.pass_folder(specs.parse(name)))
+    except UserError as error:
+        raise table.error("llvm_pass", str(error)) from error
 
 
 def _commands(case: BenchmarkCase) -> list[list[str]]:
