@@ -158,7 +158,7 @@ _FOLDER = click.Path(path_type=Path, file_okay=False, resolve_path=True)
 @click.command(help=__doc__)
 @click.option("--work", type=_FOLDER, required=True, help="For the full results, with their logs.")
 @click.option("--into", type=_FOLDER, default=HERE, help="Where to write, if not this folder.")
-@click.option("--timed", default=12.0, show_default=True, help="Minutes for the timed runs.")
+@click.option("--timed", default=24.0, show_default=True, help="Minutes for the timed runs.")
 @click.option("--untimed", default=6.0, show_default=True, help="Minutes for the trials.")
 @click.option(
     "--cves", type=_FOLDER, help="A folder of `cve replay`, to take in place of a new one."

@@ -11,11 +11,11 @@ from allocbench.papers.model import Scale, Workload
 _DEAR = {
     "dangzero": 2.8,
     "heapserver": 0.3,
-    "heapserver-paper": 1.5,
+    "heapserver-paper": 6,
     "heapserver-mprotect": 8,
-    "heapserver-Unopt": 40,
-    "heapserver-NB": 20,
-    "heapserver-NB+BD+": 1.5,
+    "heapserver-Unopt": 85,
+    "heapserver-NB": 45,
+    "heapserver-NB+BD+": 6,
 }
 _USUAL = 0.04
 
