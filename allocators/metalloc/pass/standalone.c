@@ -82,10 +82,11 @@ static void find_metalloc(void) {
         }
         return;
     }
-    push = (__typeof__(push))found;
-    save = (__typeof__(save))dlsym(RTLD_NEXT, "__metalloc_stack_save");
-    restore = (__typeof__(restore))dlsym(RTLD_NEXT, "__metalloc_stack_restore");
-    track_globals = (__typeof__(track_globals))dlsym(RTLD_NEXT, "__metalloc_track_globals");
+    push = (void *(*)(size_t, size_t))found;
+    save = (uint64_t (*)(void))dlsym(RTLD_NEXT, "__metalloc_stack_save");
+    restore = (void (*)(uint64_t))dlsym(RTLD_NEXT, "__metalloc_stack_restore");
+    track_globals =
+        (void (*)(const void *, const void *))dlsym(RTLD_NEXT, "__metalloc_track_globals");
 }
 
 /* This array runs before every constructor, even the one with which the pass lists the globals. */
