@@ -133,16 +133,21 @@ static const declaration *option_in(const char *setting, bool capitals) {
     return NULL;
 }
 
+static void add_option_names(ab_line *line) {
+    ab_line_add(line, "; the options are");
+    for (const declaration *option = declarations; option < declarations_end; option++) {
+        ab_line_add(line, " ");
+        ab_line_add(line, option->name);
+    }
+}
+
 static _Noreturn void refuse(const char *entry, const declaration *option) {
     ab_line line;
     ab_line_start(&line);
     ab_line_add_bytes(&line, entry, strnlen(entry, 200));
     if (option == NULL) {
-        ab_line_add(&line, ": no such option; the options are");
-        for (option = declarations; option < declarations_end; option++) {
-            ab_line_add(&line, " ");
-            ab_line_add(&line, option->name);
-        }
+        ab_line_add(&line, ": no such option");
+        add_option_names(&line);
     } else if (option->choices != NULL) {
         ab_line_add(&line, ": expected one of ");
         ab_line_add(&line, option->choices);
@@ -156,11 +161,8 @@ static _Noreturn void refuse(const char *entry, const declaration *option) {
     _exit(EXIT_BAD_OPTION);
 }
 
-static void apply(const char *entry, bool is_variable) {
-    const char *setting = is_variable ? entry + strlen(PREFIX) : entry;
-    const declaration *option = option_in(setting, is_variable);
-    /* A misspelt option is refused, since it would measure the default under another name. */
-    if (option == NULL || !assign(option, setting + strlen(option->name) + 1)) {
+static void apply(const char *entry, const declaration *option) {
+    if (option == NULL || !assign(option, strchr(entry, '=') + 1)) {
         refuse(entry, option);
     }
 }
@@ -196,7 +198,7 @@ static void apply_preset(const char *name) {
         size_t length = strcspn(settings + at, ", ");
         if (length != 0) {
             memcpy(setting, settings + at, length < sizeof setting ? length : sizeof setting - 1);
-            apply(setting, false);
+            apply(setting, option_in(setting, false));
         }
         at += length;
     }
@@ -204,6 +206,35 @@ static void apply_preset(const char *name) {
 
 static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* A variable that names no option may be meant for another version, or for something else, so it
+ * must not end every process that inherits it. Its value may be a secret, and is not shown. */
+static void apply_variables(bool has_preset) {
+    ab_line unknown;
+    bool any_unknown = false;
+    for (char **entry = variables(); *entry != NULL; entry++) {
+        if (!starts_with(*entry, PREFIX) ||
+            (has_preset && starts_with(*entry, PRESET_VARIABLE "="))) {
+            continue;
+        }
+        const declaration *option = option_in(*entry + strlen(PREFIX), true);
+        if (option != NULL) {
+            apply(*entry, option);
+            continue;
+        }
+        if (!any_unknown) {
+            ab_line_start(&unknown);
+            ab_line_add(&unknown, "note: no such option, so ignoring");
+        }
+        any_unknown = true;
+        ab_line_add(&unknown, " ");
+        ab_line_add_bytes(&unknown, *entry, strcspn(*entry, "="));
+    }
+    if (any_unknown) {
+        add_option_names(&unknown);
+        ab_line_write(&unknown, STDERR_FILENO);
+    }
 }
 
 void ab_options_init(void) {
@@ -217,12 +248,7 @@ void ab_options_init(void) {
     if (chosen != NULL) {
         apply_preset(chosen);
     }
-    for (char **entry = variables(); *entry != NULL; entry++) {
-        if (starts_with(*entry, PREFIX) &&
-            !(chosen != NULL && starts_with(*entry, PRESET_VARIABLE "="))) {
-            apply(*entry, true);
-        }
-    }
+    apply_variables(chosen != NULL);
 }
 
 bool ab_option_is(const uint64_t *value, const char *text) {

@@ -37,7 +37,6 @@ def test_library_needs_only_libc_and_exports_only_the_entry_points(library, plug
         ("S2MALLOC_SEED", "18446744073709551617", "from 0 to"),
         ("S2MALLOC_CANARY", "key", "keyed|constant"),
         ("S2MALLOC_CANARY", "keyed|constant", "keyed|constant"),
-        ("S2MALLOC_NEARBYY", "1", "no such option"),
     ],
 )
 def test_bad_option_is_refused_by_name(library, variable, value, remedy):
@@ -46,6 +45,16 @@ def test_bad_option_is_refused_by_name(library, variable, value, remedy):
     assert done.stderr.startswith(f"allocbench: s2malloc: {variable}={value}: ")
     assert remedy in done.stderr
     assert done.stderr.count("\n") == 1
+
+
+def test_unknown_variables_get_one_note_and_the_program_runs(library):
+    variables = {"RAMPART_CANARYY": "0", "RAMPART_TOKEN": "secret", "RAMPART_WIPE": "0"}
+    done = run(library("rampart"), "/bin/echo", "ran", **variables)
+    assert (done.returncode, done.stdout) == (0, "ran\n")
+    (note,) = done.stderr.splitlines()
+    assert note.startswith("allocbench: rampart: note: no such option")
+    assert "ignoring RAMPART_CANARYY RAMPART_TOKEN; the options are" in note
+    assert "secret" not in note
 
 
 def test_set_user_id_program_ignores_options(library, program, tmp_path):

@@ -36,6 +36,7 @@ def test_a_value_may_hold_colons_and_equals_signs():
     [
         (["gaurder"], "did you mean 'guarder'"),
         (["s2malloc:nerby=1"], "did you mean 'nearby'"),
+        (["s2malloc:env.S2MALLOC_NERBY=1"], "did you mean 'S2MALLOC_NEARBY'"),
         (["s2malloc:nearby=-1"], "nearby cannot be '-1'"),
         (["s2malloc:nearby=two"], "whole number"),
         (["s2malloc:nearby"], "option=value"),

@@ -62,6 +62,8 @@ def _read_settings(entry: Entry, settings: str | None) -> tuple[dict[str, str], 
         if key.startswith("env.") and variable not in variables:
             if variable == "LD_PRELOAD":
                 raise UserError("env.LD_PRELOAD would replace the allocator; use label=/path.so")
+            if entry.folder and variable.startswith(f"{entry.name}_".upper()):
+                raise unknown(f"{entry.name} variable", variable, variables)
             env[variable] = value
             continue
         key = variables[variable] if key.startswith("env.") else key
