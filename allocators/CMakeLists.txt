@@ -1,8 +1,9 @@
-# Builds one lib<name>.so for each plugin folder. Needs only a C compiler and libc.
+# Builds and installs the libraries of each plugin folder. Needs only a C compiler and libc.
 cmake_minimum_required(VERSION 3.20)
-project(allocbench_allocators C)
+project(allocbench_allocators VERSION 0.1.0 LANGUAGES C)
 
 set(ALLOCBENCH_PLUGINS "" CACHE STRING "Plugin folders; empty means every one beside this file")
+set(ALLOCBENCH_HARDENED rampart CACHE STRING "Plugins whose own code and options are protected")
 set(ALLOCBENCH_SANITIZE "" CACHE STRING "A value for -fsanitize, such as undefined or thread")
 option(ALLOCBENCH_PREFIXED "Export ab_malloc and so on, and leave the program's malloc alone" OFF)
 
@@ -12,6 +13,7 @@ endif()
 set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(CheckIPOSupported)
@@ -42,6 +44,30 @@ if(ALLOCBENCH_PREFIXED)
   list(FILTER core_sources EXCLUDE REGEX "/cxx\\.c$")
 endif()
 
+function(harden objects)
+  target_compile_definitions(${objects} PRIVATE AB_HARDENED)
+  target_compile_options(${objects} PRIVATE -fstack-protector-strong)
+  include(CheckCCompilerFlag)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    set(branches -mbranch-protection=standard)
+  else()
+    set(branches -fcf-protection=full)
+  endif()
+  check_c_compiler_flag(${branches} can_protect_branches)
+  if(can_protect_branches)
+    target_compile_options(${objects} PRIVATE ${branches})
+  endif()
+endfunction()
+
+function(add_shared_library target name folder)
+  add_library(${target} SHARED $<TARGET_OBJECTS:${name}-objects>)
+  target_link_libraries(${target} PRIVATE -pthread ${CMAKE_DL_LIBS})
+  add_custom_command(TARGET ${target} PRE_LINK VERBATIM COMMAND
+    "${CMAKE_COMMAND}" "-DFOLDER=${folder}" -P "${PROJECT_SOURCE_DIR}/cmake/check_hooks.cmake")
+endfunction()
+
+include(cmake/install.cmake)
+
 # The core is compiled once for each plugin, since it holds that plugin's name and options.
 function(add_plugin folder)
   file(READ "${folder}/allocator.toml" manifest)
@@ -60,15 +86,17 @@ function(add_plugin folder)
   file(CONFIGURE OUTPUT "${generated}/ab_all_options.def" CONTENT "${all_options}")
 
   glob_in(sources "${folder}" *.c)
-  add_library(${name} SHARED ${sources} ${core_sources} ${toolkit_sources})
-  set_target_properties(${name} PROPERTIES NO_SONAME ON)
-  target_include_directories(${name} PRIVATE
+  add_library(${name}-objects OBJECT ${sources} ${core_sources} ${toolkit_sources})
+  target_include_directories(${name}-objects PRIVATE
     "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}" "${generated}")
-  target_compile_definitions(${name} PRIVATE
+  target_compile_definitions(${name}-objects PRIVATE
     AB_NAME="${name}" AB_UPPER_NAME="${upper_name}" AB_OPTIONS_FILE="ab_all_options.def")
-  target_link_libraries(${name} PRIVATE -pthread ${CMAKE_DL_LIBS})
-  add_custom_command(TARGET ${name} PRE_LINK VERBATIM COMMAND
-    "${CMAKE_COMMAND}" "-DFOLDER=${folder}" -P "${PROJECT_SOURCE_DIR}/cmake/check_hooks.cmake")
+  if(name IN_LIST ALLOCBENCH_HARDENED)
+    harden(${name}-objects)
+  endif()
+  add_shared_library(${name} ${name} "${folder}")
+  set_target_properties(${name} PROPERTIES NO_SONAME ON)
+  add_installation(${name} "${folder}")
 endfunction()
 
 if(NOT ALLOCBENCH_PLUGINS)
@@ -78,3 +106,6 @@ endif()
 foreach(folder IN LISTS ALLOCBENCH_PLUGINS)
   add_plugin("${folder}")
 endforeach()
+if(TARGET rampart)
+  add_rampart_package()
+endif()

@@ -3,8 +3,18 @@
 
 #include <sched.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 
 atomic_bool ab_started;
+
+void ab_make_read_only(__attribute__((unused)) void *variable,
+                       __attribute__((unused)) size_t size) {
+#ifdef AB_HARDENED
+    if (mprotect(variable, size, PROT_READ) != 0) {
+        AB_NOTE_ONCE("the kernel refused mprotect, so the options and keys stay writable");
+    }
+#endif
+}
 
 /* Runs from the first allocation if that comes before the constructor, as it usually does. */
 AB_SLOW bool ab_start(void) {
@@ -30,6 +40,7 @@ AB_SLOW bool ab_start(void) {
     ab_regions_init();
     ab_large_init();
     ab_plugin_init();
+    ab_make_read_only(&ab_options, sizeof ab_options);
     starting = false;
     ab_started = true;
     ab_fork_init(); /* last, because it may allocate */

@@ -113,6 +113,20 @@ void ab_plugin_explain(const void *address);
  * Starts the allocator if necessary. It returns false only from inside start-up. */
 bool ab_ensure_started(void);
 
+/* ---- Read-only data ----
+ * A variable whose struct type is marked AB_OWN_PAGES has its pages to itself. After
+ * ab_make_read_only, a stray write to it faults. Both do nothing unless the plugin is named in
+ * CMake's ALLOCBENCH_HARDENED. */
+
+#if !defined(AB_HARDENED)
+#define AB_OWN_PAGES
+#elif defined(__x86_64__)
+#define AB_OWN_PAGES __attribute__((aligned(4096)))
+#else
+#define AB_OWN_PAGES __attribute__((aligned(65536)))
+#endif
+void ab_make_read_only(void *variable, size_t size);
+
 /* ---- Options ----
  * The plugin's options.def declares each one with either of
  *     AB_OPTION(name, default, minimum, maximum, "meaning")
@@ -125,7 +139,7 @@ bool ab_ensure_started(void);
 #define AB_OPTIONS_FILE "../core/options.def"
 #endif
 
-struct ab_options {
+struct AB_OWN_PAGES ab_options {
 #define AB_OPTION(name, initial, minimum, maximum, meaning) uint64_t name;
 #define AB_CHOICE(name, initial, choices, meaning) uint64_t name;
 #define AB_PRESET(name, settings, meaning)

@@ -4,12 +4,15 @@
 
 #define DRAWS_PER_BLOCK 8
 
-static ab_cmac_key key;
+static struct AB_OWN_PAGES {
+    ab_cmac_key key;
+} read_only;
 
 void rp_entropy_init(void) {
     ab_block secret;
     ab_secret(&secret, sizeof secret);
-    ab_cmac_init(&key, secret, true);
+    ab_cmac_init(&read_only.key, secret, true);
+    ab_make_read_only(&read_only, sizeof read_only);
 }
 
 void rp_entropy_seed(rp_entropy *entropy) {
@@ -19,7 +22,7 @@ void rp_entropy_seed(rp_entropy *entropy) {
 
 static ab_block next_block(rp_entropy *entropy) {
     entropy->counter += (ab_block){1, 0};
-    return ab_aes(&key, entropy->counter);
+    return ab_aes(&read_only.key, entropy->counter);
 }
 
 AB_SLOW void rp_entropy_refill(rp_entropy *entropy) {

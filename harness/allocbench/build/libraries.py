@@ -60,21 +60,34 @@ def _sources(folder: Path) -> list[Path]:
     return found
 
 
-def _build_plugin(name: str, folder: Path, arch: str) -> Path:
-    compiler = toolchain.compiler(arch)
-    cflags, ldflags = os.environ.get("CFLAGS", ""), os.environ.get("LDFLAGS", "")
-    settings = ["-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_C_COMPILER={';'.join(compiler)}"]
+def _flags() -> tuple[str, str]:
+    return os.environ.get("CFLAGS", ""), os.environ.get("LDFLAGS", "")
+
+
+def _settings(arch: str) -> list[str]:
+    compiler = ";".join(toolchain.compiler(arch))
+    settings = ["-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_C_COMPILER={compiler}"]
     if arch != host.arch():
         settings += ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_SYSTEM_PROCESSOR={arch}"]
+    return settings
 
+
+def configure(folder: Path, arch: str, work: Path, *more: str) -> None:
+    """Set up a CMake build of the plugin in `folder`, in the empty folder `work`."""
+    cflags, ldflags = _flags()
+    command = [toolchain.find_tool("cmake"), "-S", str(PLUGINS), "-B", str(work), "-G", "Ninja"]
+    command += [*_settings(arch), *more, f"-DALLOCBENCH_PLUGINS={folder}"]
+    command.append(f"-DCMAKE_MAKE_PROGRAM={toolchain.find_tool('ninja')}")
+    # Without this the debug information names the scratch folder, and no two builds hash alike.
+    command.append(f"-DCMAKE_C_FLAGS={cflags} -ffile-prefix-map={work}=.")
+    command.append(f"-DCMAKE_SHARED_LINKER_FLAGS={ldflags} {dependencies.TRACE_LINKING}")
+    toolchain.run(command, f"configuring {folder.name}")
+
+
+def _build_plugin(name: str, folder: Path, arch: str) -> Path:
     def make(work: Path) -> cache.Built:
         cmake, ninja = toolchain.find_tool("cmake"), toolchain.find_tool("ninja")
-        where = [f"-DCMAKE_MAKE_PROGRAM={ninja}", f"-DALLOCBENCH_PLUGINS={folder}"]
-        # Without this the debug information names the scratch folder, and no two builds hash alike.
-        where.append(f"-DCMAKE_C_FLAGS={cflags} -ffile-prefix-map={work}=.")
-        where.append(f"-DCMAKE_SHARED_LINKER_FLAGS={ldflags} {dependencies.TRACE_LINKING}")
-        configure = [cmake, "-S", str(PLUGINS), "-B", str(work), "-G", "Ninja", *settings, *where]
-        toolchain.run(configure, f"configuring {name}")
+        configure(folder, arch, work)
         said = toolchain.run([cmake, "--build", work, "--target", name], f"building {name}")
         # Ninja keeps the compiler's list of headers, and prints each on an indented line.
         listed = toolchain.run([ninja, "-C", work, "-t", "deps"], "listing the headers")
@@ -83,6 +96,7 @@ def _build_plugin(name: str, folder: Path, arch: str) -> Path:
             work / f"lib{name}.so", [work / p for p in read + dependencies.linked(said)]
         )
 
-    searchable = dependencies.searchable(f"{cflags} {ldflags}".split())
-    recipe = [arch, settings, toolchain.version(compiler), cflags, ldflags, searchable]
+    searchable = dependencies.searchable(" ".join(_flags()).split())
+    version = toolchain.version(toolchain.compiler(arch))
+    recipe = [arch, _settings(arch), version, *_flags(), searchable]
     return cache.cached(f"lib{name}.so", _sources(PLUGINS) + _sources(folder), recipe, make)
