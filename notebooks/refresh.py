@@ -83,6 +83,13 @@ def _write(path: Path, *documents: Any) -> None:
     path.write_text("".join(lines))
 
 
+def _trim_batch(sample: dict[str, Any], keep_endings: bool) -> None:
+    for key in ("elapsed", "guard_method", *["endings"] * (not keep_endings)):
+        sample.pop(key, None)
+    counts = sample["metrics"]
+    sample["metrics"] = {key: n for key, n in counts.items() if n or key in ("trials", "late")}
+
+
 def _pack_run(source: Path, target: Path) -> None:
     """Every sample is kept, less its log, its proof, and what else no figure shows."""
     run, header = store.read(source), json.loads((source / "run.json").read_text())
@@ -106,8 +113,8 @@ def _pack_run(source: Path, target: Path) -> None:
         sample["job"] = numbers[sample["job"]]
         for name in list(filter(_UNUSED_COUNTER.match, sample.get("metrics", ()))):
             del sample["metrics"][name]
-        if run.plan.kind == "protect" and "endings" in sample and sample["status"] == "ok":
-            sample["endings"] = []
+        if "endings" in sample and sample["status"] == "ok":
+            _trim_batch(sample, keep_endings=run.plan.kind != "protect")
     target.mkdir(parents=True)
     _write(target / "run.json", header)
     _write(target / "samples.jsonl", *samples)

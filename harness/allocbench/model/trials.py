@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from allocbench.model.numbers import Count, Number
 from allocbench.model.samples import Sample
@@ -40,14 +40,16 @@ class TrialRules(Struct, frozen=True, kw_only=True):
     diagnostic: str = ""
 
 
-class Counts(Struct, frozen=True, omit_defaults=True):
+class Counts(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An absent outcome reads as 0. A default from a factory is written out all the same."""
+
     trials: Count
-    detected: Count
-    faulted: Count
-    harmless: Count
-    missed: Count
-    crashed: Count
-    invalid: Count
+    detected: Count = field(default_factory=int)
+    faulted: Count = field(default_factory=int)
+    harmless: Count = field(default_factory=int)
+    missed: Count = field(default_factory=int)
+    crashed: Count = field(default_factory=int)
+    invalid: Count = field(default_factory=int)
     late: Count  # missed trials that were stopped afterwards
     own_rule: Count | None = None  # trials that passed by mimalloc-bench's own rule
 
