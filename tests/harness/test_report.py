@@ -7,6 +7,7 @@ import pytest
 import allocbench as api
 import recording
 from allocbench import UserError, store
+from allocbench.base import host
 from allocbench.model.allocators import Allocator
 from allocbench.model.cost import BenchmarkCase, Metric
 from allocbench.render import formats
@@ -189,3 +190,16 @@ def test_a_folder_has_one_writer_at_a_time(record):
     folder = record()
     with store.Writer(folder), pytest.raises(UserError, match="another allocbench"):
         store.Writer(folder)
+
+
+def test_a_load_that_has_ended_does_not_make_the_machine_busy(monkeypatch):
+    monkeypatch.setattr("os.getloadavg", lambda: (5000.0, 5000.0, 5000.0))
+    assert host.describe().load < 5000
+
+
+def test_an_interrupted_run_names_the_blocks_that_it_has(record):
+    folder = record(blocks=6)
+    lines = (folder / "samples.jsonl").read_text().splitlines(keepends=True)
+    kept = [line for line in lines if json.loads(line)["block"] <= 2]
+    (folder / "samples.jsonl").write_text("".join(kept))
+    assert report_of(folder).tables[0].title.endswith("interval, 2 blocks")

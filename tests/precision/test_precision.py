@@ -11,6 +11,8 @@ from allocbench.allocators import specs
 from allocbench.base.errors import UserError
 from allocbench.measure.cost import stopping
 from allocbench.measure.cost.analysis import margin
+from allocbench.model.allocators import Allocator
+from allocbench.model.cost import BenchmarkCase, CostSettings
 from allocbench.stats import ratios
 from allocbench.stats.interval import CONFIDENCE
 
@@ -116,6 +118,19 @@ def test_a_budget_ends_a_run_that_is_not_precise_enough(allocbench, scored, tmp_
     assert "overrun the budget" in report
     (tmp_path / "out/stop.json").write_text('{"after": "nothing"}')
     assert "stop.json:1: damaged" in allocbench.refuses("report", "out")
+
+
+@pytest.mark.parametrize(("blocks", "stops"), [(7, False), (8, True)])
+def test_a_budget_foresees_the_trials_of_every_eighth_round(blocks, stops):
+    glibc = Allocator("glibc", "glibc", "system")
+    cases, settings = [BenchmarkCase("s", "a", [])], CostSettings({}, budget=blocks + 4)
+    plan = recording.cost_plan(cases, [glibc], blocks, watched=1, settings=settings)
+
+    def fields_of(job):
+        elapsed = 0 if job.spec.pass_ != "time" else 3 if job.spec.block == 1 else 1
+        return {"elapsed": elapsed, "metrics": {"time": 1}}
+
+    assert ("overrun" in stopping.enough(recording.made_up(plan, fields_of))) == stops
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -50,6 +51,18 @@ def _first(pattern: str, path: str) -> str:
     return found[1].strip() if found else ""
 
 
+def _load() -> float:
+    """Return the load average, or the most tasks that are running now if those are fewer.
+
+    The average lags by a minute, so it still counts a build or an experiment that has just ended.
+    """
+    running = 0
+    for _ in range(5):
+        time.sleep(0.002)
+        running = max(running, int(_first(r"(\d+)/", "/proc/loadavg") or 1) - 1)
+    return min(round(os.getloadavg()[0], 2), running)
+
+
 def describe() -> Host:
     return Host(
         name=platform.node(),
@@ -64,5 +77,5 @@ def describe() -> Host:
         huge_pages=_first(r"\[(\w+)\]", "/sys/kernel/mm/transparent_hugepage/enabled"),
         governor=_first(r"(.+)", "/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
         max_map_count=_first(r"(\d+)", "/proc/sys/vm/max_map_count"),
-        load=round(os.getloadavg()[0], 2),
+        load=_load(),
     )

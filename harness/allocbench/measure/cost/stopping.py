@@ -1,6 +1,7 @@
 """Decides when a run with --precision or --budget has measured enough."""
 
 from allocbench.measure.cost.analysis import CostAnalysis
+from allocbench.measure.cost.turns.timer import TRIAL_EVERY
 from allocbench.model.cost import CostRun, Pass
 
 FEWEST_BLOCKS = 5  # the width of an interval is not trusted before this many
@@ -22,6 +23,9 @@ def enough(run: CostRun) -> str:
             return f"{stopped}: every interval on time or score is within ±{precision * 100:g}%."
     # This counts the samples' own time, so that a pause before --resume costs nothing.
     spent = sum(sample.elapsed for sample in analysis.samples)
-    if settings.budget and spent + sum(s.elapsed for s in timed) / blocks > settings.budget:
+    coming = sum(sample.elapsed for sample in timed) / blocks
+    if blocks % TRIAL_EVERY == 0:  # in turns, the next round has trials, as the first one had
+        coming = max(coming, sum(s.elapsed for s in timed if analysis.spec(s).block == 1))
+    if settings.budget and spent + coming > settings.budget:
         return f"{stopped}: another would overrun the budget of {settings.budget:g} s."
     return ""

@@ -77,9 +77,9 @@ def _table(analysis: CostAnalysis, title: str, metric: str, keys: list[str]) -> 
 
 
 def _blocks(analysis: CostAnalysis, pass_: Pass) -> str:
-    # The jobs are counted, because a run that stopped by itself has fewer than its settings allow.
-    specs = (job.spec for job in analysis.run.plan.jobs.values())
-    return _basis(analysis, max(spec.block for spec in specs if spec.pass_ is pass_))
+    # A run that was interrupted, or that stopped by itself, has fewer blocks than it planned.
+    specs = map(analysis.spec, analysis.samples)
+    return _basis(analysis, max((spec.block for spec in specs if spec.pass_ is pass_), default=0))
 
 
 def _basis(analysis: CostAnalysis, count: int) -> str:
