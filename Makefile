@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_FLAGS := --quiet --disable-pip-version-check --no-compile
-# One worker a CPU, up to 8. WORKERS=0 runs the tests in one process.
-WORKERS ?= $(shell nproc)
+# One worker more than there are CPUs, since tests often wait, and at most 8. WORKERS=0 runs the
+# tests in one process.
+WORKERS ?= $(shell expr $$(nproc) + 1)
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 
 .PHONY: bench test test-system test-full lint format clean
