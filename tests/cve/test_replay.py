@@ -57,6 +57,7 @@ def test_models_and_their_report(allocbench):
         assert row | {"run": ""} == rows[row["case"], row["allocator"]] | {"run": ""}
 
 
+@pytest.mark.system
 def test_a_total_counts_each_program_once_and_overflows_at_many_lengths(allocbench):
     names = ("CVE-2015-2787", "CVE-2015-6834", "CVE-2015-6835", "CVE-2017-5357")
     text, _ = replay(allocbench, *names, "-aglibc", "--trials=3")

@@ -19,6 +19,7 @@ COLUMNS = (
 )
 
 
+@pytest.mark.system
 def test_quick_end_to_end(allocbench, tmp_path):
     done = allocbench("run", "--size", "test", *ONCE)
     rows = allocbench.rows("out")

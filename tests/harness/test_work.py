@@ -33,6 +33,7 @@ def statuses(allocbench, folder, label):
     return {row["benchmark"]: row["status"] for row in rows if row["allocator"] == label}
 
 
+@pytest.mark.system
 def test_an_abort_inside_a_pipeline_is_no_improvement(allocbench, program, tmp_path):
     command = ("--repeat", 2, "--", "sh", "-c", f"{program('overflower.c')} 2>/dev/null | cat")
     allocbench("run", "-a", "mine=glibc:env.UNUSED=1", "--out", "old", *command)
@@ -45,6 +46,7 @@ def test_an_abort_inside_a_pipeline_is_no_improvement(allocbench, program, tmp_p
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.system
 def test_only_endings_that_the_allocator_causes_fail(allocbench, tmp_path, method):
     crash = "sh -c 'kill -SEGV $$'"
     scripts = {
@@ -144,6 +146,7 @@ def test_removing_a_tree_follows_no_link(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["mine.so", "work.sh"])
+@pytest.mark.system
 def test_a_file_that_is_rebuilt_stops_the_run(allocbench, forwarder, tmp_path, name):
     """The workload stands in for the build. It replaces the file every time, and alters it once."""
     shutil.copy(forwarder, tmp_path / "mine.so")

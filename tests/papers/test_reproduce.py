@@ -18,7 +18,7 @@ LISTED = {
     "s2malloc": "f3 f5 f6 t2 t3 t4 t5 t6 t7 t8 t9 t10 t11",
     "heapserver": "s6.1 f6 f7 f8 f9 f10",
     "dangzero": "s6.1 s6.6 f5 f6 f8 f9 f10 t3",
-    "metalloc": "f3",
+    "metalloc": "f3 s4",
 }
 NO_TREES = dict.fromkeys(("PARSECDIR", "SPEC", "MIMALLOC_BENCH_DIR"), "")
 

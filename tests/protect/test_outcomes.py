@@ -64,6 +64,7 @@ def test_each_way_of_ending_on_a_real_process(protect, mock):
 
 
 @pytest.mark.parametrize("mood", ["abort at start", "abort on every free", "hang at start"])
+@pytest.mark.system
 def test_allocator_that_cannot_run_a_correct_program_gets_no_credit(protect, mock, mood):
     probes = ["double-free", "game_s1", "layout"]
     rows = protect([mock("bad", "moody", MOOD=mood)], probes, *SMALL, "--timeout=3", status=1)

@@ -90,6 +90,7 @@ def test_no_twin_raises_an_alarm_under_any_allocator(protect, sizes):
     assert {(row["status"], row["invalid"]) for row in rows} == {("ok", "0")}
 
 
+@pytest.mark.system
 def test_rates_follow_the_mitigations(protect):
     allocators = ["on=s2malloc", "off=s2malloc:canary_bytes=0,free_canary_bytes=0,free_checks=0"]
     names = ["overflow_one_byte", "write_after_free", "double_free", "read_after_free"]

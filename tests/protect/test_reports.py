@@ -40,6 +40,7 @@ def test_rates_are_over_valid_trials_and_never_rounded_to_certainty():
     assert list(map(percent, (0, 0.001, 0.999, 1))) == ["0%", "1%", "99%", "100%"]
 
 
+@pytest.mark.system
 def test_columns_figures_and_repeatability(protect, allocbench):
     flags = (["guarder"], ["overflow", "write_after_spray"], "--sizes=16,255", "--trials=12")
     first, second = protect(*flags), protect(*flags)
