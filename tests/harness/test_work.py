@@ -93,6 +93,7 @@ def test_rows_that_may_mislead_are_marked(allocbench, program, tmp_path):
     scripts = {
         "sound": f"{busy}",
         "idle": "true",
+        "bulky": "dd if=/dev/null of=/dev/null bs=1G",
         "waits": f"{busy}; sleep 0.3",
         "remembers": f"{busy}; [ -e {made} ] || sleep 2; : > {made}",
     }

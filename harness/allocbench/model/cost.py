@@ -240,6 +240,7 @@ class CostSample(Sample):
     obstacle: str = ""  # to taking turns; completes a sentence that starts with "it"
     # The warm-up adds these, and `seconds`.
     allocations: Count | None = None  # a rough count
+    allocated_mib: Number = 0  # the sum of their sizes
     scratch_mib: Number = 0  # the size of its scratch folder at the end
     # The memory pass adds these.
     timeline: Sequence[tuple[Number, Number]] = ()  # seconds and MiB

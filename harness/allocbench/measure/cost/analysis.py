@@ -33,6 +33,7 @@ from allocbench.stats.ratios import LogRatios
 START_UP_BELOW = {"time": 0.1, "memory": 1}
 # At fewer allocations than this, even 100 ns more for each would add only 0.1% to the CPU time.
 _FEW_ALLOCATIONS_A_SECOND = 10_000
+_MANY_MIB_A_SECOND = 1024  # even in a few blocks, this much shows how an allocator handles pages
 _WAITING_SHARE = 0.5
 _SLOW_WARM_UP_FACTOR, _SLOW_WARM_UP_SECONDS = 3, 0.25
 _UNSEEN_SHARE, _UNSEEN_MIB = 0.05, 1
@@ -238,8 +239,10 @@ class CostAnalysis:
         warm_up, cpu = self._warm_up(key), self.estimates[key, BASELINE, "cpu"].value
         if warm_up is None or warm_up.allocations is None or cpu is None:
             return None
-        few = _FEW_ALLOCATIONS_A_SECOND * max(cpu, START_UP_BELOW["time"])
-        return warm_up.allocations if warm_up.allocations < few else None
+        seconds = max(cpu, START_UP_BELOW["time"])
+        few = warm_up.allocations < _FEW_ALLOCATIONS_A_SECOND * seconds
+        small = warm_up.allocated_mib < _MANY_MIB_A_SECOND * seconds
+        return warm_up.allocations if few and small else None
 
     def waiting_share(self, key: str) -> float | None:
         """Return the share of its time that a case is off the CPU under glibc, if that is most."""

@@ -14,7 +14,9 @@ class WarmUp(Census):
         return native.build_rough_census(self.bench.arch)
 
     def read(self, results: list[Result], figures: dict[str, float]) -> None:
-        self.sample.allocations = sum(self.totals().buckets)
+        totals = self.totals()
+        self.sample.allocations = sum(totals.buckets)
+        self.sample.allocated_mib = totals.bytes >> 20
         self.sample.seconds = sum(result.usage.seconds for result in results)
         files = (path.lstat() for path in self.folder.rglob("*"))
         self.sample.scratch_mib = round(sum(file.st_blocks for file in files) / 2048, 1)
