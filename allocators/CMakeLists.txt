@@ -17,7 +17,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(CheckIPOSupported)
-check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+if(NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+endif()
 if(NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
   message(WARNING "No link-time optimisation: plugins are not inlined, and will measure slower")
 endif()
@@ -62,6 +64,7 @@ endfunction()
 function(add_shared_library target name folder)
   add_library(${target} SHARED $<TARGET_OBJECTS:${name}-objects>)
   target_link_libraries(${target} PRIVATE -pthread ${CMAKE_DL_LIBS})
+  target_link_options(${target} PRIVATE -static-libgcc -Wl,--build-id) # see core/stacks.c
   add_custom_command(TARGET ${target} PRE_LINK VERBATIM COMMAND
     "${CMAKE_COMMAND}" "-DFOLDER=${folder}" -P "${PROJECT_SOURCE_DIR}/cmake/check_hooks.cmake")
 endfunction()

@@ -41,8 +41,16 @@ void ab_random_init(void);
 void ab_guards_init(void);
 void ab_regions_init(void);
 void ab_large_init(void);
+void ab_stacks_init(void);
 void ab_fork_init(void);
-void ab_backtrace_init(void);
+
+bool ab_stacks_are_enabled(void);
+const char *ab_program(void);
+/* In a signal handler, these start the stack at the instruction that faulted. */
+void ab_stack_capture_fault(ab_stack *stack);
+_Noreturn void ab_report_fault(const char *kind, const void *address);
+void ab_symbols_init(void);
+void ab_symbols_print(const char *module, uintptr_t offset);
 
 bool ab_system_is_under_gdb(void);
 /* Records that mapped pages have turned out to count against a limit. */

@@ -9,7 +9,7 @@ static void on_fault(int number, siginfo_t *info, void *context) {
     bool from_kernel = info->si_code > 0;
     const char *kind = from_kernel ? ab_plugin_classify_fault(info->si_addr) : NULL;
     if (kind != NULL) {
-        ab_report(kind, info->si_addr);
+        ab_report_fault(kind, info->si_addr);
     }
     const struct sigaction *previous = number == SIGSEGV ? &previous_segv : &previous_bus;
     if (previous->sa_handler == SIG_DFL || previous->sa_handler == SIG_IGN) {

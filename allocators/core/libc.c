@@ -32,7 +32,7 @@ AB_EXPORT AB_HOT void *PUBLIC(calloc)(size_t count, size_t size) {
 static size_t live_size(const void *block, const char *misuse) {
     size_t size = ab_ready() ? ab_plugin_usable_size(block) : AB_NOT_A_BLOCK;
     if (AB_UNLIKELY(size == AB_NOT_A_BLOCK) && ab_options.free_checks) {
-        ab_report(misuse, block);
+        ab_report_call(misuse, block);
     }
     return size;
 }

@@ -40,6 +40,7 @@ AB_SLOW bool ab_start(void) {
     ab_regions_init();
     ab_large_init();
     ab_plugin_init();
+    ab_stacks_init();
     ab_make_read_only(&ab_options, sizeof ab_options);
     starting = false;
     ab_started = true;
@@ -59,7 +60,6 @@ AB_SLOW void *ab_out_of_memory(void) {
 /* Starting here too refuses a bad option even in a program that never allocates. */
 __attribute__((constructor)) static void on_load(void) {
     ab_ready();
-    ab_backtrace_init();
 }
 
 __attribute__((destructor)) static void on_unload(void) {

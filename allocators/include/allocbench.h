@@ -105,6 +105,11 @@ void ab_plugin_exit(void);
  * do with the heap. It runs in a signal handler, once the plugin has called ab_catch_faults. */
 const char *ab_plugin_classify_fault(const void *address);
 
+/* Fills in the block of a report that names none, if one lies at or near the address. It runs only
+ * where stacks are enabled. It may run in a signal handler, and must take no lock. */
+typedef struct ab_misuse ab_misuse;
+void ab_plugin_describe(ab_misuse *misuse);
+
 /* Runs between a report's line and the abort, to add what the plugin knows of the address. May run
  * in a signal handler, and must take no lock. */
 void ab_plugin_explain(const void *address);
@@ -165,6 +170,24 @@ bool ab_option_is(const uint64_t *option, const char *value);
 /* Writes "allocbench: <allocator>: <kind> at <address>" and aborts. */
 _Noreturn void ab_report(const char *kind, const void *address) __attribute__((cold));
 
+/* Does the same where the call that is being served is itself the misuse. */
+_Noreturn void ab_report_call(const char *kind, const void *address) __attribute__((cold));
+
+/* All that is known of a misuse. Only the kind and the address are required. */
+struct ab_misuse {
+    const char *kind;
+    const void *address;
+    const void *block;
+    size_t size;        /* of the block */
+    const void *damage; /* the first byte that was changed */
+    bool freed;         /* the block was already free */
+    bool size_is_limit; /* the block may have been smaller */
+    bool by_culprit;    /* the present call is the misuse, and has not merely noticed it */
+};
+
+/* Writes a report and returns, so the plugin must abort if it cannot carry on. */
+void ab_write_report(ab_misuse misuse);
+
 /* Reports a double or an invalid free. Returns only with the free_checks option off, and the
  * caller must then ignore the request. */
 void ab_report_bad_free(const void *address, bool already_freed);
@@ -189,8 +212,8 @@ _Noreturn void ab_fail(const char *text) __attribute__((cold));
 void ab_catch_faults(void);
 
 /* A plugin can keep call stacks, to print them from ab_plugin_explain. Call ab_stacks_enable from
- * ab_plugin_init first. Every report then prints its own stack too. A capture is empty until the
- * library's constructor has run. Hold no lock during one: the unwinder may allocate. */
+ * ab_plugin_init first. Every report then gives its process, its block and its own stack too. A
+ * capture may take the loader's lock, so hold no other during one. */
 typedef struct {
     int depth;
     void *frames[31];

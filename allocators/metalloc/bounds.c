@@ -65,7 +65,7 @@ AB_SLOW static void refuse(const void *pointer, size_t size, access how) {
     globals_forget_unloaded();
     size_t room = room_at(pointer);
     if (size > room) {
-        ab_report(kind_of(pointer, how), (const char *)pointer + room);
+        ab_report_call(kind_of(pointer, how), (const char *)pointer + room);
     }
 }
 

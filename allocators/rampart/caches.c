@@ -1,6 +1,7 @@
 #include "caches.h"
 
 #include "contents.h"
+#include "spares.h"
 
 #define BLOCKED UINT8_MAX /* as `low`, this is above any count */
 /* Only slow paths count as steps, so this is a few thousand calls to malloc and free. */
@@ -71,6 +72,7 @@ static void release_thread(ab_thread *thread, ab_sweep *sweep) {
     park_quarantine(&((rp_thread *)thread)->quarantine);
     take_caches((rp_thread *)thread);
     rp_slabs_trim_after(thread);
+    rp_spares_trim();
 }
 
 AB_SLOW static void forget_taken_slots(rp_thread *self) {

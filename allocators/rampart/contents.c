@@ -28,3 +28,10 @@ void rp_wipe(char *start, size_t size) {
         wipe_used_pieces(start, size);
     }
 }
+
+const char *rp_first_nonzero(const char *start, size_t size) {
+    while (size-- > 1 && *start == 0) {
+        start++;
+    }
+    return start;
+}

@@ -9,6 +9,7 @@
 #define RP_CONTENTS_H
 
 #include "classes.h"
+#include "misuse.h"
 #include "toolkit/zeros.h"
 
 /* Slots up to this stride are read and wiped with no loop and no branch. */
@@ -25,6 +26,8 @@ void rp_contents_init(void);
 /* Zeroes a range. In a long one, pages that are zero already are not written to, and so do not
  * become resident. */
 void rp_wipe(char *start, size_t size);
+/* Returns the last byte of the range if it finds no earlier one. */
+const char *rp_first_nonzero(const char *start, size_t size);
 
 #pragma GCC visibility pop
 
@@ -83,7 +86,7 @@ static inline bool rp_slot_is_zero(char *block, size_t stride) {
 
 static inline void rp_check_unwritten(char *block, size_t stride) {
     if (!rp_slot_is_zero(block, stride)) {
-        ab_report(AB_WRITE_AFTER_FREE, block);
+        rp_report_written(block, stride);
     }
 }
 

@@ -5,6 +5,7 @@
 #include "toolkit/zeros.h"
 
 #include <errno.h>
+#include <sys/resource.h>
 
 #define LEAST_SIZE ((size_t)2 << 20)
 #define SAMPLES 8
@@ -41,18 +42,37 @@ static bool is_used(char *page) {
     return readable && !ab_is_zero(page, ab_page_size);
 }
 
-/* Takes one page from each eighth of the block, and stops at the first that is unused. It starts
- * from the end, where a scratch buffer is least likely to have been used. */
-void rp_density_learn(char *start, size_t size, uint64_t random) {
-    if (size < LEAST_SIZE || ab_options.huge_pages != WHEN_EARNED) {
-        return;
-    }
+static long page_faults(void) {
+    struct rusage usage = {0};
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_minflt + usage.ru_majflt : -1;
+}
+
+/* A page of zeros was in memory if reading it causes no fault. */
+static bool was_resident(char *page) {
+    long before = page_faults();
+    return before >= 0 && ab_prefault_for_reading(page, ab_page_size) && page_faults() == before;
+}
+
+/* Tests one page from each eighth of the block, and stops at the first that fails. It starts from
+ * the end, where a scratch buffer is least likely to have been used. */
+static bool holds_throughout(bool (*test)(char *page), char *start, size_t size, uint64_t random) {
     size_t pages_in_part = size / ab_page_size / SAMPLES;
     for (size_t part = SAMPLES; part-- > 0; random >>= 8) {
         size_t page = part * pages_in_part + (uint8_t)random * pages_in_part / 256;
-        if (!is_used(start + page * ab_page_size)) {
-            return;
+        if (!test(start + page * ab_page_size)) {
+            return false;
         }
     }
-    credits[ab_log2(size)] += size;
+    return true;
+}
+
+void rp_density_learn(char *start, size_t size, uint64_t random) {
+    if (size >= LEAST_SIZE && ab_options.huge_pages == WHEN_EARNED &&
+        holds_throughout(is_used, start, size, random)) {
+        credits[ab_log2(size)] += size;
+    }
+}
+
+bool rp_is_resident(char *start, size_t size, uint64_t random) {
+    return holds_throughout(was_resident, start, size, random);
 }

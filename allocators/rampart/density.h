@@ -1,4 +1,4 @@
-/* Which blocks get transparent huge pages.
+/* How much of a block a program has used, and so which blocks get transparent huge pages.
  *
  * Huge pages make a block that is filled much faster, and one that is barely used slow and large.
  * Nothing tells the two apart when a block is allocated, so rampart learns from the blocks that the
@@ -16,6 +16,9 @@ void rp_density_advise(char *start, size_t size);
 
 /* Samples the pages of a block that is being freed, at places that `random` chooses. */
 void rp_density_learn(char *start, size_t size, uint64_t random);
+
+/* Samples the pages in the same way, and returns whether all of those were in memory. */
+bool rp_is_resident(char *start, size_t size, uint64_t random);
 
 #pragma GCC visibility pop
 

@@ -31,6 +31,16 @@ static bool is_filled(const char *place, const char *end, uint64_t canary) {
     return damage == 0;
 }
 
+/* Reports and repairs the margin that starts at `place`. Nothing but guards lies beyond it. */
+AB_SLOW static void report_margin(char *block, size_t size, char *place, uint64_t canary) {
+    const char *end = place < block ? block : rp_page_end(place);
+    while (place < end - 1 && *place == byte_for(canary, place)) {
+        place++;
+    }
+    rp_report_stray_write(block, size, place);
+    fill(place, end, canary);
+}
+
 void *rp_extent_begin(rp_extent *extent, char *block, size_t size, uint64_t secret) {
     if (ab_options.canary) {
         uint64_t canary = rp_canary(secret, block);
@@ -51,7 +61,7 @@ size_t rp_extent_end(rp_extent *extent, void *block, rp_claim claim) {
     bool known = extent != NULL && extent->block == block;
     size_t size = known ? atomic_exchange(&extent->size, AB_NOT_A_BLOCK) : AB_NOT_A_BLOCK;
     if (size == AB_NOT_A_BLOCK) {
-        ab_report_bad_free(block, known);
+        rp_report_bad_free(block, known);
         return size;
     }
     rp_check_claim(claim, size, block);
@@ -59,12 +69,13 @@ size_t rp_extent_end(rp_extent *extent, void *block, rp_claim claim) {
         uint64_t canary = rp_canary(extent->secret, block);
         char *end = (char *)block + size;
         if (!is_filled(end, rp_page_end(end), canary)) {
-            ab_report(AB_HEAP_OVERFLOW, block);
+            report_margin(block, size, end, canary);
         }
         if (!is_filled(rp_page_start(block), block, canary)) {
-            ab_report(RP_HEAP_UNDERFLOW, block);
+            report_margin(block, size, rp_page_start(block), canary);
         }
     }
+    extent->freed_size = size;
     return size;
 }
 
@@ -76,9 +87,10 @@ static uint64_t word_for(uint64_t canary, const char *place) {
 
 /* Checks the word before the block, and every byte after it that the block is about to cover. The
  * rest of the margins is left as it is, so damage there is still found when the block ends. */
-static void check_edges(const char *block, const char *end, const char *new_end, uint64_t canary) {
+static void check_edges(char *block, size_t size, const char *new_end, uint64_t canary) {
+    const char *end = block + size;
     if (block != rp_page_start(block) && *(const rp_word *)(block - 8) != canary) {
-        ab_report(RP_HEAP_UNDERFLOW, block);
+        report_margin(block, size, rp_page_start(block), canary);
     }
     uint64_t expected = word_for(canary, end), damage = 0;
     do {
@@ -86,7 +98,7 @@ static void check_edges(const char *block, const char *end, const char *new_end,
         end += 8;
     } while (end < new_end);
     if (damage != 0) {
-        ab_report(AB_HEAP_OVERFLOW, block);
+        report_margin(block, size, block + size, canary);
     }
 }
 
@@ -103,7 +115,7 @@ bool rp_extent_resize_in_page(rp_extent *extent, size_t size) {
     uint64_t canary = 0;
     if (ab_options.canary) {
         canary = rp_canary(extent->secret, block);
-        check_edges(block, block + old_size, block + size, canary);
+        check_edges(block, old_size, block + size, canary);
     }
     if (size > old_size) {
         memset(block + old_size, 0, size - old_size);

@@ -3,10 +3,7 @@
 #ifndef RP_EXTENTS_H
 #define RP_EXTENTS_H
 
-#include "allocbench.h"
-
-#define RP_HEAP_UNDERFLOW "heap underflow"
-#define RP_WRONG_SIZE "wrong size in delete"
+#include "misuse.h"
 
 /* The size that the program gives when it frees a block. */
 typedef struct {
@@ -17,7 +14,10 @@ typedef struct {
 typedef struct {
     char *_Atomic block; /* kept after a free, to tell a second one from an invalid one */
     _Atomic size_t size; /* AB_NOT_A_BLOCK once freed */
-    uint64_t secret;
+    union {
+        uint64_t secret;
+        size_t freed_size;
+    };
 } rp_extent;
 
 #pragma GCC visibility push(hidden)
@@ -27,7 +27,7 @@ void *rp_extent_begin(rp_extent *extent, char *block, size_t size, uint64_t secr
 /* The size of the live block at this address, or AB_NOT_A_BLOCK. `extent` may be NULL. */
 size_t rp_extent_size(const rp_extent *extent, const void *block);
 /* Checks a free and the margins, and returns the block's size. After AB_NOT_A_BLOCK, the caller
- * must ignore the free. */
+ * must ignore the free. The secret is lost. */
 size_t rp_extent_end(rp_extent *extent, void *block, rp_claim claim);
 /* Ends a block that will begin again with `new_size`. It zeroes the page from where the shorter of
  * the two ends, so that the block shows none of its old canary. */
@@ -39,11 +39,15 @@ size_t rp_extent_page_bytes(const rp_extent *extent);
 
 #pragma GCC visibility pop
 
+static inline bool rp_is_exact(rp_claim claim, size_t size) {
+    return claim.alignment == 0 || claim.size == size;
+}
+
 static inline void rp_check_claim(rp_claim claim, size_t size, const void *block) {
     /* After a new-handler has run, the C++ runtime asks for a multiple of the alignment. */
-    if (claim.alignment != 0 && AB_UNLIKELY(claim.size != size) && ab_options.sized_delete &&
+    if (AB_UNLIKELY(!rp_is_exact(claim, size)) && ab_options.sized_delete &&
         (claim.alignment == AB_MIN_ALIGNMENT || ab_round_up(claim.size, claim.alignment) != size)) {
-        ab_report(RP_WRONG_SIZE, block);
+        rp_report_mismatch(RP_WRONG_SIZE, block, size);
     }
 }
 

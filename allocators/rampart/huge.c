@@ -2,6 +2,7 @@
 
 #include "density.h"
 #include "pages.h"
+#include "spares.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -18,12 +19,14 @@
 
 AB_COUNTER(huge_allocations);
 
-/* The record of one step. All but the last field describe the run that starts here, if one does. */
+/* The record of one step. All but the last two fields describe the run that starts here, if one
+ * does. */
 typedef struct {
     rp_extent extent;
     uint32_t steps;
     bool end_to_end;
-    uint8_t tail; /* the ab_barrier over the unused pages of a run that is mapped end to end */
+    uint8_t tail;  /* the ab_barrier over the unused pages of a run that is mapped end to end */
+    uint32_t back; /* the distance to the first step of its latest run */
     uint64_t free_from; /* the distance from which it may be used again, or TAKEN */
 } step;
 
@@ -88,6 +91,7 @@ static step *reserve(size_t count, size_t alignment, rp_entropy *entropy) {
     if (first != NULL) {
         for (step *each = first; each < first + count; each++) {
             each->free_from = TAKEN;
+            each->back = (uint32_t)(each - first);
         }
         distance += gap + count;
         first->steps = (uint32_t)count;
@@ -158,6 +162,10 @@ AB_SLOW void *rp_huge_allocate(size_t size, size_t room, size_t alignment, rp_en
     }
     /* Advice would keep the kernel from merging the mappings that lie end to end. */
     if (!first->end_to_end) {
+        if (!rp_spares_give_pages(NULL, start_of(first), bytes)) {
+            vacate(first);
+            return NULL;
+        }
         rp_density_advise(start_of(first), bytes);
     }
     seal_tail(first, bytes);
@@ -174,18 +182,29 @@ rp_extent *rp_huge_extent(const void *address) {
     return index_of(address) < circle ? &steps[index_of(address)].extent : NULL;
 }
 
+rp_extent *rp_huge_extent_holding(const void *address) {
+    size_t index = index_of(address);
+    step *first = index < circle ? &steps[index - steps[index].back] : NULL;
+    return first != NULL && first->back == 0 && first->steps > steps[index].back ? &first->extent
+                                                                                 : NULL;
+}
+
 AB_SLOW void rp_huge_release(void *block, rp_claim claim) {
-    size_t size = rp_extent_end(rp_huge_extent(block), block, claim);
+    rp_extent *extent = rp_huge_extent(block);
+    uint64_t random = extent != NULL ? extent->secret : 0;
+    size_t size = rp_extent_end(extent, block, claim);
     if (size == AB_NOT_A_BLOCK) {
         return;
     }
     step *first = &steps[index_of(block)];
     size_t bytes = rp_bytes_to_hold(block, size), mapped = mapped_bytes(first, bytes);
-    rp_density_learn(start_of(first), bytes, first->extent.secret);
+    rp_density_learn(start_of(first), bytes, random);
     if (first->tail == AB_BY_PROTECTION) { /* this returns its guard to the budget */
         ab_unseal(start_of(first) + bytes, mapped - bytes, AB_BY_PROTECTION);
     }
-    ab_unmap(start_of(first), mapped);
+    if (first->end_to_end || !rp_spares_take_pages(NULL, start_of(first), bytes, ~random)) {
+        ab_unmap(start_of(first), mapped);
+    }
     vacate(first);
 }
 
@@ -224,12 +243,6 @@ static bool extend(step *first, size_t bytes, size_t new_bytes) {
            rp_map(start + bytes, new_bytes - bytes, PROT_READ | PROT_WRITE) == RP_OPENED;
 }
 
-/* OpenSSH's sandbox kills a process that passes MREMAP_FIXED. It merely refuses unusual advice, so
- * advice on an empty range shows safely whether such a sandbox is there. */
-static bool may_move_pages(char *start) {
-    return madvise(start, 0, MADV_RANDOM) == 0;
-}
-
 /* Moves a block's pages to a longer run, and returns that. On failure nothing has changed. The
  * mapping that holds the place meanwhile is inaccessible, so that it is not charged as memory. */
 static step *move(step *from, size_t bytes, size_t new_bytes, rp_entropy *entropy) {
@@ -266,7 +279,7 @@ AB_SLOW void *rp_huge_resize(char *block, size_t size, rp_entropy *entropy) {
     if (new_bytes < bytes) {
         ab_unmap(start_of(first) + new_bytes, bytes - new_bytes);
     } else if (new_bytes > bytes && !extend(first, bytes, new_bytes)) {
-        bool movable = !first->end_to_end && may_move_pages(start_of(first));
+        bool movable = !first->end_to_end && rp_may_move_pages(start_of(first));
         home = movable ? move(first, bytes, new_bytes, entropy) : NULL;
     }
     errno = kept_errno;

@@ -16,6 +16,8 @@ void rp_huge_init(void);
 void *rp_huge_allocate(size_t size, size_t room, size_t alignment, rp_entropy *entropy);
 /* Returns the extent for the step that holds an address, or NULL outside the circle. */
 rp_extent *rp_huge_extent(const void *address);
+/* Returns the extent of the run that any address lies in, or last lay in, or NULL. */
+rp_extent *rp_huge_extent_holding(const void *address);
 void rp_huge_release(void *block, rp_claim claim);
 void *rp_huge_resize(char *block, size_t size, rp_entropy *entropy);
 void rp_huge_usage(ab_usage *usage);

@@ -1,6 +1,7 @@
 #include "large.h"
 
 #include "pages.h"
+#include "spares.h"
 
 #define MAX_SIZE ((size_t)2 << 20) /* this includes the guard page */
 
@@ -21,10 +22,6 @@ void rp_large_init(void) {
     quarantine = (rp_span **)ab_metadata((ab_options.large_quarantine + 1) * sizeof(rp_span *));
     if (quarantine == NULL) {
         ab_fail("no memory for the quarantine; raise the limit on virtual memory (ulimit -v)");
-    }
-    if (ab_options.sample != 0) {
-        ab_stacks_enable();
-        ab_catch_faults();
     }
 }
 
@@ -92,6 +89,10 @@ AB_SLOW void *rp_large_allocate(size_t size, size_t room, size_t alignment, bool
         return NULL;
     }
     char *start = rp_span_start(span);
+    if (!rp_spares_give_pages(span, start, bytes)) {
+        rp_span_give(span);
+        return NULL;
+    }
     start_history(span, sampled);
     ab_count(sampled ? &sampled_allocations : &paged_allocations, 1);
     /* Half of the sampled blocks touch the guard before them, so that underflows fault too. */
@@ -104,6 +105,7 @@ rp_extent *rp_large_extent(rp_span *span) {
 }
 
 AB_SLOW void rp_large_release(rp_span *span, void *block, rp_claim claim, rp_entropy *entropy) {
+    uint64_t random = span->extent.secret;
     size_t size = rp_extent_end(&span->extent, block, claim);
     if (size == AB_NOT_A_BLOCK) {
         return;
@@ -111,7 +113,10 @@ AB_SLOW void rp_large_release(rp_span *span, void *block, rp_claim claim, rp_ent
     if (is_sampled(span)) {
         ab_stack_capture(&span->history->freed);
     }
-    rp_pages_close(span, rp_bytes_to_hold(block, size), 0);
+    size_t bytes = rp_bytes_to_hold(block, size);
+    if (!rp_spares_take_pages(span, rp_span_start(span), bytes, random)) {
+        rp_pages_close(span, bytes, 0);
+    }
     ab_lock_acquire(&lock);
     *in_quarantine(held++) = span;
     if (held > ab_options.large_quarantine) {
@@ -122,6 +127,7 @@ AB_SLOW void rp_large_release(rp_span *span, void *block, rp_claim claim, rp_ent
 
 AB_SLOW static void *resize_pages(rp_span *span, char *block, size_t size) {
     size_t old_size = span->extent.size;
+    uint64_t secret = span->extent.secret;
     if (size < old_size && size <= RP_MAX_SLOT_SIZE / 2) {
         return NULL;
     }
@@ -134,7 +140,7 @@ AB_SLOW static void *resize_pages(rp_span *span, char *block, size_t size) {
     if (new_bytes < bytes) {
         rp_pages_close(span, bytes, new_bytes);
     }
-    return rp_extent_begin(&span->extent, block, size, span->extent.secret);
+    return rp_extent_begin(&span->extent, block, size, secret);
 }
 
 /* A sampled block always moves, because it must go on touching its guard. */
@@ -145,38 +151,8 @@ void *rp_large_resize(rp_span *span, char *block, size_t size) {
     return rp_extent_resize_in_page(&span->extent, size) ? block : resize_pages(span, block, size);
 }
 
-/* ---- Reports on sampled blocks ---- */
-
-/* Finds the large span that holds an address, or that starts just after it. */
-static rp_span *span_near(const void *address) {
-    size_t offset = rp_offset_of(address);
-    if (rp_in_spans(offset + ab_page_size / 2) &&
-        rp_large_extent(rp_span_at(offset + ab_page_size / 2))) {
-        return rp_span_at(offset + ab_page_size / 2);
-    }
-    size_t unit = offset >> rp_heap.unit_shift;
-    for (size_t back = 0; rp_in_spans(offset) && back <= unit % RP_CHUNK_UNITS; back++) {
-        rp_span *span = &rp_heap.spans[unit - back];
-        if (span->kind > RP_LARGE_KIND(back)) {
-            return span;
-        }
-    }
-    return NULL;
-}
-
-const char *ab_plugin_classify_fault(const void *address) {
-    const rp_span *span = span_near(address);
-    if (span == NULL) {
-        return NULL;
-    }
-    return span->extent.size == AB_NOT_A_BLOCK          ? AB_USE_AFTER_FREE
-           : (const char *)address < span->extent.block ? RP_HEAP_UNDERFLOW
-                                                        : AB_HEAP_OVERFLOW;
-}
-
-void ab_plugin_explain(const void *address) {
-    const rp_span *span = span_near(address);
-    if (span != NULL && is_sampled(span)) {
+void rp_large_print_history(const rp_span *span) {
+    if (is_sampled(span)) {
         ab_stack_print("allocated by", &span->history->allocated);
         ab_stack_print("freed by", &span->history->freed);
     }

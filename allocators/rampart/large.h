@@ -17,6 +17,8 @@ rp_extent *rp_large_extent(rp_span *span);
 /* `entropy` may be NULL, and the quarantine then lets its oldest span go. */
 void rp_large_release(rp_span *span, void *block, rp_claim claim, rp_entropy *entropy);
 void *rp_large_resize(rp_span *span, char *block, size_t size);
+/* Prints the stacks that allocated and freed a block, if it was sampled. */
+void rp_large_print_history(const rp_span *span);
 
 #pragma GCC visibility pop
 

@@ -14,6 +14,12 @@ rp_opening rp_map(char *start, size_t size, int protection) {
     return got == start ? RP_OPENED : got == MAP_FAILED ? RP_NO_MEMORY : RP_UNUSABLE;
 }
 
+/* OpenSSH's sandbox kills a process that passes MREMAP_FIXED. It merely refuses unusual advice, so
+ * advice on an empty range shows safely whether such a sandbox is there. */
+bool rp_may_move_pages(char *start) {
+    return madvise(start, 0, MADV_RANDOM) == 0;
+}
+
 /* Gives up on a span's markers, and unmaps all but its first `kept` bytes instead. */
 static bool replace_markers(rp_span *span, size_t kept) {
     if (!ab_guard_reserve()) {

@@ -21,6 +21,9 @@ typedef enum {
 /* Maps pages at exactly this address. It never replaces a mapping that the program has made. */
 rp_opening rp_map(char *start, size_t size, int protection);
 
+/* Whether it is safe to try mremap with a fixed address. It may change errno. */
+bool rp_may_move_pages(char *start);
+
 /* The open pages of a span are always its first ones. These two move their end from `from` bytes to
  * `to` bytes. The caller is the span's only user. */
 rp_opening rp_pages_open(rp_span *span, size_t from, size_t to);

@@ -3,6 +3,7 @@
 #include "huge.h"
 #include "large.h"
 #include "slots.h"
+#include "spares.h"
 
 #include <string.h>
 
@@ -14,9 +15,11 @@
 void ab_plugin_init(void) {
     rp_entropy_init();
     rp_contents_init();
+    rp_misuse_init();
     rp_spans_init();
     rp_huge_init();
     rp_large_init();
+    rp_spares_init();
     rp_slabs_init();
     rp_caches_init();
 }
@@ -47,6 +50,8 @@ void ab_plugin_fork_child(void) {
 
 /* ---- Allocating ---- */
 
+AB_SLOW static void *hand_out_written(rp_ticket ticket, size_t size);
+
 static inline void *hand_out(rp_ticket ticket, size_t size, bool zeroed, bool tiny) {
     const rp_span *slab = rp_span_at(rp_ticket_offset(ticket));
     char *block = rp_heap.base + rp_ticket_offset(ticket);
@@ -58,8 +63,9 @@ static inline void *hand_out(rp_ticket ticket, size_t size, bool zeroed, bool ti
     if (tiny || slab->kind != RP_EMPTY_CLASS) {
         /* A new slot that is alone between guards needs no check: no write can have reached it. */
         bool untouched = !tiny && slab->slots == 1 && AB_LOAD(state) == RP_NEVER_USED;
-        if (AB_LIKELY(rp_checks_freed && !untouched)) {
-            rp_check_unwritten(block, stride);
+        if (AB_LIKELY(rp_checks_freed && !untouched) &&
+            AB_UNLIKELY(!rp_slot_is_zero(block, stride))) {
+            return hand_out_written(ticket, size);
         }
         if (AB_LIKELY(ab_options.canary)) {
             rp_canary_place place = rp_place_canary(block, size, stride);
@@ -68,6 +74,13 @@ static inline void *hand_out(rp_ticket ticket, size_t size, bool zeroed, bool ti
     }
     AB_STORE(state, rp_live_state(size, stride));
     return zeroed && AB_UNLIKELY(!rp_checks_freed) ? memset(block, 0, size) : block;
+}
+
+/* A report may return. Making it from a tail call spares the fast path from saving registers. */
+AB_SLOW static void *hand_out_written(rp_ticket ticket, size_t size) {
+    rp_report_written(rp_heap.base + rp_ticket_offset(ticket),
+                      rp_classes[rp_ticket_class(ticket)].stride);
+    return hand_out(ticket, size, false, false);
 }
 
 static bool gets_whole_pages(size_t size) {
@@ -113,7 +126,7 @@ static inline void *place(rp_thread *self, request wanted) {
  * request for more than all the spans together cannot be helped by giving those up. */
 AB_SLOW static void *place_after_trimming(rp_thread *self, size_t size, size_t alignment,
                                           bool zeroed) {
-    if (size > rp_heap.used) {
+    if (!rp_spares_trim() && size > rp_heap.used) {
         return NULL;
     }
     rp_caches_trim(self);
@@ -160,20 +173,6 @@ void *ab_plugin_allocate_growing(size_t size, size_t room) {
 
 /* ---- Freeing ---- */
 
-/* Damage to the fence before a block may be the overflow of the block before it. */
-AB_SLOW _Noreturn void rp_report_damage(char *block) {
-    rp_location at = rp_locate(block);
-    uint64_t damage =
-        at.index != 0 ? *(rp_word *)(block - RP_FENCE) ^ rp_canary(at.span->secret, block) : 0;
-    if (damage == 0) {
-        ab_report(AB_HEAP_OVERFLOW, block);
-    }
-    if ((uint8_t)damage != 0 && damage >> 56 == 0) {
-        ab_report(AB_HEAP_OVERFLOW, block - at.span->stride);
-    }
-    ab_report(RP_HEAP_UNDERFLOW, block);
-}
-
 /* The bytes of the block and its canary. The rest of the slot stays zero all along. */
 static inline size_t bytes_in_use(size_t size, size_t stride) {
     return size + RP_FENCE < stride - RP_FENCE ? size + RP_FENCE : stride - RP_FENCE;
@@ -196,8 +195,10 @@ static inline void retire(rp_ticket ticket) {
     }
 }
 
-AB_SLOW __attribute__((flatten)) static void release_roomy(char *block, size_t size,
-                                                           const rp_span *slab, rp_ticket ticket) {
+/* Frees a slot of any size, and makes any report that is due. */
+AB_SLOW __attribute__((flatten)) static void
+release_any(char *block, size_t size, const rp_span *slab, rp_ticket ticket, rp_claim claim) {
+    rp_check_claim(claim, size, block);
     if (AB_LIKELY(slab->kind != RP_EMPTY_CLASS)) {
         if (AB_LIKELY(slab->kind < RP_FENCED_CLASSES)) {
             rp_check_surroundings(slab, rp_ticket_index(ticket), block, size);
@@ -205,7 +206,8 @@ AB_SLOW __attribute__((flatten)) static void release_roomy(char *block, size_t s
         size_t used = bytes_in_use(size, slab->stride), spare = slab->stride - RP_FENCE - used;
         /* A write to a shorter gap is found later, by the check before the slot is reused. */
         if (spare >= 256 && rp_checks_freed && !ab_is_zero(block + used, spare)) {
-            ab_report(AB_HEAP_OVERFLOW, block);
+            rp_report_stray_write(block, size, rp_first_nonzero(block + used, spare));
+            used += spare;
         }
         if (AB_LIKELY(ab_options.wipe)) {
             rp_wipe(block, used);
@@ -221,7 +223,7 @@ AB_SLOW static void release_other(void *block, rp_span *span, rp_claim claim) {
         rp_thread *self = rp_this_thread();
         rp_large_release(span, block, claim, self != NULL ? &self->entropy : NULL);
     } else {
-        ab_report_bad_free(block, false);
+        rp_report_bad_free(block, false);
     }
 }
 
@@ -239,16 +241,15 @@ static inline void release(char *block, rp_claim claim) {
     _Atomic uint16_t *place = &at.span->states[at.index];
     uint16_t state = AB_LOAD(place);
     if (AB_UNLIKELY(state < RP_LIVE || !AB_CLAIM(place, state, RP_FREED))) {
-        ab_report_bad_free(block, state != RP_NEVER_USED);
+        rp_report_bad_free(block, state != RP_NEVER_USED);
         return;
     }
     size_t size = rp_size_in(state, stride);
-    rp_check_claim(claim, size, block);
-    if (AB_UNLIKELY(!rp_is_tiny(stride))) {
-        release_roomy(block, size, at.span, ticket);
+    if (AB_UNLIKELY(!rp_is_tiny(stride) || !rp_is_exact(claim, size) ||
+                    !rp_is_undamaged(at.span, at.index, block, size))) {
+        release_any(block, size, at.span, ticket, claim);
         return;
     }
-    rp_check_surroundings(at.span, at.index, block, size);
     if (AB_LIKELY(ab_options.wipe)) {
         rp_wipe_tiny(block, stride);
     }

@@ -2,6 +2,7 @@
 
 #include "contents.h"
 #include "pages.h"
+#include "spares.h"
 #include "toolkit/idle.h"
 
 #define LEAST_RETAINED ((size_t)1 << 20)
@@ -155,6 +156,9 @@ AB_SLOW static rp_span *open_slab(ab_thread *thread, unsigned class, rp_entropy 
     /* The spare memory of other classes should not add to the peak. */
     if (!used_before && !TAILQ_EMPTY(&owner->empty) && keeps_too_much(owner, 0)) {
         close_oldest(owner);
+    }
+    if (!used_before) {
+        rp_spares_yield(bytes_of(slab));
     }
     owner->open_bytes += bytes_of(slab);
     slab->arena = (uint8_t)(owner - arenas);

@@ -11,12 +11,6 @@ typedef struct {
     bool is_slot; /* whether the pointer is exactly the start of a slot */
 } rp_location;
 
-#pragma GCC visibility push(hidden)
-
-_Noreturn void rp_report_damage(char *block);
-
-#pragma GCC visibility pop
-
 static inline rp_thread *rp_this_thread(void) {
     return (rp_thread *)ab_this_thread();
 }
@@ -40,11 +34,15 @@ static inline size_t rp_size_in(uint16_t state, size_t stride) {
     return stride - RP_FENCE - (size_t)(state - RP_LIVE);
 }
 
+static inline bool rp_is_undamaged(const rp_span *slab, size_t index, char *block, size_t size) {
+    return AB_UNLIKELY(!ab_options.canary) ||
+           rp_canaries_intact(slab->secret, block, size, slab->stride, index == 0);
+}
+
 static inline void rp_check_surroundings(const rp_span *slab, size_t index, char *block,
                                          size_t size) {
-    if (AB_LIKELY(ab_options.canary) &&
-        !rp_canaries_intact(slab->secret, block, size, slab->stride, index == 0)) {
-        rp_report_damage(block);
+    if (AB_UNLIKELY(!rp_is_undamaged(slab, index, block, size))) {
+        rp_report_damage(slab, block, size);
     }
 }
 

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #define CAPACITY ((size_t)1 << 40) /* a ticket has 40 bits for an offset */
+#define MOST_SET_APART 2048
 #define KINDS (RP_LARGE_KIND(RP_CHUNK_UNITS) + 1)
 
 /* A chunk that is being handed out in spans of one length, in random order. */
@@ -154,6 +155,9 @@ static rp_span *carve(unsigned kind, rp_entropy *entropy) {
     uint8_t *chosen = &from->places[rp_choose(entropy, from->left)];
     rp_span *span = rp_span_at(from->offset) + *chosen;
     *chosen = from->places[--from->left];
+    for (unsigned unit = 1; unit < units_of(kind); unit++) {
+        span[unit].back = (uint8_t)unit;
+    }
     span->kind = (uint8_t)kind;
     span->barrier = from->barrier;
     return span;
@@ -216,6 +220,12 @@ bool rp_span_unmap(rp_span *span, size_t kept) {
     }
     span->barrier = RP_UNMAPPED;
     return true;
+}
+
+bool rp_span_set_apart(rp_span *span, size_t kept) {
+    static _Atomic size_t count;
+    return span->barrier == RP_UNMAPPED ||
+           (span->barrier == RP_MARKED && count++ < MOST_SET_APART && rp_span_unmap(span, kept));
 }
 
 static void unmap_skipped_units(void) {

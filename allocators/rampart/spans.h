@@ -40,6 +40,7 @@ struct rp_span {
     uint8_t kind;
     _Atomic uint8_t barrier;
     uint8_t arena;
+    uint8_t back; /* in the entry of a later unit, the distance to the first unit of its span */
     union {
         struct { /* of a slab */
             _Atomic uint16_t *states;
@@ -79,6 +80,10 @@ bool rp_spans_are_exhausted(unsigned kind);
 /* Unmaps all but the first `kept` bytes of a span that has guard markers. */
 bool rp_span_unmap(rp_span *span, size_t kept);
 
+/* Makes the first `kept` bytes of a span a mapping of their own, between unmapped pages. It refuses
+ * once it has done so for many spans, since each mapping slows fork. */
+bool rp_span_set_apart(rp_span *span, size_t kept);
+
 /* Call this when the kernel has refused memory, since it may be counting marked pages against a
  * limit. It unmaps those that are not in use. */
 void rp_spans_unmap_unused(void);
@@ -104,6 +109,16 @@ static inline bool rp_guards_are_cheap(void) {
 
 static inline rp_span *rp_span_at(size_t offset) {
     return &rp_heap.spans[offset >> rp_heap.unit_shift];
+}
+
+/* Returns the span that any address lies in, or NULL. */
+static inline rp_span *rp_span_holding(const void *address) {
+    size_t offset = rp_offset_of(address);
+    if (!rp_in_spans(offset)) {
+        return NULL;
+    }
+    rp_span *span = rp_span_at(offset) - rp_span_at(offset)->back;
+    return AB_LOAD(&span->barrier) > RP_SKIPPED ? span : NULL;
 }
 
 static inline char *rp_span_start(const rp_span *span) {

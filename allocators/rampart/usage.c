@@ -2,9 +2,10 @@
 #include "caches.h"
 #include "huge.h"
 #include "large.h"
+#include "spares.h"
 
-/* Large and huge blocks give their memory back when they are freed, which leaves the slabs. */
 bool ab_plugin_trim(void) {
+    bool had_spares = rp_spares_trim();
     size_t closed_before = rp_slabs_closed_bytes();
     /* This part works even where the barrier that other threads need is refused. */
     if (ab_current_thread != NULL) {
@@ -14,7 +15,7 @@ bool ab_plugin_trim(void) {
         ab_idle_trim();
     }
     rp_slabs_trim();
-    return rp_slabs_closed_bytes() != closed_before;
+    return had_spares || rp_slabs_closed_bytes() != closed_before;
 }
 
 static void add_slab(const rp_span *span, ab_usage *usage) {
@@ -31,6 +32,7 @@ void ab_plugin_usage(ab_usage *usage) {
     size_t open = rp_slabs_open_bytes();
     usage->used_bytes += slabs.used_bytes;
     usage->free_bytes += open > slabs.used_bytes ? open - slabs.used_bytes : 0;
+    usage->free_bytes += rp_spares_bytes();
     rp_spans_visit(add_large, usage);
     rp_huge_usage(usage);
 }

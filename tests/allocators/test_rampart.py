@@ -321,6 +321,53 @@ def test_program_that_cycles_stops_paying_for_its_slabs(heap, tmp_path):
     assert opened(8, retain_kib=0) - opened(4, retain_kib=0) > 500
 
 
+def cycle(h, size, byte=7):
+    block = h.fill(h.malloc(size), byte, size)
+    h.free(block)
+    return block
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("way", [{}, {"mapped_spans": 0}], ids=["small_heap", "large_heap"])
+@pytest.mark.parametrize("size", [300_001, 3 * MIB + 17])
+@pytest.mark.parametrize("byte", [0, 7])
+def test_pages_are_reused_but_not_their_addresses_or_contents(heap, page, way, size, byte):
+    def faults(h):
+        return int(Path(f"/proc/{h.process.pid}/stat").read_text().split()[9])
+
+    def faults_of_cycles(**options):
+        h = heap("rampart", huge_pages=0, **way, **options)
+        freed = [cycle(h, size, byte) for _ in range(3)]
+        before = faults(h)
+        freed += [cycle(h, size, byte) for _ in range(20)]
+        count = faults(h) - before
+        block = h.malloc(size)
+        assert not any(h.readable(old) or h.readable(old + size - 1) for old in freed)
+        assert {h.peek(block + at) for at in (*range(0, size, size // 97), size - 1)} == {0}
+        assert not h.readable(block - page)
+        assert not h.readable(block + size + page)
+        assert stopped(h, ("fill", block + size, 0, 1), ("free", block)) == "heap overflow"
+        return count
+
+    assert faults_of_cycles(retain_kib=0) >= 20 * (size // page)
+    assert faults_of_cycles() < 100
+
+
+@pytest.mark.native
+def test_spare_pages_are_given_up(heap):
+    def after(action):
+        h = heap("rampart", huge_pages=0)
+        before = resident(h)
+        for _ in range(4):
+            cycle(h, 16 * MIB)
+        action(h)
+        return (resident(h) - before) / MIB
+
+    assert after(lambda h: None) > 15
+    assert after(lambda h: h.trim()) < 2
+    assert after(lambda h: [h.fill(block, 1, 60_000) for block in h.many(60_000, 100)]) < 9
+
+
 @pytest.mark.parametrize("size", [24, 5000, 300_000])
 def test_sampled_use_after_free_is_reported_at_once_with_stacks(heap, size):
     h = heap("rampart", sample=1)

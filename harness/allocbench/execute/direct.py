@@ -47,6 +47,9 @@ def become(allocator: Allocator, argv: Sequence[str]) -> NoReturn:
     env = without_tuning(os.environ, [allocator]) | allocator.env
     if counters := os.environ.get("ALLOCBENCH_COUNTERS"):
         env["ALLOCBENCH_COUNTERS"] = counters
+    env["ALLOCBENCH_ADDR2LINE"] = os.environ.get(
+        "ALLOCBENCH_ADDR2LINE", shutil.which("addr2line") or ""
+    )
     env["LD_PRELOAD"] = preload.entry(allocator, library)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec would keep that
         signal.signal(number, signal.SIG_DFL)
