@@ -42,37 +42,38 @@ static bool is_used(char *page) {
     return readable && !ab_is_zero(page, ab_page_size);
 }
 
+/* The samples are one page from each eighth of the block. They start from the end, where a scratch
+ * buffer is least likely to have been used. */
+static char *sample(char *start, size_t size, uint64_t random, size_t number) {
+    size_t pages_in_part = size / ab_page_size / SAMPLES, part = SAMPLES - 1 - number;
+    size_t within = (uint8_t)(random >> 8 * number) * pages_in_part / 256;
+    return start + (part * pages_in_part + within) * ab_page_size;
+}
+
+void rp_density_learn(char *start, size_t size, uint64_t random) {
+    if (size < LEAST_SIZE || ab_options.huge_pages != WHEN_EARNED) {
+        return;
+    }
+    for (size_t number = 0; number < SAMPLES; number++) {
+        if (!is_used(sample(start, size, random, number))) {
+            return;
+        }
+    }
+    credits[ab_log2(size)] += size;
+}
+
 static long page_faults(void) {
     struct rusage usage = {0};
     return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_minflt + usage.ru_majflt : -1;
 }
 
-/* A page of zeros was in memory if reading it causes no fault. */
-static bool was_resident(char *page) {
+/* A page that starts with a zero was in memory if reading it has caused no fault. */
+bool rp_is_resident(char *start, size_t size, uint64_t random) {
     long before = page_faults();
-    return before >= 0 && ab_prefault_for_reading(page, ab_page_size) && page_faults() == before;
-}
-
-/* Tests one page from each eighth of the block, and stops at the first that fails. It starts from
- * the end, where a scratch buffer is least likely to have been used. */
-static bool holds_throughout(bool (*test)(char *page), char *start, size_t size, uint64_t random) {
-    size_t pages_in_part = size / ab_page_size / SAMPLES;
-    for (size_t part = SAMPLES; part-- > 0; random >>= 8) {
-        size_t page = part * pages_in_part + (uint8_t)random * pages_in_part / 256;
-        if (!test(start + page * ab_page_size)) {
+    for (size_t number = 0; before >= 0 && number < SAMPLES; number++) {
+        if (*(volatile long *)sample(start, size, random, number) == 0 && page_faults() != before) {
             return false;
         }
     }
-    return true;
-}
-
-void rp_density_learn(char *start, size_t size, uint64_t random) {
-    if (size >= LEAST_SIZE && ab_options.huge_pages == WHEN_EARNED &&
-        holds_throughout(is_used, start, size, random)) {
-        credits[ab_log2(size)] += size;
-    }
-}
-
-bool rp_is_resident(char *start, size_t size, uint64_t random) {
-    return holds_throughout(was_resident, start, size, random);
+    return before >= 0;
 }

@@ -17,7 +17,7 @@ void rp_density_advise(char *start, size_t size);
 /* Samples the pages of a block that is being freed, at places that `random` chooses. */
 void rp_density_learn(char *start, size_t size, uint64_t random);
 
-/* Samples the pages in the same way, and returns whether all of those were in memory. */
+/* Samples readable pages in the same way, and returns whether all of those were in memory. */
 bool rp_is_resident(char *start, size_t size, uint64_t random);
 
 #pragma GCC visibility pop

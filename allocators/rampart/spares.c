@@ -1,10 +1,10 @@
 #include "spares.h"
 
-#include "contents.h"
 #include "density.h"
 #include "pages.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #define SHELVES 8
@@ -132,21 +132,26 @@ static bool move(char *from, size_t bytes, char *to, size_t new_bytes) {
     return mremap(from, bytes, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, to) != MAP_FAILED;
 }
 
-static bool may_move(rp_span *span, char *start, size_t bytes) {
-    return rp_may_move_pages(start) && (span == NULL || rp_span_set_apart(span, bytes));
+static bool set_apart(rp_span *span, size_t bytes) {
+    return span == NULL || rp_span_set_apart(span, bytes);
 }
 
-/* The shelf is mapped first, so that the move cannot replace a mapping of the program's. The
- * program may have changed the protection of its block. */
+/* The program may have changed the protection of its block. */
+static bool is_worth_keeping(char *start, size_t bytes, uint64_t random) {
+    return rp_may_move_pages(start) && mprotect(start, bytes, PROT_READ | PROT_WRITE) == 0 &&
+           rp_is_resident(start, bytes, random);
+}
+
+/* The shelf is mapped first, so that the move cannot replace a mapping of the program's. */
 static bool shelve(char *start, size_t bytes, char *place) {
     if (rp_map(place, bytes, PROT_NONE) != RP_OPENED) {
         return false;
     }
-    if (mprotect(start, bytes, PROT_READ | PROT_WRITE) != 0 || !move(start, bytes, place, bytes)) {
+    if (!move(start, bytes, place, bytes)) {
         ab_unmap(place, bytes);
         return false;
     }
-    rp_wipe(place, bytes);
+    memset(place, 0, bytes);
     return true;
 }
 
@@ -161,8 +166,7 @@ AB_SLOW bool rp_spares_take_pages(rp_span *span, char *start, size_t bytes, uint
         return false;
     }
     int kept_errno = errno;
-    bool taken = rp_may_move_pages(start) && rp_is_resident(start, bytes, random) &&
-                 (span == NULL || rp_span_set_apart(span, bytes)) &&
+    bool taken = is_worth_keeping(start, bytes, random) && set_apart(span, bytes) &&
                  shelve(start, bytes, start_of(empty));
     errno = kept_errno;
     finish_with(empty, taken ? bytes : 0);
@@ -186,7 +190,7 @@ AB_SLOW bool rp_spares_give_pages(rp_span *span, char *start, size_t bytes) {
         return true;
     }
     int kept_errno = errno;
-    bool tried = may_move(span, start, bytes);
+    bool tried = rp_may_move_pages(start) && set_apart(span, bytes);
     bool moved = tried && move(start_of(full), piece, start, bytes);
     errno = kept_errno;
     if (!moved) {
