@@ -24,12 +24,22 @@ static bool spend(size_t size) {
     return left >= size;
 }
 
-void rp_density_advise(char *start, size_t size) {
-    if (size >= LEAST_SIZE && (ab_options.huge_pages == ALWAYS || spend(size))) {
-        int kept_errno = errno;
-        ab_count(&huge_page_blocks, madvise(start, size, MADV_HUGEPAGE) == 0);
-        errno = kept_errno;
-    }
+static bool advise(char *start, size_t size, int advice) {
+    int kept_errno = errno;
+    bool taken = madvise(start, size, advice) == 0;
+    errno = kept_errno;
+    return taken;
+}
+
+bool rp_density_advise(char *start, size_t size) {
+    bool advised = size >= LEAST_SIZE && (ab_options.huge_pages == ALWAYS || spend(size)) &&
+                   advise(start, size, MADV_HUGEPAGE);
+    ab_count(&huge_page_blocks, advised);
+    return advised;
+}
+
+bool rp_density_withdraw_advice(char *start, size_t size) {
+    return advise(start, size, MADV_NOHUGEPAGE);
 }
 
 /* Goes by the contents, because a huge page is resident however little of it is used, and because
@@ -50,16 +60,17 @@ static char *sample(char *start, size_t size, uint64_t random, size_t number) {
     return start + (part * pages_in_part + within) * ab_page_size;
 }
 
-void rp_density_learn(char *start, size_t size, uint64_t random) {
-    if (size < LEAST_SIZE || ab_options.huge_pages != WHEN_EARNED) {
-        return;
+bool rp_density_learn(char *start, size_t size, uint64_t random) {
+    if (size < LEAST_SIZE || ab_options.huge_pages == NEVER) {
+        return false;
     }
     for (size_t number = 0; number < SAMPLES; number++) {
         if (!is_used(sample(start, size, random, number))) {
-            return;
+            return false;
         }
     }
     credits[ab_log2(size)] += size;
+    return true;
 }
 
 static long page_faults(void) {

@@ -11,11 +11,14 @@
 
 #pragma GCC visibility push(hidden)
 
-/* Asks for huge pages for a new mapping, if the credit or the huge_pages option allows. */
-void rp_density_advise(char *start, size_t size);
+/* Asks for huge pages for a new mapping, if the credit or the huge_pages option allows, and
+ * returns whether it did. */
+bool rp_density_advise(char *start, size_t size);
+bool rp_density_withdraw_advice(char *start, size_t size);
 
-/* Samples the pages of a block that is being freed, at places that `random` chooses. */
-void rp_density_learn(char *start, size_t size, uint64_t random);
+/* Samples the pages of a block that is being freed, at places that `random` chooses, and returns
+ * whether the block was filled. */
+bool rp_density_learn(char *start, size_t size, uint64_t random);
 
 /* Samples readable pages in the same way, and returns whether all of those were in memory. */
 bool rp_is_resident(char *start, size_t size, uint64_t random);

@@ -25,6 +25,7 @@ typedef struct {
     rp_extent extent;
     uint32_t steps;
     bool end_to_end;
+    bool advised;  /* the block was given huge pages */
     uint8_t tail;  /* the ab_barrier over the unused pages of a run that is mapped end to end */
     uint32_t back; /* the distance to the first step of its latest run */
     uint64_t free_from; /* the distance from which it may be used again, or TAKEN */
@@ -96,6 +97,7 @@ static step *reserve(size_t count, size_t alignment, rp_entropy *entropy) {
         distance += gap + count;
         first->steps = (uint32_t)count;
         first->end_to_end = end_to_end;
+        first->advised = false;
         live++;
     }
     ab_lock_release(&lock);
@@ -166,7 +168,7 @@ AB_SLOW void *rp_huge_allocate(size_t size, size_t room, size_t alignment, rp_en
             vacate(first);
             return NULL;
         }
-        rp_density_advise(start_of(first), bytes);
+        first->advised = rp_density_advise(start_of(first), bytes);
     }
     seal_tail(first, bytes);
     ab_count(&huge_allocations, 1);
@@ -198,11 +200,15 @@ AB_SLOW void rp_huge_release(void *block, rp_claim claim) {
     }
     step *first = &steps[index_of(block)];
     size_t bytes = rp_bytes_to_hold(block, size), mapped = mapped_bytes(first, bytes);
-    rp_density_learn(start_of(first), bytes, random);
+    bool filled = rp_density_learn(start_of(first), bytes, random);
+    /* Huge pages are resident however little was used, and their advice would move with them. */
+    bool may_keep =
+        !first->end_to_end &&
+        (!first->advised || (filled && rp_density_withdraw_advice(start_of(first), bytes)));
     if (first->tail == AB_BY_PROTECTION) { /* this returns its guard to the budget */
         ab_unseal(start_of(first) + bytes, mapped - bytes, AB_BY_PROTECTION);
     }
-    if (first->end_to_end || !rp_spares_take_pages(NULL, start_of(first), bytes, ~random)) {
+    if (!may_keep || !rp_spares_take_pages(NULL, start_of(first), bytes, ~random)) {
         ab_unmap(start_of(first), mapped);
     }
     vacate(first);
@@ -259,6 +265,7 @@ static step *move(step *from, size_t bytes, size_t new_bytes, rp_entropy *entrop
         return NULL;
     }
     seal_tail(to, new_bytes);
+    to->advised = from->advised;
     return to;
 }
 
