@@ -16,7 +16,7 @@ void ab_symbols_init(void) {
 /* fork would take the allocator's locks, and posix_spawn would allocate to redirect the output. The
  * helper gets no variables, and so runs without the preload. */
 static pid_t start_helper(char *const *arguments, int output) {
-    // NOLINTBEGIN(clang-analyzer-unix.Vfork,clang-analyzer-security.insecureAPI.vfork)
+    // NOLINTBEGIN(*.Vfork,*.vfork,bugprone-unsafe-functions)
     pid_t helper = vfork();
     if (helper == 0) {
         dup2(output, STDOUT_FILENO);
@@ -24,7 +24,7 @@ static pid_t start_helper(char *const *arguments, int output) {
         execve(arguments[0], arguments, (char *const[]){NULL});
         _exit(1);
     }
-    // NOLINTEND(clang-analyzer-unix.Vfork,clang-analyzer-security.insecureAPI.vfork)
+    // NOLINTEND(*.Vfork,*.vfork,bugprone-unsafe-functions)
     return helper;
 }
 

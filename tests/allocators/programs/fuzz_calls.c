@@ -75,7 +75,7 @@ static void adopt(block *model, unsigned char *start, size_t size, size_t alignm
 
 static void *end(void *argument) {
     block *model = argument;
-    REQUIRE(is_all(model->start, model->size, model->byte));
+    REQUIRE(model->start == NULL || is_all(model->start, model->size, model->byte));
     ab_free(model->start);
     *model = (block){0};
     return NULL;

@@ -41,9 +41,10 @@ static void *grown(void *items, size_t count, size_t *capacity, size_t size) {
     if (count < *capacity)
         return items;
     *capacity = 2 * count + 16;
-    if (!(items = realloc(items, *capacity * size)))
+    void *moved = realloc(items, *capacity * size);
+    if (!moved)
         fail("realloc");
-    return items;
+    return moved;
 }
 
 static bool is_alive(struct member member, struct task_stat *stat) {
@@ -53,13 +54,13 @@ static bool is_alive(struct member member, struct task_stat *stat) {
 static bool descends_from_us(pid_t process) {
     struct task_stat stat;
     for (pid_t ancestor = process; ancestor > 1;) {
-        if (read_stat(ancestor, ancestor, &stat))
-            ancestor = stat.parent;
-        else if (ancestor != process && read_stat(process, process, &stat) &&
-                 stat.parent != ancestor && kill(ancestor, 0) != 0 && errno == ESRCH)
-            ancestor = stat.parent; /* an ancestor has just ended, so the line has changed */
-        else
+        /* If an ancestor has just ended, the line has changed, and starts at the process again. */
+        bool found = read_stat(ancestor, ancestor, &stat) ||
+                     (ancestor != process && read_stat(process, process, &stat) &&
+                      stat.parent != ancestor && kill(ancestor, 0) != 0 && errno == ESRCH);
+        if (!found)
             return false;
+        ancestor = stat.parent;
         if (ancestor == getpid())
             return true;
     }

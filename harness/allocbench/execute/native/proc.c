@@ -143,9 +143,13 @@ int list_runners(pid_t process, struct runner *runners, int most, int among) {
         return 0;
     int count = 0;
     struct task_stat stat;
-    for (pid_t task; count < most && among-- > 0 && (task = next_task(folder));)
+    while (count < most && among-- > 0) {
+        pid_t task = next_task(folder);
+        if (!task)
+            break;
         if (read_stat(process, task, &stat) && (stat.state == 'R' || stat.state == 't'))
             runners[count++] = (struct runner){process, task, stat.cpu};
+    }
     closedir(folder);
     return count;
 }

@@ -137,9 +137,14 @@ static bool peek_text(pid_t task, uint64_t address, char text[PATH_MAX]) {
     return false;
 }
 
-static void say(FILE *report, const char *kind, pid_t task, char *folder, char *name) {
-    for (char *at; (at = strchr(folder, '\n')) || (at = strchr(name, '\n'));)
+static void keep_on_one_line(char *text) {
+    for (char *at = strchr(text, '\n'); at; at = strchr(at, '\n'))
         *at = '?';
+}
+
+static void say(FILE *report, const char *kind, pid_t task, char *folder, char *name) {
+    keep_on_one_line(folder);
+    keep_on_one_line(name);
     fprintf(report, "tries %d %s %s%s%s\n", task, kind, folder, *folder && *name ? "/" : "", name);
 }
 

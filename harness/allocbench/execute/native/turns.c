@@ -119,7 +119,7 @@ static void stop(void) {
  * that call. It has all its CPUs back within microseconds, while it is still being woken. */
 static void resume(void) {
     static cpu_set_t usual[MOST_THREADS];
-    bool confined[MOST_THREADS], fits = runner_count <= CPU_COUNT(&order.cpus);
+    bool confined[MOST_THREADS] = {0}, fits = runner_count <= CPU_COUNT(&order.cpus);
     step_aside();
     for (int i = 0; i < runner_count; i++)
         confined[i] = fits && !CPU_ISSET(runners[i].cpu, &order.cpus) && is_stopped(runners[i]) &&
