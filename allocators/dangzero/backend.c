@@ -2,7 +2,7 @@
 #include "budget.h"
 #include "revoke.h"
 #include "stats.h"
-#include "system.h"
+#include "note.h"
 #include "toolkit/prefault.h"
 
 /* The share of the budget that may go on giving private objects a mapping each by choice. */

@@ -1,6 +1,6 @@
 #include "budget.h"
 #include "stats.h"
-#include "system.h"
+#include "note.h"
 
 static uint64_t most_mappings, object_mappings;
 

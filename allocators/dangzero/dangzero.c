@@ -8,7 +8,7 @@
 #include "stats.h"
 #include "toolkit/zeros.h"
 #include "views.h"
-#include "world.h"
+#include "toolkit/world.h"
 
 #include <errno.h>
 #include <string.h>
@@ -36,9 +36,9 @@ void ab_plugin_init(void) {
     ab_zeros_init();
     space_init();
     backend_init();
-    world_init();
+    ab_world_init();
     if (shared_needs_file()) {
-        world_note_foreign_threads();
+        ab_world_note_foreign_threads();
     }
     ab_catch_faults();
 }

@@ -8,10 +8,10 @@
  * first fault. */
 #include "release.h"
 #include "stats.h"
-#include "system.h"
+#include "toolkit/procfs.h"
 #include "toolkit/atomics.h"
 #include "views.h"
-#include "world.h"
+#include "toolkit/world.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -37,8 +37,8 @@ static void let_parent_go(void) {
     if (copying[1] >= 0) {
         syscall(SYS_write, copying[1], "", 1);
     }
-    close_file(copying[0]);
-    close_file(copying[1]);
+    ab_close_file(copying[0]);
+    ab_close_file(copying[1]);
     if (progress != NULL) {
         *progress = COPIED;
         munmap((void *)progress, ab_page_size);
@@ -68,15 +68,15 @@ static void separate(void) {
 
 static void wait_for_copy(void) {
     if (copying[0] >= 0) {
-        close_file(copying[1]);
+        ab_close_file(copying[1]);
         char nothing;
         while (syscall(SYS_read, copying[0], &nothing, 1) < 0 && errno == EINTR) {
         }
-        close_file(copying[0]);
+        ab_close_file(copying[0]);
     } else if (progress != NULL) {
-        uint64_t start = now_ns();
+        uint64_t start = ab_now_ns();
         while (*progress != COPIED &&
-               now_ns() - start < (*progress == COPYING ? COPY_PATIENCE_NS : START_PATIENCE_NS)) {
+               ab_now_ns() - start < (*progress == COPYING ? COPY_PATIENCE_NS : START_PATIENCE_NS)) {
             syscall(SYS_nanosleep, &(struct timespec){0, 100000}, NULL);
         }
         munmap((void *)progress, ab_page_size);
@@ -182,7 +182,7 @@ void ab_plugin_fork_child(void) {
         shared_leave_parent();
     }
     if (shared_needs_file()) {
-        world_note_foreign_threads();
+        ab_world_note_foreign_threads();
     }
     errno = kept;
 }

@@ -1,5 +1,5 @@
 #include "mapping.h"
-#include "system.h"
+#include "note.h"
 
 #include <errno.h>
 #include <sys/mman.h>

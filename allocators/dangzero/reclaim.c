@@ -1,30 +1,44 @@
 #include "reclaim.h"
+#include "note.h"
 #include "release.h"
-#include "scan.h"
 #include "stats.h"
-#include "system.h"
+#include "toolkit/procfs.h"
+#include "toolkit/roots.h"
+#include "toolkit/world.h"
+#include "view.h"
 #include "views.h"
-#include "world.h"
 
-#include <signal.h>
+static void mark_words(const uintptr_t *words, size_t count) {
+    space_mark(words, count);
+    stats.scanned_bytes += count * sizeof *words;
+}
+
+/* The heap's shared pages are read once each, by heap_visit, and not through every alias. The
+ * program may have shared mappings of its own between views, and between the rows of a BY_MAPPING
+ * view. */
+static ab_reading choose(uintptr_t start, __attribute__((unused)) uintptr_t end, bool shared) {
+    size_t page = space_page(start);
+    const view *view = space_view(page);
+    bool is_alias = view != NULL && view->chunk != NULL && page < row_page(view, view->rows) &&
+                    (view->kind != BY_MAPPING || space_is_in_use(page));
+    return shared && (is_alias || heap_has_chunk_at(start)) ? AB_READ_NOTHING : AB_READ_ALL;
+}
+
+static bool scan(void) {
+    bool complete = ab_scan_memory(&(ab_scanner){mark_words, choose, NULL, shared_needs_file()});
+    heap_visit(mark_words);
+    return complete;
+}
 
 static bool mark(void) {
-    /* A signal handler on this thread could move a pointer to memory that has been scanned. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    uint64_t start = now_ns();
-    bool complete = world_stop() && scan_memory();
-    world_resume();
-    stats.pause_ns += now_ns() - start;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    uint64_t start = ab_now_ns();
+    bool complete = ab_with_world_stopped(scan);
+    stats.pause_ns += ab_now_ns() - start;
     return complete;
 }
 
 AB_SLOW void reclaim(void) {
     static bool noted;
-    /* This saves the callers' registers on the stack, where the scan will find them. */
-    __builtin_unwind_init();
     release_batch();
     stats_publish();
     if (mark()) {

@@ -2,7 +2,8 @@
 #include "budget.h"
 #include "core/advice.h"
 #include "stats.h"
-#include "system.h"
+#include "note.h"
+#include "toolkit/procfs.h"
 
 #include <sys/uio.h>
 

@@ -1,7 +1,7 @@
 /* mremap with an old size of 0 maps shared memory a second time, and it needs no descriptor that
  * the program could close. qemu-user refuses that call, so there the memory lies in a memfd. */
 #include "shared.h"
-#include "system.h"
+#include "toolkit/procfs.h"
 #include "toolkit/prefault.h"
 
 #include <errno.h>
@@ -21,7 +21,7 @@ static void open_file(void) {
     file = memfd_create("dangzero", MFD_CLOEXEC);
     int moved = fcntl(file, F_DUPFD_CLOEXEC, OUT_OF_THE_WAY);
     if (moved >= 0) {
-        close_file(file);
+        ab_close_file(file);
         file = moved;
     }
     struct stat status;
@@ -107,7 +107,7 @@ void shared_unlock_alias(void *alias, size_t size) {
 
 void shared_leave_parent(void) {
     if (file >= 0) {
-        close_file(checked_file());
+        ab_close_file(checked_file());
         open_file();
     }
 }

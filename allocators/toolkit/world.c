@@ -1,9 +1,11 @@
-/* Many threads block every signal that they can. The reclaimer therefore borrows the signal by
+/* Many threads block every signal that they can. This file therefore borrows the signal by
  * which glibc makes all threads change their user id, because glibc lets no program block it, wait
  * for it or handle it. glibc's own signals have a different si_code, and are passed on to its
  * handler. */
 #include "world.h"
-#include "system.h"
+
+#include "procfs.h"
+#include "sleeps.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -32,6 +34,7 @@ typedef struct {
 typedef struct {
     pid_t id;
     _Atomic uint32_t stopped_in; /* the last epoch in which the thread stopped */
+    ab_sleep sleep;
 } thread;
 
 static handler *_Atomic libc_handler;
@@ -49,7 +52,9 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     int kept = errno;
     uintptr_t message = (uintptr_t)info->si_value.sival_ptr;
     uint32_t asked_in = (uint32_t)(message / AB_MAX_THREADS);
-    if (asked_in == epoch) { /* Otherwise the reclaimer has already given up waiting. */
+    ab_sleep sleep = {0};
+    if (asked_in == epoch) { /* Otherwise the sender has already given up waiting. */
+        sleep = threads[message % AB_MAX_THREADS].sleep;
         _Atomic uint32_t *answer = &threads[message % AB_MAX_THREADS].stopped_in;
         *answer = asked_in;
         syscall(SYS_futex, answer, FUTEX_WAKE_PRIVATE, 1, NULL);
@@ -58,6 +63,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
         }
     }
     errno = kept;
+    ab_sleep_again(sleep, context);
 }
 
 /* Puts our handler in front of glibc's, which is installed before glibc starts a second thread. */
@@ -80,19 +86,19 @@ static bool take_signal(void) {
 static bool each_other_thread(bool (*visit)(pid_t id)) {
     static _Alignas(struct dirent64) char entries[4096];
     pid_t self = (pid_t)syscall(SYS_gettid);
-    int folder = open_in(AT_FDCWD, "/proc/self/task");
+    int folder = ab_open_in(AT_FDCWD, "/proc/self/task");
     bool good = true, saw_self = false; /* The /proc of another namespace lists other ids. */
     long size = 0;
     while (good && (size = syscall(SYS_getdents64, folder, entries, sizeof entries)) > 0) {
         for (long at = 0; good && at < size;) {
             const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
-            pid_t id = (pid_t)parse_decimal(entry->d_name);
+            pid_t id = (pid_t)ab_parse_decimal(entry->d_name);
             saw_self |= id == self;
             good = id == 0 || id == self || visit(id);
             at += entry->d_reclen;
         }
     }
-    close_file(folder);
+    ab_close_file(folder);
     return good && saw_self && size == 0;
 }
 
@@ -101,15 +107,16 @@ static bool add_foreign(pid_t id) {
     return foreign_count < MOST_FOREIGN;
 }
 
-void world_note_foreign_threads(void) {
+bool ab_world_note_foreign_threads(void) {
     foreign_count = 0;
     each_other_thread(add_foreign);
+    return foreign_count != 0;
 }
 
-void world_init(void) {
+void ab_world_init(void) {
     threads = ab_metadata(AB_MAX_THREADS * sizeof(thread));
     if (threads == NULL) {
-        ab_fail("no memory for the reclaimer; raise the limit on virtual memory (ulimit -v)");
+        ab_fail("no memory to list the threads; raise the limit on virtual memory (ulimit -v)");
     }
 }
 
@@ -136,6 +143,7 @@ static bool ask_to_stop(pid_t id) {
     }
     siginfo_t info = {.si_signo = STOP_SIGNAL, .si_code = SI_QUEUE};
     info.si_value.sival_ptr = (void *)((uintptr_t)epoch * AB_MAX_THREADS + thread_count);
+    threads[thread_count].sleep = ab_sleep_of(id);
     threads[thread_count++].id = id;
     return syscall(SYS_rt_tgsigqueueinfo, getpid(), id, STOP_SIGNAL, &info) == 0 || errno == ESRCH;
 }
@@ -145,14 +153,8 @@ static bool never_answers(pid_t id) {
     if (syscall(SYS_tgkill, getpid(), id, 0) != 0) {
         return errno == ESRCH;
     }
-    char path[] = "0000000000/stat", text[192];
-    char *digit = strchr(path, '/');
-    for (; id != 0; id /= 10) {
-        *--digit = (char)('0' + id % 10);
-    }
-    int folder = open_in(AT_FDCWD, "/proc/self/task");
-    read_text(folder, digit, text, sizeof text);
-    close_file(folder);
+    char text[192];
+    ab_read_about_thread(id, "stat", text, sizeof text);
     const char *field = strrchr(text, ')'); /* The state, five numbers and the flags follow. */
     if (field != NULL && field[1] == ' ' && field[2] == 'Z') {
         return true;
@@ -160,7 +162,7 @@ static bool never_answers(pid_t id) {
     for (int skipped = 0; field != NULL && skipped < 7; skipped++) {
         field = strchr(field + 1, ' ');
     }
-    return field != NULL && parse_decimal(field + 1) & KERNEL_IO_WORKER;
+    return field != NULL && ab_parse_decimal(field + 1) & KERNEL_IO_WORKER;
 }
 
 static bool await(thread *thread, uint64_t deadline) {
@@ -170,7 +172,7 @@ static bool await(thread *thread, uint64_t deadline) {
             if (never_answers(thread->id)) {
                 return true;
             }
-            if (now_ns() > deadline) {
+            if (ab_now_ns() > deadline) {
                 return false;
             }
             pause.tv_nsec *= pause.tv_nsec < LONGEST_PAUSE_NS ? 2 : 1;
@@ -180,10 +182,10 @@ static bool await(thread *thread, uint64_t deadline) {
 }
 
 /* A thread may start another before it stops, so the list is read until it has nothing new. */
-bool world_stop(void) {
+static bool stop(void) {
     epoch++;
     thread_count = 0;
-    uint64_t deadline = now_ns() + PATIENCE_NS;
+    uint64_t deadline = ab_now_ns() + PATIENCE_NS;
     for (size_t stopped = 0; each_other_thread(ask_to_stop);) {
         if (stopped == thread_count) {
             return true;
@@ -197,7 +199,14 @@ bool world_stop(void) {
     return false;
 }
 
-void world_resume(void) {
+AB_SLOW bool ab_with_world_stopped(bool (*work)(void)) {
+    __builtin_unwind_init(); /* This saves the callers' registers on the stack. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool done = stop() && work();
     epoch++;
     syscall(SYS_futex, &epoch, FUTEX_WAKE_PRIVATE, INT_MAX, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return done;
 }

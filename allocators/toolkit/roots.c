@@ -4,10 +4,11 @@
  * A mapping's protection says nothing about what it holds: a page that is read-only or PROT_NONE
  * now may have been written to earlier. Every mapping is therefore scanned, but only the pages of
  * it that are in use. */
-#include "scan.h"
-#include "stats.h"
-#include "system.h"
-#include "view.h"
+#include "roots.h"
+
+#include "pagemap.h"
+#include "procfs.h"
+#include "writes.h"
 
 #include <errno.h>
 #include <string.h>
@@ -15,7 +16,10 @@
 #include <sys/uio.h>
 
 #define BATCH_PAGES 512
-/* If the kernel will not tell which pages are in use, the reclaimer gives up on a PROT_NONE mapping
+#define BATCH_RUNS 128
+/* Between two looks at the clock, ab_scan_ahead passes over at most this many addresses. */
+#define BATCH_ADDRESSES ((size_t)32 << 20)
+/* If the kernel will not tell which pages are in use, the scan gives up on a PROT_NONE mapping
  * above this size. Such a mapping is often a reservation of terabytes. */
 #define LONGEST_BLIND_READ ((size_t)1 << 30)
 
@@ -26,27 +30,26 @@
 #define GUARDED ((uint64_t)1 << 58)
 
 static struct {
+    const ab_scanner *scanner;
     pid_t self;
     int pagemap;      /* If this is -1, mincore tells which pages are in use, or all are read. */
     int memory;       /* If this is -1, process_vm_readv does the reading. */
     bool use_mincore; /* Nothing is in swap, so every page that is in use is resident. */
+    bool can_query;   /* The kernel has PAGEMAP_SCAN. */
+    bool is_ahead;    /* The program is running. */
     bool saw_stack, failed;
 } scan;
 
 typedef struct {
     uintptr_t start, end;
     int protection;
-    bool shared;
+    bool shared, anonymous;
     bool opened; /* The scan has made it readable, and must restore its protection. */
 } mapping;
 
 static uintptr_t buffer[8192];
 static uint64_t entries[BATCH_PAGES];
-
-static void mark(const uintptr_t *words, size_t count) {
-    space_mark(words, count);
-    stats.scanned_bytes += count * sizeof *words;
-}
+static ab_page_run runs[BATCH_RUNS];
 
 static long copy_to_buffer(uintptr_t start, size_t size) {
     if (scan.memory >= 0) {
@@ -57,14 +60,20 @@ static long copy_to_buffer(uintptr_t start, size_t size) {
 }
 
 static void scan_range(uintptr_t start, uintptr_t end) {
+    if (start < end && scan.scanner->mark_in_place != NULL &&
+        scan.scanner->mark_in_place(start, end)) {
+        return;
+    }
     while (start < end) {
         long got = copy_to_buffer(start, end - start < sizeof buffer ? end - start : sizeof buffer);
         if (got > 0) {
-            mark(buffer, (size_t)got / sizeof *buffer);
+            scan.scanner->mark(buffer, (size_t)got / sizeof *buffer);
             start += (size_t)got;
         } else {
             scan.failed |= errno != EFAULT && errno != EIO;
             start = ab_round_up(start + 1, ab_page_size);
+            /* The program may have protected the page, which must then be read during the stop. */
+            scan.failed |= scan.is_ahead && !ab_writes_assume(start - ab_page_size, start);
         }
     }
 }
@@ -125,34 +134,50 @@ static void scan_used_pages(mapping *area) {
     }
 }
 
-static uintptr_t parse_hex(const char **text) {
-    uintptr_t value = 0;
-    for (char c; ((c = *(*text)++) >= '0' && c <= '9') || (c >= 'a' && c <= 'f');) {
-        value = value * 16 + (uintptr_t)(c <= '9' ? c - '0' : c - 'a' + 10);
-    }
-    return value;
+/* Fills `runs` with the first pages of a range that could hold a pointer, and moves `start` past
+ * them. It returns the number of runs, or -1. */
+static long list_pages(uintptr_t *start, uintptr_t end, uint64_t without, uint64_t with) {
+    without |= AB_PAGE_GUARD | AB_PAGE_ZERO;
+    ab_page_query query = {
+        .size = sizeof query,
+        .flags = scan.is_ahead ? AB_PROTECT_LISTED : 0,
+        .start = *start,
+        .end = end,
+        .runs = (uintptr_t)runs,
+        .most_runs = BATCH_RUNS,
+        .most_pages = scan.is_ahead ? BATCH_PAGES : 0,
+        .inverted = without,
+        .all_of = without | with,
+        .any_of = AB_PAGE_PRESENT | AB_PAGE_SWAPPED,
+    };
+    long count = syscall(SYS_ioctl, scan.pagemap, AB_PAGEMAP_SCAN, &query);
+    *start = query.stopped_at;
+    return count;
 }
 
-/* `line` starts like "7f00-7f80 rw-p". */
+/* Asking whether a page belongs to a file is slow, and anonymous mappings have no such pages. */
+static void scan_listed_pages(mapping *area, bool only_written) {
+    uint64_t without = area->shared || area->anonymous ? 0 : AB_PAGE_FILE;
+    for (uintptr_t next = area->start; next < area->end && !scan.failed;) {
+        long count = list_pages(&next, area->end, without, only_written ? AB_PAGE_WRITTEN : 0);
+        scan.failed |= count < 0;
+        for (long i = 0; i < count; i++) {
+            scan_part(area, runs[i].start, runs[i].end);
+        }
+    }
+}
+
+/* `line` starts like "7f00-7f80 rw-p 00000000 00:00 0". */
 static mapping parse_mapping(const char *line) {
     mapping area = {0};
-    area.start = parse_hex(&line);
-    area.end = parse_hex(&line);
-    area.protection = (line[0] == 'r' ? PROT_READ : 0) | (line[1] == 'w' ? PROT_WRITE : 0) |
-                      (line[2] == 'x' ? PROT_EXEC : 0);
-    area.shared = line[3] == 's';
+    area.start = ab_parse_hex(&line);
+    line++;
+    area.end = ab_parse_hex(&line);
+    area.protection = (line[1] == 'r' ? PROT_READ : 0) | (line[2] == 'w' ? PROT_WRITE : 0) |
+                      (line[3] == 'x' ? PROT_EXEC : 0);
+    area.shared = line[4] == 's';
+    area.anonymous = strncmp(line + 5, " 00000000 00:00 0", 17) == 0;
     return area;
-}
-
-/* The heap's shared pages are read once each, by heap_visit, and not through every alias. The
- * program may have shared mappings of its own between views, and between the rows of a BY_MAPPING
- * view. */
-static bool shows_heap(const mapping *area) {
-    size_t page = space_page(area->start);
-    const view *view = space_view(page);
-    bool is_alias = view != NULL && view->chunk != NULL && page < row_page(view, view->rows) &&
-                    (view->kind != BY_MAPPING || space_is_in_use(page));
-    return area->shared && (is_alias || heap_has_chunk_at(area->start));
 }
 
 static void scan_mapping(const char *line) {
@@ -160,24 +185,30 @@ static void scan_mapping(const char *line) {
     uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
     scan.saw_stack |= area.start <= frame && frame < area.end;
     bool is_kernel_page = (intptr_t)area.start < 0; /* x86-64 lists its vsyscall page. */
-    if (is_kernel_page || shows_heap(&area)) {
+    ab_reading reading = scan.scanner->choose(area.start, area.end, area.shared);
+    if (is_kernel_page || reading == AB_READ_NOTHING) {
         return;
     }
-    scan_used_pages(&area);
+    if (scan.can_query) {
+        scan_listed_pages(&area, reading == AB_READ_WRITTEN);
+    } else {
+        scan_used_pages(&area);
+    }
     if (area.opened && mprotect((void *)area.start, area.end - area.start, area.protection) != 0) {
-        ab_fail("the reclaimer could not restore the protection of a mapping that it had read");
+        ab_fail("a scan for pointers could not restore the protection of a mapping that it had read");
     }
 }
 
 static void scan_mappings(const char *path) {
     static char text[4096];
-    char line[64] = {0};
+    char line[96] = {0};
     size_t length = 0;
-    int file = open_in(AT_FDCWD, path);
+    int file = ab_open_in(AT_FDCWD, path);
     long size;
     while ((size = syscall(SYS_read, file, text, sizeof text)) > 0) {
         for (long i = 0; i < size; i++) {
             if (text[i] == '\n') {
+                line[length] = '\0';
                 scan_mapping(line);
                 length = 0;
             } else if (length < sizeof line - 1) {
@@ -186,17 +217,17 @@ static void scan_mappings(const char *path) {
         }
     }
     scan.failed |= size < 0;
-    close_file(file);
+    ab_close_file(file);
 }
 
 static bool reads_own_memory(void) {
-    volatile uintptr_t probe = now_ns();
+    volatile uintptr_t probe = ab_now_ns();
     return copy_to_buffer((uintptr_t)&probe, sizeof probe) > 0 && buffer[0] == probe;
 }
 
 static bool nothing_is_swapped(void) {
     static char status[4096];
-    read_text(AT_FDCWD, "/proc/thread-self/status", status, sizeof status);
+    ab_read_text(AT_FDCWD, "/proc/thread-self/status", status, sizeof status);
     const char *field = strstr(status, "VmSwap:");
     return field != NULL && field[strcspn(field, "0123456789")] == '0';
 }
@@ -204,35 +235,61 @@ static bool nothing_is_swapped(void) {
 /* A process that has changed its user id may open neither the page map nor the memory file. Under
  * an emulator, process_vm_readv is missing, and both the page map and mincore describe the
  * emulator's own pages. */
-static bool choose_sources(void) {
-    scan.pagemap = shared_needs_file() ? -1 : open_in(AT_FDCWD, "/proc/thread-self/pagemap");
-    uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
+static void begin(const ab_scanner *scanner, bool is_ahead) {
+    scan = (__typeof__(scan)){scanner, (pid_t)syscall(SYS_gettid), .pagemap = -1, .memory = -1};
+    bool emulated = scanner->emulated;
+    if (!reads_own_memory()) {
+        emulated |= errno == ENOSYS;
+        scan.memory = ab_open_in(AT_FDCWD, "/proc/thread-self/mem");
+        scan.failed = !reads_own_memory();
+    }
+    scan.pagemap = emulated ? -1 : ab_open_in(AT_FDCWD, "/proc/thread-self/pagemap");
+    uintptr_t frame = (uintptr_t)__builtin_frame_address(0) & ~(ab_page_size - 1);
     if (!read_entries(frame, 1) || !(entries[0] & PRESENT)) {
-        close_file(scan.pagemap);
+        ab_close_file(scan.pagemap);
         scan.pagemap = -1;
     }
-    scan.use_mincore = scan.pagemap < 0 && !shared_needs_file() && nothing_is_swapped();
-    scan.memory = -1;
-    if (reads_own_memory()) {
-        return true;
-    }
-    scan.memory = open_in(AT_FDCWD, "/proc/thread-self/mem");
-    return reads_own_memory();
+    scan.can_query = scan.pagemap >= 0 && list_pages(&frame, frame + ab_page_size, 0, 0) == 1;
+    scan.use_mincore = scan.pagemap < 0 && !emulated && nothing_is_swapped();
+    scan.is_ahead = is_ahead;
 }
 
-AB_SLOW bool scan_memory(void) {
-    scan.self = (pid_t)syscall(SYS_gettid);
-    scan.saw_stack = false;
-    scan.failed = !choose_sources();
+/* The next scan must not find this one's addresses here. */
+static bool finish(void) {
+    ab_close_file(scan.pagemap);
+    ab_close_file(scan.memory);
+    explicit_bzero(buffer, sizeof buffer);
+    explicit_bzero(runs, sizeof runs);
+    return !scan.failed;
+}
+
+AB_SLOW bool ab_scan_memory(const ab_scanner *scanner) {
+    begin(scanner, false);
     if (!scan.failed) {
         scan_mappings("/proc/self/maps");
         if (!scan.saw_stack) { /* That file is empty once the main thread has ended. */
             scan_mappings("/proc/thread-self/maps");
         }
-        heap_visit(mark);
     }
-    close_file(scan.pagemap);
-    close_file(scan.memory);
-    explicit_bzero(buffer, sizeof buffer); /* The next scan must not find these pointers here. */
-    return scan.saw_stack && !scan.failed;
+    return finish() && scan.saw_stack;
+}
+
+AB_SLOW bool ab_scan_ahead(const ab_scanner *scanner, ab_scan_progress *progress,
+                           uint64_t deadline) {
+    begin(scanner, true);
+    scan.failed |= !scan.can_query;
+    while (progress->next < progress->end && !scan.failed) {
+        uintptr_t end = progress->next + BATCH_ADDRESSES;
+        end = end < progress->end ? end : progress->end;
+        long count = list_pages(&progress->next, end, 0, AB_PAGE_WRITTEN);
+        scan.failed |= count < 0;
+        for (long i = 0; i < count; i++) {
+            scan_range(runs[i].start, runs[i].end);
+            progress->bytes_read += runs[i].end - runs[i].start;
+        }
+        if (ab_now_ns() > deadline) {
+            break;
+        }
+    }
+    return finish();
 }
