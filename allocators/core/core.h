@@ -44,6 +44,8 @@ void ab_large_init(void);
 void ab_stacks_init(void);
 void ab_fork_init(void);
 
+extern bool ab_operators_are_watched;
+
 bool ab_stacks_are_enabled(void);
 const char *ab_program(void);
 /* In a signal handler, these start the stack at the instruction that faulted. */

@@ -56,27 +56,52 @@ static size_t clamped(size_t size) {
     return size < PTRDIFF_MAX ? size : PTRDIFF_MAX;
 }
 
+/* ---- Telling a plugin which operator is at work ---- */
+
+static inline bool operators_are_ours(void);
+
+static inline bool is_watched(const void *block) {
+    return AB_UNLIKELY(ab_operators_are_watched) && block != NULL && operators_are_ours();
+}
+
+static inline void *made(void *block, bool is_array) {
+    if (is_watched(block)) {
+        ab_plugin_after_new(block, is_array);
+    }
+    return block;
+}
+
+static inline void *doomed(void *block, bool is_array) {
+    if (is_watched(block)) {
+        ab_plugin_before_delete(block, is_array);
+    }
+    return block;
+}
+
 /* ---- The basic operators ---- */
 
 AB_HOT static void *own_new(size_t size) {
     static runtime_operator runtime = {NEW, NULL};
     void *block = ab_allocate(size, AB_MIN_ALIGNMENT, false);
-    return AB_LIKELY(block != NULL) ? block : ((void *(*)(size_t))require(&runtime))(size);
+    block = AB_LIKELY(block != NULL) ? block : ((void *(*)(size_t))require(&runtime))(size);
+    return made(block, false);
 }
 
 static void *own_new_aligned(size_t size, size_t alignment) {
     static runtime_operator runtime = {NEW_ALIGNED, NULL};
     void *block = ab_allocate(size, alignment, false);
-    return block != NULL ? block
-                         : ((void *(*)(size_t, size_t))require(&runtime))(clamped(size), alignment);
+    if (block == NULL) {
+        block = ((void *(*)(size_t, size_t))require(&runtime))(clamped(size), alignment);
+    }
+    return made(block, false);
 }
 
 AB_HOT static void own_delete(void *block) {
-    ab_release(block);
+    ab_release(doomed(block, false));
 }
 
 static void own_delete_aligned(void *block, UNUSED size_t alignment) {
-    ab_release(block);
+    ab_release(doomed(block, false));
 }
 
 #define IS(function) __attribute__((alias(#function)))
@@ -88,19 +113,27 @@ void ab_delete_aligned(void *, size_t) OPERATOR(DELETE ALIGNED) IS(own_delete_al
 /* ---- Arrays ---- */
 
 static void *own_new_array(size_t size) {
-    return ab_new(size);
+    return made(ab_new(size), true);
 }
 
 static void *own_new_array_aligned(size_t size, size_t alignment) {
-    return ab_new_aligned(size, alignment);
+    return made(ab_new_aligned(size, alignment), true);
 }
 
 static void own_delete_array(void *block) {
-    ab_delete(block);
+    if (is_watched(block)) {
+        ab_release(doomed(block, true));
+    } else {
+        ab_delete(block);
+    }
 }
 
 static void own_delete_array_aligned(void *block, size_t alignment) {
-    ab_delete_aligned(block, alignment);
+    if (is_watched(block)) {
+        ab_release(doomed(block, true));
+    } else {
+        ab_delete_aligned(block, alignment);
+    }
 }
 
 void *ab_new_array(size_t) OPERATOR(NEW_ARRAY) IS(own_new_array);
@@ -157,22 +190,22 @@ static void *new_aligned_nothrow(runtime_operator *runtime, size_t size, size_t 
     return function != NULL ? function(clamped(size), alignment, tag) : block;
 }
 
-#define DERIVED_FORMS(create, destroy, NEW_SYMBOL, DELETE_SYMBOL)                                  \
+#define DERIVED_FORMS(create, destroy, NEW_SYMBOL, DELETE_SYMBOL, is_array)                        \
     void *create##_nothrow(size_t, const void *) OPERATOR(NEW_SYMBOL NOTHROW);                     \
     void *create##_nothrow(size_t size, const void *tag) {                                         \
         static runtime_operator runtime = {NEW_SYMBOL NOTHROW, NULL};                              \
-        return new_nothrow(&runtime, size, tag);                                                   \
+        return made(new_nothrow(&runtime, size, tag), is_array);                                   \
     }                                                                                              \
     void *create##_aligned_nothrow(size_t, size_t, const void *)                                   \
         OPERATOR(NEW_SYMBOL ALIGNED NOTHROW);                                                      \
     void *create##_aligned_nothrow(size_t size, size_t alignment, const void *tag) {               \
         static runtime_operator runtime = {NEW_SYMBOL ALIGNED NOTHROW, NULL};                      \
-        return new_aligned_nothrow(&runtime, size, alignment, tag);                                \
+        return made(new_aligned_nothrow(&runtime, size, alignment, tag), is_array);                \
     }                                                                                              \
     void destroy##_sized(void *, size_t) OPERATOR(DELETE_SYMBOL SIZED);                            \
     AB_HOT void destroy##_sized(void *block, size_t size) {                                        \
         if (AB_LIKELY(operators_are_ours())) {                                                     \
-            ab_release_sized(block, size, AB_MIN_ALIGNMENT);                                       \
+            ab_release_sized(doomed(block, is_array), size, AB_MIN_ALIGNMENT);                     \
         } else {                                                                                   \
             destroy(block);                                                                        \
         }                                                                                          \
@@ -180,7 +213,7 @@ static void *new_aligned_nothrow(runtime_operator *runtime, size_t size, size_t 
     void destroy##_sized_aligned(void *, size_t, size_t) OPERATOR(DELETE_SYMBOL SIZED ALIGNED);    \
     void destroy##_sized_aligned(void *block, size_t size, size_t alignment) {                     \
         if (operators_are_ours()) {                                                                \
-            ab_release_sized(block, size, alignment);                                              \
+            ab_release_sized(doomed(block, is_array), size, alignment);                            \
         } else {                                                                                   \
             destroy##_aligned(block, alignment);                                                   \
         }                                                                                          \
@@ -195,5 +228,5 @@ static void *new_aligned_nothrow(runtime_operator *runtime, size_t size, size_t 
         destroy##_aligned(block, alignment);                                                       \
     }
 
-DERIVED_FORMS(ab_new, ab_delete, NEW, DELETE)
-DERIVED_FORMS(ab_new_array, ab_delete_array, NEW_ARRAY, DELETE_ARRAY)
+DERIVED_FORMS(ab_new, ab_delete, NEW, DELETE, false)
+DERIVED_FORMS(ab_new_array, ab_delete_array, NEW_ARRAY, DELETE_ARRAY, true)

@@ -51,6 +51,8 @@ DEFAULT const char *ab_plugin_classify_fault(UNUSED const void *address) {
 DEFAULT void ab_plugin_usage(UNUSED ab_usage *usage) {}
 DEFAULT void ab_plugin_describe(UNUSED ab_misuse *misuse) {}
 DEFAULT void ab_plugin_explain(UNUSED const void *address) {}
+DEFAULT void ab_plugin_after_new(UNUSED void *block, UNUSED bool is_array) {}
+DEFAULT void ab_plugin_before_delete(UNUSED void *block, UNUSED bool is_array) {}
 DEFAULT void ab_plugin_thread_start(UNUSED ab_thread *thread) {}
 DEFAULT void ab_plugin_thread_exit(UNUSED ab_thread *thread) {}
 DEFAULT void ab_plugin_fork_prepare(void) {}

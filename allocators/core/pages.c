@@ -80,7 +80,7 @@ AB_SLOW void ab_discard(void *start, size_t size) {
 
 AB_SLOW void ab_zero_pages(void *start, size_t size) {
     if (!give_back(start, size)) {
-        memset(start, 0, size);
+        explicit_bzero(start, size); /* a plugin may check memset against its blocks */
     }
 }
 

@@ -137,6 +137,10 @@ AB_SLOW void *ab_metadata(size_t size) {
     return metadata.base + start;
 }
 
+bool ab_is_metadata(const void *address) {
+    return (uintptr_t)address - (uintptr_t)metadata.base < metadata.mapped;
+}
+
 void ab_regions_init(void) {
     ab_lock_init(&lock);
     choose_zone();

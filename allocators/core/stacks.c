@@ -77,6 +77,17 @@ void ab_stack_capture_fault(ab_stack *stack) {
     capture((walk){stack, true});
 }
 
+static _Unwind_Reason_Code find_signal(struct _Unwind_Context *context, void *found) {
+    return _Unwind_GetIPInfo(context, found) == 0 || *(int *)found ? _URC_END_OF_STACK
+                                                                   : _URC_NO_REASON;
+}
+
+bool ab_in_signal_handler(void) {
+    int interrupted = 0;
+    _Unwind_Backtrace(find_signal, &interrupted);
+    return interrupted != 0;
+}
+
 /* ---- Printing ---- */
 
 /* Where an address lies. The offset is the address that the module's own file gives it. */

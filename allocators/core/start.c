@@ -6,6 +6,11 @@
 #include <sys/mman.h>
 
 atomic_bool ab_started;
+bool ab_operators_are_watched;
+
+void ab_watch_operators(void) {
+    ab_operators_are_watched = true;
+}
 
 void ab_make_read_only(__attribute__((unused)) void *variable,
                        __attribute__((unused)) size_t size) {

@@ -1,8 +1,8 @@
 #include "backend.h"
 #include "budget.h"
+#include "note.h"
 #include "revoke.h"
 #include "stats.h"
-#include "note.h"
 #include "toolkit/prefault.h"
 
 /* The share of the budget that may go on giving private objects a mapping each by choice. */

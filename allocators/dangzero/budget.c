@@ -1,6 +1,6 @@
 #include "budget.h"
-#include "stats.h"
 #include "note.h"
+#include "stats.h"
 
 static uint64_t most_mappings, object_mappings;
 

@@ -6,9 +6,9 @@
 #include "reclaim.h"
 #include "release.h"
 #include "stats.h"
+#include "toolkit/world.h"
 #include "toolkit/zeros.h"
 #include "views.h"
-#include "toolkit/world.h"
 
 #include <errno.h>
 #include <string.h>

@@ -8,10 +8,10 @@
  * first fault. */
 #include "release.h"
 #include "stats.h"
-#include "toolkit/procfs.h"
 #include "toolkit/atomics.h"
-#include "views.h"
+#include "toolkit/procfs.h"
 #include "toolkit/world.h"
+#include "views.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -76,7 +76,8 @@ static void wait_for_copy(void) {
     } else if (progress != NULL) {
         uint64_t start = ab_now_ns();
         while (*progress != COPIED &&
-               ab_now_ns() - start < (*progress == COPYING ? COPY_PATIENCE_NS : START_PATIENCE_NS)) {
+               ab_now_ns() - start <
+                   (*progress == COPYING ? COPY_PATIENCE_NS : START_PATIENCE_NS)) {
             syscall(SYS_nanosleep, &(struct timespec){0, 100000}, NULL);
         }
         munmap((void *)progress, ab_page_size);

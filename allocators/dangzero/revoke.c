@@ -1,8 +1,8 @@
 #include "revoke.h"
 #include "budget.h"
 #include "core/advice.h"
-#include "stats.h"
 #include "note.h"
+#include "stats.h"
 #include "toolkit/procfs.h"
 
 #include <sys/uio.h>

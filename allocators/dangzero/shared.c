@@ -1,8 +1,8 @@
 /* mremap with an old size of 0 maps shared memory a second time, and it needs no descriptor that
  * the program could close. qemu-user refuses that call, so there the memory lies in a memfd. */
 #include "shared.h"
-#include "toolkit/procfs.h"
 #include "toolkit/prefault.h"
+#include "toolkit/procfs.h"
 
 #include <errno.h>
 #include <sys/mman.h>

@@ -86,6 +86,13 @@ void ab_plugin_usage(ab_usage *usage);
  * default ignores both and calls ab_plugin_release. */
 void ab_plugin_release_sized(void *block, size_t size, size_t alignment);
 
+/* After ab_watch_operators, these run when operator new has allocated a block, and before operator
+ * delete frees one. The first may run twice for a block, and its last call counts. Neither runs in
+ * a program that replaces one of the basic operators. */
+void ab_plugin_after_new(void *block, bool is_array);
+void ab_plugin_before_delete(void *block, bool is_array);
+void ab_watch_operators(void); /* call from ab_plugin_init */
+
 /* These run on a thread when it takes a state (see ab_threads_enable), and when it starts to exit.
  * Late destructors may still use the state after that. */
 typedef struct ab_thread ab_thread;
@@ -223,6 +230,9 @@ void ab_stacks_enable(void);
 void ab_stack_capture(ab_stack *stack);
 /* Writes "<title>:" and a line for each frame. An empty stack writes nothing. */
 void ab_stack_print(const char *title, const ab_stack *stack);
+/* Whether a signal's frame is on the calling thread's stack. It takes the same lock as a capture.
+ */
+bool ab_in_signal_handler(void);
 
 /* ---- Counters ----
  * The core appends the counters to the file that ALLOCBENCH_COUNTERS names, at exit and whenever
@@ -373,6 +383,7 @@ bool ab_region_grow(ab_region *region, size_t size);
 /* Returns zeroed memory that is aligned to a cache line and lies away from the heap, or NULL. It
  * can never be freed. */
 void *ab_metadata(size_t size);
+bool ab_is_metadata(const void *address);
 
 /* ---- Per-thread state (opt-in) ----
  * A plugin's state is a struct that starts with an ab_thread, zeroed when it is created. It

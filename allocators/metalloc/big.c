@@ -1,7 +1,7 @@
 #include "big.h"
 
 #include "small.h"
-#include "unchecked.h"
+#include "toolkit/unchecked.h"
 
 #define LARGEST_SPAN ((size_t)1 << 20)
 
@@ -92,7 +92,7 @@ static void *allocate_span(size_t size, size_t room, bool zeroed) {
         return NULL;
     }
     run->block_size = size;
-    return zeroed && !is_zero ? unchecked_fill(run->start, 0, size) : run->start;
+    return zeroed && !is_zero ? ab_unchecked.fill(run->start, 0, size) : run->start;
 }
 
 static void *allocate_mapping(size_t size, size_t alignment) {

@@ -1,6 +1,6 @@
 #include "caches.h"
 
-#include "unchecked.h"
+#include "toolkit/unchecked.h"
 
 #define CACHE_BYTES ((size_t)64 << 10)
 
@@ -9,7 +9,7 @@ static void drain(thread_state *thread, unsigned class, uint32_t count) {
     slot *cache = thread->caches[class];
     slabs_give(class, cache, count);
     thread->levels[class].count -= count;
-    unchecked_move(cache, cache + count, thread->levels[class].count * sizeof *cache);
+    ab_unchecked.move(cache, cache + count, thread->levels[class].count * sizeof *cache);
 }
 
 static void empty(thread_state *thread) {

@@ -8,7 +8,7 @@
 #include "globals.h"
 #include "small.h"
 #include "stacks.h"
-#include "unchecked.h"
+#include "toolkit/unchecked.h"
 
 void ab_plugin_init(void) {
     spans_open_regions();
@@ -20,6 +20,7 @@ void ab_plugin_init(void) {
     big_init();
     caches_init();
     globals_init(); /* Its lock is held while waiting for the loader's, so a fork takes it first. */
+    ab_copies_init(ab_options.bounds);
 }
 
 void ab_plugin_thread_start(ab_thread *thread) {
@@ -43,7 +44,7 @@ void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
         return big_allocate(size, alignment, zeroed);
     }
     void *block = small_allocate(size, rounded);
-    return zeroed && block != NULL ? unchecked_fill(block, 0, size) : block;
+    return zeroed && block != NULL ? ab_unchecked.fill(block, 0, size) : block;
 }
 
 static inline const span *slab_at(const void *address) {
@@ -67,7 +68,7 @@ size_t ab_plugin_usable_size(const void *block) {
 
 AB_SLOW static void copy_metadata(const void *to, const void *from) {
     if (ab_options.dynamic) {
-        unchecked_move(metalloc_node(to), metalloc_node(from), ab_options.node_bytes);
+        ab_unchecked.move(metalloc_node(to), metalloc_node(from), ab_options.node_bytes);
     } else {
         metalloc_set(to, metalloc_get(from));
     }
@@ -95,7 +96,7 @@ void *ab_plugin_resize(void *block, size_t size) {
     if ((resized = allocate_successor(old_size, size)) == NULL) {
         return NULL;
     }
-    unchecked_move(resized, block, size < old_size ? size : old_size);
+    ab_unchecked.move(resized, block, size < old_size ? size : old_size);
     uint64_t page = page_at((uintptr_t)block);
     if (page != 0 && load_value(metalloc_entry_in(page, (uintptr_t)block)) != 0) {
         copy_metadata(resized, block);

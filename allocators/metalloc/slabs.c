@@ -1,7 +1,7 @@
 #include "slabs.h"
 
 #include "toolkit/atomics.h"
-#include "unchecked.h"
+#include "toolkit/unchecked.h"
 
 #define LEAST_SLAB_BYTES ((size_t)32 << 10)
 #define LEAST_SLOTS 8
@@ -67,7 +67,7 @@ static span *make_slab(unsigned class) {
     ledger *book = list->spare;
     if (book != NULL) {
         list->spare = book->next_spare;
-        unchecked_fill((void *)book->states, SLOT_UNUSED, state_bytes(class));
+        ab_unchecked.fill((void *)book->states, SLOT_UNUSED, state_bytes(class));
     } else if ((book = ab_metadata(ledger_bytes(class))) == NULL) {
         return NULL;
     }

@@ -2,7 +2,7 @@
 
 #include "caches.h"
 #include "toolkit/atomics.h"
-#include "unchecked.h"
+#include "toolkit/unchecked.h"
 
 /* For each class, the index of an object's last entry. */
 static uint8_t last_entry[CLASS_COUNT];
@@ -66,7 +66,7 @@ AB_SLOW void *node_allocate(void) {
     }
     set_state(node, SLOT_NODE);
     write_entries(node.block, class, size, 0);
-    return unchecked_fill(node.block, 0, size);
+    return ab_unchecked.fill(node.block, 0, size);
 }
 
 AB_SLOW void node_release(void *node) {

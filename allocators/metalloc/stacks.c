@@ -9,7 +9,7 @@
  * against no limit on data, and stays out of core files. */
 #include "stacks.h"
 
-#include "unchecked.h"
+#include "toolkit/unchecked.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -128,7 +128,7 @@ static void track(secondary_stack *stack, unsigned which, size_t offset, size_t 
     extent bounds = {(uintptr_t)stack->base + offset, size, METALLOC_STACK};
     void *node = NULL;
     if (ab_options.dynamic) {
-        node = unchecked_fill(stack->nodes + index * node_stride(), 0, node_stride());
+        node = ab_unchecked.fill(stack->nodes + index * node_stride(), 0, node_stride());
     }
     if (which == LARGE) {
         store_wide(stack->entries + index * stride, (uintptr_t)node, bounds);

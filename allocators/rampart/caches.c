@@ -1,7 +1,9 @@
 #include "caches.h"
 
 #include "contents.h"
+#include "holds.h"
 #include "spares.h"
+#include "sweep.h"
 
 #define BLOCKED UINT8_MAX /* as `low`, this is above any count */
 /* Only slow paths count as steps, so this is a few thousand calls to malloc and free. */
@@ -26,11 +28,33 @@ static inline void check_unwritten(rp_ticket ticket) {
 
 /* A slot may lie in its arena for good, so it is checked now, while it is still in the CPU cache.
  */
-AB_SLOW static void spill(const rp_ticket *tickets, size_t count) {
+AB_SLOW static void check_all_unwritten(const rp_ticket *tickets, size_t count) {
     for (size_t i = 0; rp_checks_freed && i < count; i++) {
         check_unwritten(tickets[i]);
     }
+}
+
+AB_SLOW static void spill(const rp_ticket *tickets, size_t count) {
+    check_all_unwritten(tickets, count);
     rp_slots_return(tickets, count);
+}
+
+typedef enum { CHECK, PARK, UNPARK } parking;
+
+/* Each of the three checks the slot, if its slab is still open. */
+AB_SLOW static void with_parking(parking action, rp_ticket ticket) {
+    rp_span *slab = rp_slab_of(ticket);
+    unsigned arena = slab->arena;
+    rp_arena_lock(arena);
+    if (action == UNPARK) {
+        rp_slab_unpark(slab, rp_ticket_index(ticket));
+    } else {
+        rp_slab_check(slab, rp_ticket_index(ticket));
+    }
+    if (action == PARK) {
+        rp_slab_park(slab);
+    }
+    rp_arena_unlock(arena);
 }
 
 /* ---- Releasing the memory of an idle thread ----
@@ -60,8 +84,10 @@ static void take_caches(rp_thread *owner) {
 /* The slots keep their places in the ring, so being idle never hastens their reuse. */
 static void park_quarantine(rp_quarantine *quarantine) {
     size_t end = atomic_load_explicit(&quarantine->end, memory_order_acquire);
-    for (size_t next = later_of(quarantine->parked, quarantine->oldest); next < end; next++) {
-        rp_slot_park(quarantine->ring[next & quarantine->mask]);
+    size_t next = ab_options.check_at_exit ? 0 : quarantine->parked;
+    for (next = later_of(next, quarantine->oldest); next < end; next++) {
+        with_parking(next < quarantine->parked ? CHECK : PARK,
+                     quarantine->ring[next & quarantine->mask]);
     }
     quarantine->parked = quarantine->counted = end;
     quarantine->to_fill = (ptrdiff_t)budget;
@@ -104,6 +130,16 @@ void rp_caches_trim(rp_thread *self) {
     enter(self);
     release_thread(&self->thread, NULL);
     leave(self);
+}
+
+void rp_caches_trim_all(void) {
+    /* This part works even where the barrier that other threads need is refused. */
+    if (ab_current_thread != NULL) {
+        rp_caches_trim((rp_thread *)ab_current_thread);
+    }
+    if (ab_thread_count() > 1 || ab_current_thread == NULL) {
+        ab_idle_trim();
+    }
 }
 
 /* ---- Caches ---- */
@@ -205,15 +241,24 @@ typedef struct {
     size_t count;
 } parcel;
 
+static void send(parcel *leaving) {
+    if (ab_options.sweep) {
+        check_all_unwritten(leaving->tickets, leaving->count);
+        rp_slots_hold(leaving->tickets, leaving->count);
+    } else {
+        spill(leaving->tickets, leaving->count);
+    }
+    leaving->count = 0;
+}
+
 /* A slot of another arena is sent home. Reusing it here would leave two threads sharing cache lines
  * for good. */
 static inline void recycle(rp_thread *self, unsigned home, rp_ticket ticket, parcel *leaving) {
     rp_cache *cache = &self->caches[rp_ticket_class(ticket)];
-    if (rp_span_at(rp_ticket_offset(ticket))->arena != home || cache->keep == 0) {
+    if (rp_slab_of(ticket)->arena != home || cache->keep == 0) {
         leaving->tickets[leaving->count++] = ticket;
         if (leaving->count == RP_MAX_BATCH) {
-            spill(leaving->tickets, leaving->count);
-            leaving->count = 0;
+            send(leaving);
         }
         return;
     }
@@ -233,7 +278,7 @@ static void patrol(rp_quarantine *quarantine) {
     size_t newer = ab_options.patrol_after - 1;
     size_t end = later_of(AB_LOAD(&quarantine->end), newer) - newer;
     for (; next < quarantine->parked && next < end; next++) {
-        rp_slot_check_parked(quarantine->ring[next & quarantine->mask]);
+        with_parking(CHECK, quarantine->ring[next & quarantine->mask]);
     }
     for (; next < end; next++) {
         check_unwritten(quarantine->ring[next & quarantine->mask]);
@@ -286,9 +331,14 @@ AB_SLOW __attribute__((flatten)) void rp_quarantine_tend(rp_thread *self) {
     while (AB_UNLIKELY(oldest < quarantine->parked) && promised > (ptrdiff_t)budget) {
         rp_ticket ticket = quarantine->ring[oldest++ & quarantine->mask];
         promised -= rp_classes[rp_ticket_class(ticket)].charge;
-        rp_slot_unpark(ticket);
+        if (ab_options.sweep) {
+            rp_slot_hold_parked(ticket);
+        } else {
+            with_parking(UNPARK, ticket);
+        }
     }
-    unsigned home = rp_home_arena(&self->thread);
+    /* A slot that must be held has no home, so it never goes straight back to a cache. */
+    unsigned home = ab_options.sweep ? RP_ARENAS : rp_home_arena(&self->thread);
     parcel leaving;
     leaving.count = 0;
     while (promised > (ptrdiff_t)budget) {
@@ -297,7 +347,7 @@ AB_SLOW __attribute__((flatten)) void rp_quarantine_tend(rp_thread *self) {
         recycle(self, home, ticket, &leaving);
     }
     if (leaving.count != 0) {
-        spill(leaving.tickets, leaving.count);
+        send(&leaving);
     }
     quarantine->oldest = oldest;
     quarantine->promised = promised;
@@ -306,4 +356,7 @@ AB_SLOW __attribute__((flatten)) void rp_quarantine_tend(rp_thread *self) {
         patrol(quarantine);
     }
     leave(self);
+    if (ab_options.sweep) {
+        rp_sweep_tend();
+    }
 }

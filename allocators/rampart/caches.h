@@ -55,6 +55,7 @@ void rp_caches_start(rp_thread *self);
 void rp_caches_flush(rp_thread *self);
 /* Does that, and also parks every slot in the quarantine. */
 void rp_caches_trim(rp_thread *self);
+void rp_caches_trim_all(void);
 /* Refills a cache and takes a slot from it. Returns RP_NO_TICKET if memory has run out. */
 rp_ticket rp_cache_refill_and_take(rp_thread *self, unsigned class);
 void rp_quarantine_tend(rp_thread *self);

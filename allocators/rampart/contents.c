@@ -1,7 +1,5 @@
 #include "contents.h"
 
-#include <string.h>
-
 #define PIECE ((size_t)4096)
 
 bool rp_checks_freed;
@@ -16,14 +14,14 @@ AB_SLOW static void wipe_used_pieces(char *start, size_t size) {
         size = PIECE - (uintptr_t)start % PIECE;
         size = size < (size_t)(end - start) ? size : (size_t)(end - start);
         if (*start != 0 || !ab_is_zero(start, size)) {
-            memset(start, 0, size);
+            ab_unchecked.fill(start, 0, size);
         }
     }
 }
 
 void rp_wipe(char *start, size_t size) {
     if (AB_LIKELY(size <= 4 * PIECE)) {
-        memset(start, 0, size);
+        ab_unchecked.fill(start, 0, size);
     } else {
         wipe_used_pieces(start, size);
     }

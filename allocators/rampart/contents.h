@@ -10,6 +10,7 @@
 
 #include "classes.h"
 #include "misuse.h"
+#include "toolkit/unchecked.h"
 #include "toolkit/zeros.h"
 
 /* Slots up to this stride are read and wiped with no loop and no branch. */

@@ -2,8 +2,12 @@
 
 #include "contents.h"
 #include "toolkit/atomics.h"
+#include "toolkit/prefault.h"
 
-#include <string.h>
+#include <sched.h>
+
+/* Its owner may claim this extent, but must then wait before it changes the block's pages. */
+static rp_extent *_Atomic under_audit;
 
 /* Each byte of a margin is the byte of the canary that its address selects. Margins end on a
  * multiple of 8. */
@@ -48,6 +52,7 @@ void *rp_extent_begin(rp_extent *extent, char *block, size_t size, uint64_t secr
         fill(block + size, rp_page_end(block + size), canary);
     }
     extent->secret = secret;
+    AB_STORE(&extent->size, AB_NOT_A_BLOCK); /* a new record holds 0, which is a size */
     extent->block = block;
     extent->size = size;
     return block;
@@ -57,23 +62,53 @@ size_t rp_extent_size(const rp_extent *extent, const void *block) {
     return extent != NULL && extent->block == block ? extent->size : AB_NOT_A_BLOCK;
 }
 
+static void check_margins(const rp_extent *extent, char *block, size_t size) {
+    uint64_t canary = rp_canary(extent->secret, block);
+    char *end = block + size;
+    if (!is_filled(end, rp_page_end(end), canary)) {
+        report_margin(block, size, end, canary);
+    }
+    if (!is_filled(rp_page_start(block), block, canary)) {
+        report_margin(block, size, rp_page_start(block), canary);
+    }
+}
+
+/* The program may have protected the pages of a block that it never frees. */
+static bool is_readable(char *margin) {
+    return margin == rp_page_start(margin) ||
+           ab_prefault_for_reading(rp_page_start(margin), ab_page_size);
+}
+
+void rp_extent_audit(rp_extent *extent) {
+    under_audit = extent;
+    char *block = extent->block;
+    size_t size = extent->size;
+    if (ab_options.canary && block != NULL && block == extent->block && size != AB_NOT_A_BLOCK &&
+        is_readable(block) && is_readable(block + size)) {
+        check_margins(extent, block, size);
+    }
+    under_audit = NULL;
+}
+
+/* Returns the block's size, and leaves the extent looking freed. */
+static size_t claim_extent(rp_extent *extent) {
+    size_t size = atomic_exchange(&extent->size, AB_NOT_A_BLOCK);
+    while (AB_UNLIKELY(under_audit == extent)) {
+        sched_yield();
+    }
+    return size;
+}
+
 size_t rp_extent_end(rp_extent *extent, void *block, rp_claim claim) {
     bool known = extent != NULL && extent->block == block;
-    size_t size = known ? atomic_exchange(&extent->size, AB_NOT_A_BLOCK) : AB_NOT_A_BLOCK;
+    size_t size = known ? claim_extent(extent) : AB_NOT_A_BLOCK;
     if (size == AB_NOT_A_BLOCK) {
         rp_report_bad_free(block, known);
         return size;
     }
     rp_check_claim(claim, size, block);
     if (ab_options.canary) {
-        uint64_t canary = rp_canary(extent->secret, block);
-        char *end = (char *)block + size;
-        if (!is_filled(end, rp_page_end(end), canary)) {
-            report_margin(block, size, end, canary);
-        }
-        if (!is_filled(rp_page_start(block), block, canary)) {
-            report_margin(block, size, rp_page_start(block), canary);
-        }
+        check_margins(extent, block, size);
     }
     extent->freed_size = size;
     return size;
@@ -109,7 +144,8 @@ bool rp_extent_resize_in_page(rp_extent *extent, size_t size) {
     /* The last byte and the word after it must lie in one page, both before and after. */
     uintptr_t spread = ((end - 1) ^ (end + 7)) | ((new_end - 1) ^ (new_end + 7)) | (end ^ new_end);
     if (spread >= ab_page_size || old_size == AB_NOT_A_BLOCK ||
-        !AB_CLAIM(&extent->size, old_size, size)) {
+        !(ab_options.check_at_exit ? claim_extent(extent) == old_size
+                                   : AB_CLAIM(&extent->size, old_size, size))) {
         return false;
     }
     uint64_t canary = 0;
@@ -118,10 +154,11 @@ bool rp_extent_resize_in_page(rp_extent *extent, size_t size) {
         check_edges(block, old_size, block + size, canary);
     }
     if (size > old_size) {
-        memset(block + old_size, 0, size - old_size);
+        ab_unchecked.fill(block + old_size, 0, size - old_size);
     } else {
         fill(block + size, (char *)ab_round_up(end, 8), canary);
     }
+    atomic_store_explicit(&extent->size, size, memory_order_release);
     return true;
 }
 
@@ -135,7 +172,7 @@ size_t rp_extent_suspend(rp_extent *extent, char *block, size_t new_size) {
     size_t size = rp_extent_end(extent, block, (rp_claim){0});
     if (size != AB_NOT_A_BLOCK) {
         char *end = block + (size < new_size ? size : new_size);
-        memset(end, 0, (size_t)(rp_page_end(end) - end));
+        ab_unchecked.fill(end, 0, (size_t)(rp_page_end(end) - end));
     }
     return size;
 }

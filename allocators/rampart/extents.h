@@ -34,6 +34,8 @@ size_t rp_extent_end(rp_extent *extent, void *block, rp_claim claim);
 size_t rp_extent_suspend(rp_extent *extent, char *block, size_t new_size);
 /* Resizes a live block in time proportional to the change, if its end stays in the same page. */
 bool rp_extent_resize_in_page(rp_extent *extent, size_t size);
+/* Checks the margins of a block if it is live. Other threads may be using the extent. */
+void rp_extent_audit(rp_extent *extent);
 /* The bytes of the pages that a live block is on, or 0. Other threads may be using the extent. */
 size_t rp_extent_page_bytes(const rp_extent *extent);
 

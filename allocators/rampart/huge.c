@@ -1,6 +1,8 @@
 #include "huge.h"
 
 #include "density.h"
+#include "holds.h"
+#include "marks.h"
 #include "pages.h"
 #include "spares.h"
 
@@ -8,7 +10,7 @@
 #include <sys/mman.h>
 
 #define CAPACITY ((size_t)1 << 42)
-#define STEP ((size_t)2 << 20) /* blocks start on a huge page */
+#define STEP RP_STEP
 #define LEAST_CIRCLE ((size_t)4096)
 #define REST (LEAST_CIRCLE / 2)
 #define TAKEN UINT64_MAX
@@ -21,8 +23,10 @@ AB_COUNTER(huge_allocations);
 
 /* The record of one step. All but the last two fields describe the run that starts here, if one
  * does. */
-typedef struct {
+typedef struct step {
     rp_extent extent;
+    struct step *next_held;
+    rp_label label;
     uint32_t steps;
     bool end_to_end;
     bool advised;  /* the block was given huge pages */
@@ -31,10 +35,13 @@ typedef struct {
     uint64_t free_from; /* the distance from which it may be used again, or TAKEN */
 } step;
 
+struct rp_circle rp_circle;
+
 static ab_lock lock;
 static ab_region addresses, table; /* `addresses` is only a range, and is never mapped as a whole */
 static step *steps;
-static _Atomic size_t circle; /* its length in steps */
+static size_t circle;           /* its length in steps */
+static step *newly_held, *held; /* lists of runs, from this epoch and from earlier ones */
 static size_t cursor, live;
 static uint64_t distance; /* steps handed out or skipped so far */
 
@@ -43,6 +50,7 @@ void rp_huge_init(void) {
     ab_region_open(&addresses, CAPACITY);
     ab_region_open(&table, addresses.capacity / STEP * sizeof(step) + ab_page_size);
     steps = (step *)table.base;
+    rp_circle.base = addresses.base;
 }
 
 /* ---- The circle ---- */
@@ -73,8 +81,12 @@ static bool widen(size_t count) {
     if (wider == circle || !ab_region_grow(&table, wider * sizeof(step))) {
         return false;
     }
+    if (ab_options.sweep) {
+        steps[0].free_from = TAKEN; /* A sweep would always find a pointer to it, in rp_circle. */
+    }
     cursor = circle;
     circle = wider;
+    rp_circle.bytes = wider * STEP;
     return true;
 }
 
@@ -104,13 +116,48 @@ static step *reserve(size_t count, size_t alignment, rp_entropy *entropy) {
     return first;
 }
 
-static void vacate(step *first) {
-    ab_lock_acquire(&lock);
+static void let_rest(step *first) {
     for (step *each = first; each < first + first->steps; each++) {
         each->free_from = ab_options.large_quarantine != 0 ? distance + REST : 0;
     }
     cursor = ab_options.large_quarantine != 0 ? cursor : 0;
+}
+
+static void vacate(step *first) {
+    ab_lock_acquire(&lock);
+    if (ab_options.sweep) {
+        first->next_held = newly_held;
+        newly_held = first;
+        rp_held_bytes += first->steps * STEP / RP_HELD_PAGES_DISCOUNT;
+    } else {
+        let_rest(first);
+    }
     live--;
+    ab_lock_release(&lock);
+}
+
+void rp_huge_begin_epoch(void) {
+    ab_lock_acquire(&lock);
+    while (newly_held != NULL) {
+        step *first = newly_held;
+        newly_held = first->next_held;
+        first->next_held = held;
+        held = first;
+    }
+    ab_lock_release(&lock);
+}
+
+void rp_huge_judge(bool complete) {
+    ab_lock_acquire(&lock);
+    for (step **link = &held; complete && *link != NULL;) {
+        step *first = *link;
+        if (rp_is_marked(start_of(first), first->steps * STEP)) {
+            link = &first->next_held;
+        } else {
+            *link = first->next_held;
+            let_rest(first);
+        }
+    }
     ab_lock_release(&lock);
 }
 
@@ -181,12 +228,20 @@ static size_t index_of(const void *address) {
 }
 
 rp_extent *rp_huge_extent(const void *address) {
-    return index_of(address) < circle ? &steps[index_of(address)].extent : NULL;
+    return rp_huge_may_hold(address) ? &steps[index_of(address)].extent : NULL;
+}
+
+rp_label *rp_huge_label(const void *block) {
+    return &steps[index_of(block)].label;
+}
+
+bool rp_huge_table_lies_at(const void *address) {
+    return (uintptr_t)address - (uintptr_t)table.base < table.mapped;
 }
 
 rp_extent *rp_huge_extent_holding(const void *address) {
     size_t index = index_of(address);
-    step *first = index < circle ? &steps[index - steps[index].back] : NULL;
+    step *first = rp_huge_may_hold(address) ? &steps[index - steps[index].back] : NULL;
     return first != NULL && first->back == 0 && first->steps > steps[index].back ? &first->extent
                                                                                  : NULL;
 }
@@ -215,7 +270,7 @@ AB_SLOW void rp_huge_release(void *block, rp_claim claim) {
 }
 
 void rp_huge_usage(ab_usage *usage) {
-    for (size_t index = 0; index < circle; index++) {
+    for (size_t index = 0; index < rp_circle.bytes / STEP; index++) {
         size_t bytes = rp_extent_page_bytes(&steps[index].extent);
         usage->mapped_bytes += bytes;
         usage->mapped_blocks += bytes != 0;

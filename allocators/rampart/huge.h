@@ -8,8 +8,16 @@
 
 #include "entropy.h"
 #include "extents.h"
+#include "labels.h"
+
+#define RP_STEP ((size_t)2 << 20) /* blocks start on a huge page */
 
 #pragma GCC visibility push(hidden)
+
+extern struct rp_circle {
+    char *base;
+    _Atomic size_t bytes;
+} rp_circle;
 
 void rp_huge_init(void);
 /* The run is long enough for the block to grow to `room` bytes. */
@@ -21,7 +29,16 @@ rp_extent *rp_huge_extent_holding(const void *address);
 void rp_huge_release(void *block, rp_claim claim);
 void *rp_huge_resize(char *block, size_t size, rp_entropy *entropy);
 void rp_huge_usage(ab_usage *usage);
+rp_label *rp_huge_label(const void *block);
+bool rp_huge_table_lies_at(const void *address);
+/* These do for huge blocks what holds.h does for slots. */
+void rp_huge_begin_epoch(void);
+void rp_huge_judge(bool complete);
 
 #pragma GCC visibility pop
+
+static inline bool rp_huge_may_hold(const void *address) {
+    return (uintptr_t)address - (uintptr_t)rp_circle.base < rp_circle.bytes;
+}
 
 #endif

@@ -1,5 +1,7 @@
 #include "large.h"
 
+#include "holds.h"
+#include "marks.h"
 #include "pages.h"
 #include "spares.h"
 
@@ -15,7 +17,8 @@ struct rp_history {
 
 static ab_lock lock;
 static rp_span **quarantine; /* a ring of freed spans, oldest first */
-static size_t oldest, held;
+static size_t oldest, resting;
+static rp_span *newly_held, *held; /* lists of spans, from this epoch and from earlier ones */
 
 void rp_large_init(void) {
     ab_lock_init(&lock);
@@ -40,13 +43,51 @@ static rp_span **in_quarantine(size_t age_rank) {
     return &quarantine[(oldest + age_rank) % (ab_options.large_quarantine + 1)];
 }
 
-/* Gives back a span from the older half of the quarantine. */
+static size_t length_of(const rp_span *span) {
+    return (size_t)(span->kind - RP_CLASSES) << rp_heap.unit_shift;
+}
+
+static void push(rp_span **list, rp_span *span) {
+    TAILQ_NEXT(span, by_kind) = *list;
+    *list = span;
+}
+
+static rp_span *pop(rp_span **list) {
+    rp_span *first = *list;
+    *list = TAILQ_NEXT(first, by_kind);
+    return first;
+}
+
+void rp_large_begin_epoch(void) {
+    ab_lock_acquire(&lock);
+    while (newly_held != NULL) {
+        push(&held, pop(&newly_held));
+    }
+    ab_lock_release(&lock);
+}
+
+void rp_large_judge(bool complete) {
+    for (rp_span **link = &held; complete && *link != NULL;) {
+        if (rp_is_marked(rp_span_start(*link), length_of(*link))) {
+            link = &TAILQ_NEXT(*link, by_kind);
+        } else {
+            rp_span_give(pop(link));
+        }
+    }
+}
+
+/* Lets go of a span from the older half of the quarantine. */
 static void evict(rp_entropy *entropy) {
-    rp_span **chosen = in_quarantine(entropy != NULL ? rp_choose(entropy, (held + 1) / 2) : 0);
-    rp_span_give(*chosen);
+    rp_span **chosen = in_quarantine(entropy != NULL ? rp_choose(entropy, (resting + 1) / 2) : 0);
+    if (ab_options.sweep) {
+        push(&newly_held, *chosen);
+        rp_held_bytes += length_of(*chosen) / RP_HELD_PAGES_DISCOUNT;
+    } else {
+        rp_span_give(*chosen);
+    }
     *chosen = *in_quarantine(0);
     oldest++;
-    held--;
+    resting--;
 }
 
 /* When addresses run out, reusing a span early is better than failing with memory to spare. It
@@ -55,7 +96,7 @@ static rp_span *open_span(unsigned kind, size_t bytes, rp_entropy *entropy) {
     rp_span *span = rp_span_open(kind, bytes, entropy);
     if (span == NULL) {
         ab_lock_acquire(&lock);
-        while (held > 0 && span == NULL && rp_spans_are_exhausted(kind)) {
+        while (resting > 0 && span == NULL && rp_spans_are_exhausted(kind)) {
             evict(entropy);
             span = rp_span_open(kind, bytes, entropy);
         }
@@ -118,8 +159,8 @@ AB_SLOW void rp_large_release(rp_span *span, void *block, rp_claim claim, rp_ent
         rp_pages_close(span, bytes, 0);
     }
     ab_lock_acquire(&lock);
-    *in_quarantine(held++) = span;
-    if (held > ab_options.large_quarantine) {
+    *in_quarantine(resting++) = span;
+    if (resting > ab_options.large_quarantine) {
         evict(entropy);
     }
     ab_lock_release(&lock);

@@ -17,6 +17,9 @@ rp_extent *rp_large_extent(rp_span *span);
 /* `entropy` may be NULL, and the quarantine then lets its oldest span go. */
 void rp_large_release(rp_span *span, void *block, rp_claim claim, rp_entropy *entropy);
 void *rp_large_resize(rp_span *span, char *block, size_t size);
+/* These do for large blocks what holds.h does for slots. */
+void rp_large_begin_epoch(void);
+void rp_large_judge(bool complete);
 /* Prints the stacks that allocated and freed a block, if it was sampled. */
 void rp_large_print_history(const rp_span *span);
 

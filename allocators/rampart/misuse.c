@@ -3,9 +3,9 @@
 #include "huge.h"
 #include "large.h"
 #include "slots.h"
+#include "tags.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define MOST_LOGGED 100
 
@@ -29,7 +29,7 @@ static void describe_extent(ab_misuse *misuse, const rp_extent *extent) {
 
 /* A freed slot has forgotten its block's size, so the report gives the most that it could hold. */
 static void describe_slot(ab_misuse *misuse, const rp_span *slab) {
-    const char *start = rp_span_start(slab), *address = misuse->address;
+    const char *start = rp_span_start(slab), *address = rp_untagged(misuse->address);
     size_t index = address > start ? (size_t)(address - start) / slab->stride : 0;
     index = index < slab->slots ? index : slab->slots - 1U;
     uint16_t state = AB_LOAD(&slab->states[index]);
@@ -47,7 +47,7 @@ static const rp_span *span_near(const char *address) {
 }
 
 void ab_plugin_describe(ab_misuse *misuse) {
-    const char *address = misuse->address;
+    const char *address = rp_untagged(misuse->address);
     const rp_span *span = span_near(address);
     const rp_extent *huge = rp_huge_extent_holding(address + ab_page_size / 2);
     if (span != NULL && span->slots != 0) {
@@ -111,12 +111,22 @@ AB_SLOW void rp_report_mismatch(const char *kind, const void *block, size_t size
     report(misuse, true);
 }
 
+AB_SLOW void rp_report_copy(const char *address, bool is_write) {
+    ab_misuse misuse = {.address = address, .by_culprit = true};
+    ab_plugin_describe(&misuse);
+    misuse.kind = misuse.freed                                                   ? AB_USE_AFTER_FREE
+                  : !is_write                                                    ? "heap overread"
+                  : misuse.block != NULL && address < (const char *)misuse.block ? RP_HEAP_UNDERFLOW
+                                                                                 : AB_HEAP_OVERFLOW;
+    report(misuse, !is_write);
+}
+
 AB_SLOW void rp_report_written(char *block, size_t stride) {
     size_t room = stride - RP_FENCE;
     ab_misuse misuse = {.kind = AB_WRITE_AFTER_FREE, .address = block};
     misuse.damage = rp_first_nonzero(block, room);
     report(misuse, true);
-    memset(block, 0, room);
+    ab_unchecked.fill(block, 0, room);
 }
 
 static ab_misuse stray_write(const char *block, size_t size, const char *damage) {
@@ -163,7 +173,7 @@ AB_SLOW void rp_report_damage(const rp_span *slab, char *block, size_t size) {
     bool contained = (*fence ^ rp_canary(slab->secret, next)) >> 56 == 0;
     report(stray_write(block, size, (char *)place.word + __builtin_ctzl(damage) / 8), contained);
     char *after_canary = (char *)(place.word + 1);
-    memset(after_canary, 0, (size_t)((char *)fence - after_canary));
+    ab_unchecked.fill(after_canary, 0, (size_t)((char *)fence - after_canary));
     *place.word ^= damage;
     *fence = rp_canary(slab->secret, next);
 }

@@ -18,6 +18,8 @@ void rp_misuse_init(void);
 void rp_report_bad_free(const void *block, bool already_freed);
 /* The call that is being served does not match the way in which the block was allocated. */
 void rp_report_mismatch(const char *kind, const void *block, size_t size);
+/* memcpy or the like is about to touch this byte, which lies in no live block. */
+void rp_report_copy(const char *address, bool is_write);
 /* A free slot is no longer all zeros. */
 void rp_report_written(char *block, size_t stride);
 /* A byte beside a block has changed, but no other block has been reached. The caller repairs it. */

@@ -1,5 +1,7 @@
 #include "pages.h"
 
+#include "tags.h"
+
 #include <errno.h>
 #include <sys/mman.h>
 
@@ -9,6 +11,9 @@ rp_opening rp_map(char *start, size_t size, int protection) {
     void *got = mmap(start, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (got != start && got != MAP_FAILED) {
         munmap(got, size);
+    }
+    if (got == start && protection != PROT_NONE && !rp_tags_allow(start, size)) {
+        AB_NOTE_ONCE("the kernel refused mprotect, so new memory has no tags and no canaries");
     }
     errno = kept_errno;
     return got == start ? RP_OPENED : got == MAP_FAILED ? RP_NO_MEMORY : RP_UNUSABLE;

@@ -4,8 +4,8 @@
 #include "large.h"
 #include "slots.h"
 #include "spares.h"
-
-#include <string.h>
+#include "sweep.h"
+#include "tags.h"
 
 #define NO_CLAIM ((rp_claim){0})
 /* A smaller block that grows gets no spare room. Copying it is cheap, and the room would be
@@ -13,6 +13,7 @@
 #define LEAST_SIZE_WITH_ROOM ((size_t)16 << 10)
 
 void ab_plugin_init(void) {
+    rp_tags_init();
     rp_entropy_init();
     rp_contents_init();
     rp_misuse_init();
@@ -22,6 +23,13 @@ void ab_plugin_init(void) {
     rp_spares_init();
     rp_slabs_init();
     rp_caches_init();
+    if (ab_options.sweep) {
+        rp_sweep_init();
+    }
+    if (ab_options.check_family) {
+        ab_watch_operators();
+    }
+    ab_copies_init(ab_options.check_copies);
 }
 
 /* The wait is uniform from 1 to 2N - 1, so its mean is N and the next sample cannot be foreseen. */
@@ -43,6 +51,9 @@ void ab_plugin_thread_exit(ab_thread *thread) {
 
 void ab_plugin_fork_child(void) {
     ab_idle_fork_child();
+    if (ab_options.sweep) {
+        rp_sweep_fork_child();
+    }
     if (ab_current_thread != NULL) {
         ab_plugin_thread_start(ab_current_thread);
     }
@@ -72,8 +83,8 @@ static inline void *hand_out(rp_ticket ticket, size_t size, bool zeroed, bool ti
             *place.word = rp_canary(slab->secret, block) & place.mask;
         }
     }
-    AB_STORE(state, rp_live_state(size, stride));
-    return zeroed && AB_UNLIKELY(!rp_checks_freed) ? memset(block, 0, size) : block;
+    atomic_store_explicit(state, rp_live_state(size, stride), memory_order_release);
+    return zeroed && AB_UNLIKELY(!rp_checks_freed) ? ab_unchecked.fill(block, 0, size) : block;
 }
 
 /* A report may return. Making it from a tail call spares the fast path from saving registers. */
@@ -126,10 +137,13 @@ static inline void *place(rp_thread *self, request wanted) {
  * request for more than all the spans together cannot be helped by giving those up. */
 AB_SLOW static void *place_after_trimming(rp_thread *self, size_t size, size_t alignment,
                                           bool zeroed) {
-    if (!rp_spares_trim() && size > rp_heap.used) {
+    if (!rp_spares_trim() && size > rp_heap.used + (ab_options.sweep ? rp_circle.bytes : 0)) {
         return NULL;
     }
     rp_caches_trim(self);
+    if (ab_options.sweep) {
+        rp_sweep_now();
+    }
     rp_slabs_trim();
     rp_spans_unmap_unused();
     return place(self, (request){size, size, alignment, zeroed, false});
@@ -146,15 +160,17 @@ AB_SLOW __attribute__((flatten)) static void *allocate_any(size_t size, size_t r
         schedule_sample(self);
         room = size;
     }
+    zeroed &= !rp_is_tagging();
     void *block = place(self, (request){size, room, alignment, zeroed, sampled});
-    return AB_LIKELY(block != NULL) ? block : place_after_trimming(self, size, alignment, zeroed);
+    block = AB_LIKELY(block != NULL) ? block : place_after_trimming(self, size, alignment, zeroed);
+    return rp_is_tagging() && block != NULL ? rp_tags_begin(block, size, &self->entropy) : block;
 }
 
 void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
     rp_thread *self = (rp_thread *)ab_current_thread;
     rp_ticket ticket;
     if (AB_LIKELY(size - 1 < RP_TINY_STRIDE - RP_FENCE && alignment == AB_MIN_ALIGNMENT &&
-                  self != NULL && self->until_sample > 1 &&
+                  self != NULL && self->until_sample > 1 && !rp_is_tagging() &&
                   rp_cache_take(&self->caches[rp_class_of(size)], &ticket))) {
         self->until_sample--;
         return hand_out(ticket, size, zeroed, true);
@@ -225,6 +241,9 @@ AB_SLOW static void release_other(void *block, rp_span *span, rp_claim claim) {
     } else {
         rp_report_bad_free(block, false);
     }
+    if (ab_options.sweep) {
+        rp_sweep_tend();
+    }
 }
 
 static inline void release(char *block, rp_claim claim) {
@@ -256,10 +275,34 @@ static inline void release(char *block, rp_claim claim) {
     retire(ticket);
 }
 
+/* A live slot with another tag has been freed and reused since the pointer was made. */
+AB_SLOW __attribute__((flatten)) static void release_labelled(void *pointer, rp_claim claim) {
+    char *block = rp_untagged(pointer);
+    if (rp_is_tagging() && !rp_tags_match(pointer) && rp_size_of(block) != AB_NOT_A_BLOCK) {
+        rp_report_bad_free(block, true);
+        return;
+    }
+    if (ab_options.check_family) {
+        rp_end_family(block, RP_BY_MALLOC);
+    }
+    if (rp_is_tagging()) {
+        rp_tags_end(pointer);
+    }
+    release(block, claim);
+}
+
 void ab_plugin_release(void *block) {
-    release(block, NO_CLAIM);
+    if (rp_uses_labels()) {
+        release_labelled(block, NO_CLAIM);
+    } else {
+        release(block, NO_CLAIM);
+    }
 }
 
 void ab_plugin_release_sized(void *block, size_t size, size_t alignment) {
-    release(block, (rp_claim){size, alignment});
+    if (rp_uses_labels()) {
+        release_labelled(block, (rp_claim){size, alignment});
+    } else {
+        release(block, (rp_claim){size, alignment});
+    }
 }

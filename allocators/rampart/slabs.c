@@ -1,5 +1,6 @@
 #include "slabs.h"
 
+#include "books.h"
 #include "contents.h"
 #include "pages.h"
 #include "spares.h"
@@ -22,12 +23,6 @@ typedef struct {
     size_t earned;
 } arena;
 
-/* A slab's metadata is a bitmap of its free slots, then this, and then the state of each slot. */
-typedef struct {
-    _Alignas(8) uint16_t parked;
-    bool waiting; /* the slab is closed, and cannot be reused until its parked slots are free */
-} parking;
-
 static arena arenas[RP_ARENAS];
 static _Atomic size_t closed_bytes;
 
@@ -45,27 +40,14 @@ void rp_slabs_init(void) {
 
 /* ---- A slab's metadata ---- */
 
-static size_t bitmap_words(size_t slots) {
-    return (slots + 63) / 64;
-}
-
-static parking *parking_of(const rp_span *slab) {
-    return (parking *)slab->states - 1;
-}
-
-static uint64_t *bitmap(const rp_span *slab) {
-    return (uint64_t *)parking_of(slab) - bitmap_words(slab->slots);
-}
-
 static bool is_empty(const rp_span *slab) {
-    return slab->free_slots + parking_of(slab)->parked == slab->slots;
+    return slab->free_slots + rp_book_of(slab)->parked == slab->slots;
 }
 
 /* The states outlive the slab's pages, so a second free is recognised however late it comes. */
 static bool describe(rp_span *slab, const rp_class *class) {
-    size_t words = bitmap_words(class->slots);
-    uint64_t *bits =
-        ab_metadata(words * sizeof *bits + sizeof(parking) + class->slots * sizeof *slab->states);
+    size_t words = rp_bitmap_words(class->slots);
+    uint64_t *bits = ab_metadata(rp_book_bytes(class->slots));
     if (bits == NULL) {
         return false;
     }
@@ -73,11 +55,11 @@ static bool describe(rp_span *slab, const rp_class *class) {
         size_t count = class->slots - slot;
         bits[slot / 64] = count < 64 ? ((uint64_t)1 << count) - 1 : UINT64_MAX;
     }
-    slab->states = (_Atomic uint16_t *)((parking *)(bits + words) + 1);
+    slab->states = (_Atomic uint16_t *)((rp_book *)(bits + words) + 1);
     slab->stride = class->stride;
     slab->reciprocal = UINT32_MAX / class->stride + 1;
     slab->free_slots = class->slots;
-    __atomic_store_n(&slab->slots, class->slots, __ATOMIC_RELEASE); /* for rp_slab_live_bytes */
+    __atomic_store_n(&slab->slots, class->slots, __ATOMIC_RELEASE); /* for rp_has_book */
     return true;
 }
 
@@ -99,8 +81,8 @@ static void lay_fences(const rp_span *slab) {
     }
 }
 
-static void check_slot(const rp_span *slab, size_t index) {
-    if (rp_checks_freed && slab->kind != RP_EMPTY_CLASS) {
+void rp_slab_check(const rp_span *slab, size_t index) {
+    if (rp_checks_freed && slab->kind != RP_EMPTY_CLASS && !rp_book_of(slab)->waiting) {
         rp_check_unwritten(rp_span_start(slab) + index * slab->stride, slab->stride);
     }
 }
@@ -108,14 +90,15 @@ static void check_slot(const rp_span *slab, size_t index) {
 /* The slab is empty, and is in no list. */
 static void close_slab(arena *owner, rp_span *slab) {
     for (size_t slot = 0; slot < slab->slots; slot++) {
-        check_slot(slab, slot);
+        rp_slab_check(slab, slot);
     }
+    rp_book_of(slab)->open = false;
     rp_pages_close(slab, bytes_of(slab), 0);
     owner->open_bytes -= bytes_of(slab);
     closed_bytes += bytes_of(slab);
     ab_count(&slabs_closed, 1);
-    if (parking_of(slab)->parked != 0) {
-        parking_of(slab)->waiting = true;
+    if (rp_book_of(slab)->parked != 0) {
+        rp_book_of(slab)->waiting = true;
     } else {
         rp_span_give(slab);
     }
@@ -161,7 +144,8 @@ AB_SLOW static rp_span *open_slab(ab_thread *thread, unsigned class, rp_entropy 
         rp_spares_yield(bytes_of(slab));
     }
     owner->open_bytes += bytes_of(slab);
-    slab->arena = (uint8_t)(owner - arenas);
+    __atomic_store_n(&slab->arena, (uint8_t)(owner - arenas), __ATOMIC_RELAXED);
+    rp_book_of(slab)->open = true;
     TAILQ_INSERT_HEAD(&owner->usable[class], slab, by_kind);
     ab_count(&slabs_opened, 1);
     ab_idle_count_growth(thread, bytes_of(slab));
@@ -201,10 +185,10 @@ static rp_span *next_usable(arena *owner, unsigned class) {
 /* Takes neighbouring slots from a random place, so that blocks made together share pages. */
 static size_t take_from(rp_span *slab, rp_ticket *tickets, size_t wanted, rp_entropy *entropy) {
     size_t count = wanted < slab->free_slots ? wanted : slab->free_slots;
-    size_t words = bitmap_words(slab->slots), offset = rp_offset_of(rp_span_start(slab));
+    size_t words = rp_bitmap_words(slab->slots), offset = rp_offset_of(rp_span_start(slab));
     size_t stride = slab->stride, first = rp_choose(entropy, slab->slots);
     unsigned class = slab->kind;
-    uint64_t *bits = bitmap(slab), allowed = UINT64_MAX << first % 64;
+    uint64_t *bits = rp_free_bitmap(slab), allowed = UINT64_MAX << first % 64;
     for (size_t word = first / 64, taken = 0; taken < count; allowed = UINT64_MAX) {
         uint64_t left = bits[word] & allowed;
         for (; left != 0 && taken < count; left &= left - 1) {
@@ -239,7 +223,7 @@ size_t rp_slots_take(ab_thread *thread, unsigned class, rp_ticket *tickets, rp_e
 
 /* Returns whether this is the slab's only free slot. */
 static bool mark_free(rp_span *slab, size_t index) {
-    bitmap(slab)[index / 64] |= (uint64_t)1 << index % 64;
+    rp_free_bitmap(slab)[index / 64] |= (uint64_t)1 << index % 64;
     return slab->free_slots++ == 0;
 }
 
@@ -252,21 +236,15 @@ static void put_back(arena *owner, rp_span *slab, size_t index) {
     }
 }
 
-/* A slab keeps its arena for as long as any of its slots is not free, so a ticket's holder may read
- * `arena` without a lock. */
-static rp_span *slab_of(rp_ticket ticket) {
-    return rp_span_at(rp_ticket_offset(ticket));
-}
-
 AB_SLOW void rp_slots_return(const rp_ticket *tickets, size_t count) {
     rp_ticket others[2 * RP_MAX_BATCH];
     /* Each pass returns the slots of one arena. */
     while (count > 0) {
-        unsigned number = slab_of(tickets[0])->arena;
+        unsigned number = rp_slab_of(tickets[0])->arena;
         size_t left = 0;
         ab_lock_acquire(&arenas[number].lock);
         for (size_t i = 0; i < count; i++) {
-            rp_span *slab = slab_of(tickets[i]);
+            rp_span *slab = rp_slab_of(tickets[i]);
             if (AB_LIKELY(slab->arena == number)) {
                 put_back(&arenas[number], slab, rp_ticket_index(tickets[i]));
             } else {
@@ -279,49 +257,48 @@ AB_SLOW void rp_slots_return(const rp_ticket *tickets, size_t count) {
     }
 }
 
-/* ---- Parked slots ---- */
+/* ---- Single slots ---- */
 
-static arena *lock_owner(const rp_span *slab) {
-    arena *owner = &arenas[slab->arena];
-    ab_lock_acquire(&owner->lock);
-    return owner;
+void rp_arena_lock(unsigned number) {
+    ab_lock_acquire(&arenas[number].lock);
 }
 
-void rp_slot_park(rp_ticket ticket) {
-    rp_span *slab = slab_of(ticket);
-    arena *owner = lock_owner(slab);
-    parking_of(slab)->parked++;
+void rp_arena_unlock(unsigned number) {
+    ab_lock_release(&arenas[number].lock);
+}
+
+bool rp_slab_lock_if_open(const rp_span *slab) {
+    unsigned number = __atomic_load_n(&slab->arena, __ATOMIC_RELAXED);
+    rp_arena_lock(number);
+    if (rp_book_of(slab)->open && __atomic_load_n(&slab->arena, __ATOMIC_RELAXED) == number) {
+        return true;
+    }
+    rp_arena_unlock(number);
+    return false;
+}
+
+void rp_slab_put_back(rp_span *slab, size_t index) {
+    put_back(&arenas[slab->arena], slab, index);
+}
+
+void rp_slab_park(rp_span *slab) {
+    rp_book_of(slab)->parked++;
     if (is_empty(slab)) {
-        became_empty(owner, slab);
+        became_empty(&arenas[slab->arena], slab);
     }
-    ab_lock_release(&owner->lock);
 }
 
-AB_SLOW void rp_slot_check_parked(rp_ticket ticket) {
-    const rp_span *slab = slab_of(ticket);
-    arena *owner = lock_owner(slab);
-    if (!parking_of(slab)->waiting) {
-        check_slot(slab, rp_ticket_index(ticket));
-    }
-    ab_lock_release(&owner->lock);
-}
-
-AB_SLOW void rp_slot_unpark(rp_ticket ticket) {
-    rp_span *slab = slab_of(ticket);
-    arena *owner = lock_owner(slab);
-    parking *lot = parking_of(slab);
-    bool is_first_free = mark_free(slab, rp_ticket_index(ticket));
-    lot->parked--;
-    if (!lot->waiting) {
-        check_slot(slab, rp_ticket_index(ticket));
-        if (is_first_free) {
-            TAILQ_INSERT_HEAD(&owner->usable[slab->kind], slab, by_kind);
-        }
-    } else if (lot->parked == 0) {
-        lot->waiting = false;
+void rp_slab_unpark(rp_span *slab, size_t index) {
+    rp_book *book = rp_book_of(slab);
+    bool is_first_free = mark_free(slab, index);
+    book->parked--;
+    rp_slab_check(slab, index);
+    if (!book->waiting && is_first_free) {
+        TAILQ_INSERT_HEAD(&arenas[slab->arena].usable[slab->kind], slab, by_kind);
+    } else if (book->waiting && book->parked == 0) {
+        book->waiting = false;
         rp_span_give(slab);
     }
-    ab_lock_release(&owner->lock);
 }
 
 /* ---- Trimming and measuring ---- */

@@ -31,6 +31,12 @@ static inline unsigned rp_ticket_class(rp_ticket ticket) {
     return (uint8_t)ticket;
 }
 
+/* A slab keeps its arena for as long as any of its slots is not free, so a ticket's holder may read
+ * `arena` without a lock. */
+static inline rp_span *rp_slab_of(rp_ticket ticket) {
+    return rp_span_at(rp_ticket_offset(ticket));
+}
+
 static inline unsigned rp_home_arena(const ab_thread *thread) {
     return thread->id % RP_ARENAS;
 }
@@ -44,12 +50,20 @@ size_t rp_slots_take(ab_thread *thread, unsigned class, rp_ticket *tickets, rp_e
 /* `count` is at most twice RP_MAX_BATCH. */
 void rp_slots_return(const rp_ticket *tickets, size_t count);
 
-/* A parked slot stays in quarantine, so it is not reused, but it no longer keeps its slab open.
- * Since the slab may close at any time, only these functions may read a parked slot. Unparking
+void rp_arena_lock(unsigned number);
+void rp_arena_unlock(unsigned number);
+/* Locks the arena of any slab that has metadata, unless the slab is closed. */
+bool rp_slab_lock_if_open(const rp_span *slab);
+
+/* These four need the lock of the slab's arena.
+ *
+ * A parked slot stays in quarantine or held, so it is not reused, but it no longer keeps its slab
+ * open. Since the slab may close at any time, only rp_slab_check may read a parked slot. Unparking
  * checks the slot and makes it free. */
-void rp_slot_park(rp_ticket ticket);
-void rp_slot_check_parked(rp_ticket ticket);
-void rp_slot_unpark(rp_ticket ticket);
+void rp_slab_put_back(rp_span *slab, size_t index);
+void rp_slab_park(rp_span *slab);
+void rp_slab_unpark(rp_span *slab, size_t index);
+void rp_slab_check(const rp_span *slab, size_t index);
 
 /* Closes the empty slabs of a thread's arena, unless another thread has drawn on it since. */
 void rp_slabs_trim_after(const ab_thread *thread);

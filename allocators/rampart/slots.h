@@ -11,6 +11,11 @@ typedef struct {
     bool is_slot; /* whether the pointer is exactly the start of a slot */
 } rp_location;
 
+#pragma GCC visibility push(hidden)
+/* The size of the live block at this untagged address, or AB_NOT_A_BLOCK. */
+size_t rp_size_of(const void *block);
+#pragma GCC visibility pop
+
 static inline rp_thread *rp_this_thread(void) {
     return (rp_thread *)ab_this_thread();
 }

@@ -1,5 +1,7 @@
 #include "spans.h"
 
+#include "tags.h"
+
 #include <errno.h>
 #include <sys/mman.h>
 
@@ -83,7 +85,7 @@ static bool mark_chunk(char *start) {
     if (no_markers || !ab_map_at(start, chunk_size())) {
         return false;
     }
-    no_markers = !ab_mark(start, chunk_size());
+    no_markers = !rp_tags_allow(start, chunk_size()) || !ab_mark(start, chunk_size());
     if (no_markers) {
         ab_unmap(start, chunk_size());
     }
@@ -119,12 +121,15 @@ static void guard_within_budget(supply *from) {
     if (guarded != 0) {
         from->left = guarded;
     } else if (ab_map_at(addresses.base + from->offset, chunk_size())) {
+        rp_tags_allow(addresses.base + from->offset, chunk_size());
         from->barrier = RP_UNGUARDED;
     }
 }
 
 static bool add_chunk(supply *from, unsigned units, rp_entropy *entropy) {
-    size_t offset = rp_heap.used, end = offset + chunk_size();
+    /* A sweep would always find a pointer to the first byte, in rp_heap itself. */
+    size_t offset = rp_heap.used == 0 && ab_options.sweep ? chunk_size() : rp_heap.used;
+    size_t end = offset + chunk_size();
     if (end > addresses.capacity ||
         !ab_region_grow(&table, (end >> rp_heap.unit_shift) * sizeof(rp_span))) {
         return false;
@@ -188,6 +193,10 @@ bool rp_spans_are_exhausted(unsigned kind) {
                      rp_heap.used + chunk_size() > addresses.capacity;
     ab_lock_release(&lock);
     return exhausted;
+}
+
+bool rp_span_table_lies_at(const void *address) {
+    return (uintptr_t)address - (uintptr_t)table.base < table.mapped;
 }
 
 void rp_spans_visit(void (*visit)(const rp_span *span, ab_usage *usage), ab_usage *usage) {

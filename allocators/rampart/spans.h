@@ -10,6 +10,7 @@
 #include "classes.h"
 #include "entropy.h"
 #include "extents.h"
+#include "labels.h"
 #include "toolkit/atomics.h"
 
 #include <sys/queue.h>
@@ -39,7 +40,10 @@ struct rp_span {
     uint16_t free_slots;
     uint8_t kind;
     _Atomic uint8_t barrier;
-    uint8_t arena;
+    union {
+        uint8_t arena;  /* of a slab */
+        rp_label label; /* of a large block */
+    };
     uint8_t back; /* in the entry of a later unit, the distance to the first unit of its span */
     union {
         struct { /* of a slab */
@@ -87,6 +91,8 @@ bool rp_span_set_apart(rp_span *span, size_t kept);
 /* Call this when the kernel has refused memory, since it may be counting marked pages against a
  * limit. It unmaps those that are not in use. */
 void rp_spans_unmap_unused(void);
+
+bool rp_span_table_lies_at(const void *address);
 
 /* Calls `visit` for every span, open or closed. Other threads may be using them meanwhile. */
 void rp_spans_visit(void (*visit)(const rp_span *span, ab_usage *usage), ab_usage *usage);

@@ -2,9 +2,9 @@
 
 #include "density.h"
 #include "pages.h"
+#include "toolkit/unchecked.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #define SHELVES 8
@@ -45,7 +45,8 @@ static char *start_of(const shelf *which) {
 
 static bool deals_in(size_t bytes) {
     return bytes >= LEAST_BYTES && bytes <= least_of(MOST_BYTES, ab_options.retain_kib << 10) &&
-           addresses.capacity >= SHELVES * SHELF_SPACING && rp_guards_are_cheap();
+           addresses.capacity >= SHELVES * SHELF_SPACING && rp_guards_are_cheap() &&
+           !rp_is_tagging();
 }
 
 /* ---- The shelves, with the lock held ---- */
@@ -151,7 +152,7 @@ static bool shelve(char *start, size_t bytes, char *place) {
         ab_unmap(place, bytes);
         return false;
     }
-    memset(place, 0, bytes);
+    ab_unchecked.fill(place, 0, bytes);
     return true;
 }
 
@@ -223,6 +224,11 @@ bool rp_spares_trim(void) {
     allowance = discarded = 0;
     ab_lock_release(&lock);
     return any;
+}
+
+bool rp_spares_lie_at(const void *address) {
+    return (uintptr_t)address - (uintptr_t)addresses.base < addresses.capacity &&
+           ((uintptr_t)address - (uintptr_t)addresses.base) % SHELF_SPACING == 0;
 }
 
 size_t rp_spares_bytes(void) {

@@ -28,6 +28,8 @@ void rp_spares_yield(size_t bytes);
 /* Gives up all spare pages, and returns whether there were any. */
 bool rp_spares_trim(void);
 size_t rp_spares_bytes(void);
+/* Whether a shelf starts at this address. */
+bool rp_spares_lie_at(const void *address);
 
 #pragma GCC visibility pop
 

@@ -3,16 +3,14 @@
 #include "huge.h"
 #include "large.h"
 #include "spares.h"
+#include "sweep.h"
 
 bool ab_plugin_trim(void) {
     bool had_spares = rp_spares_trim();
     size_t closed_before = rp_slabs_closed_bytes();
-    /* This part works even where the barrier that other threads need is refused. */
-    if (ab_current_thread != NULL) {
-        rp_caches_trim((rp_thread *)ab_current_thread);
-    }
-    if (ab_thread_count() > 1 || ab_current_thread == NULL) {
-        ab_idle_trim();
+    rp_caches_trim_all();
+    if (ab_options.sweep) {
+        rp_sweep_now();
     }
     rp_slabs_trim();
     return had_spares || rp_slabs_closed_bytes() != closed_before;

@@ -163,6 +163,7 @@ static void scan_listed_pages(mapping *area, bool only_written) {
         scan.failed |= count < 0;
         for (long i = 0; i < count; i++) {
             scan_part(area, runs[i].start, runs[i].end);
+            runs[i] = (ab_page_run){0}; /* or the scan would find these addresses in its own data */
         }
     }
 }
@@ -195,7 +196,8 @@ static void scan_mapping(const char *line) {
         scan_used_pages(&area);
     }
     if (area.opened && mprotect((void *)area.start, area.end - area.start, area.protection) != 0) {
-        ab_fail("a scan for pointers could not restore the protection of a mapping that it had read");
+        ab_fail(
+            "a scan for pointers could not restore the protection of a mapping that it had read");
     }
 }
 

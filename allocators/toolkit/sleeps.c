@@ -8,7 +8,11 @@
 #include <string.h>
 
 /* The words of a call, in the order in which /proc gives them after its number. */
-enum { FIRST, SECOND, THIRD, STACK = 6, INSTRUCTION, WORDS };
+enum { FIRST, SECOND, THIRD, FOURTH, FIFTH, SIXTH, STACK, INSTRUCTION, WORDS };
+
+/* unmask_and_restart makes two system calls. Meanwhile, the registers of the fifth and sixth
+ * arguments hold its `again` and the address of its end, so that a handler can recognise it. */
+#define LONGEST_RESTART 32 /* bytes of code */
 
 #ifdef __x86_64__
 #define RESULT(context) ((context)->uc_mcontext.gregs[REG_RAX])
@@ -23,6 +27,19 @@ static void repeat_on_return(ab_sleep sleep, ucontext_t *context) {
     RESULT(context) = sleep.number;
     context->uc_mcontext.gregs[REG_RIP] -= 2;
 }
+
+static long unmask_and_restart(const sigset_t *mask, void *again) {
+    register long size __asm__("r10") = sizeof(uint64_t);
+    register void *fifth __asm__("r8") = again;
+    long result = SYS_rt_sigprocmask;
+    __asm__ volatile(
+        "lea 1f(%%rip), %%r9; syscall; mov %[restart], %%eax; syscall; 1: xor %%r9, %%r9"
+        : "+a"(result)
+        : "D"(SIG_SETMASK), "S"(mask), "d"(0), "r"(size),
+          "r"(fifth), [restart] "i"(SYS_restart_syscall)
+        : "rcx", "r9", "r11", "cc", "memory");
+    return result;
+}
 #else
 #define RESULT(context) ((context)->uc_mcontext.regs[0])
 
@@ -35,7 +52,24 @@ static void repeat_on_return(ab_sleep sleep, ucontext_t *context) {
     RESULT(context) = sleep.first_argument;
     context->uc_mcontext.pc -= 4;
 }
+
+static long unmask_and_restart(const sigset_t *mask, void *again) {
+    register long result __asm__("x0") = SIG_SETMASK;
+    register const void *second __asm__("x1") = mask, *fifth __asm__("x4") = again;
+    register long third __asm__("x2") = 0, size __asm__("x3") = sizeof(uint64_t);
+    __asm__ volatile(
+        "adr x5, 1f; mov x8, %[unmask]; svc 0; mov x8, %[restart]; svc 0; 1: mov x5, 0"
+        : "+r"(result)
+        : "r"(second), "r"(third), "r"(size),
+          "r"(fifth), [unmask] "i"(SYS_rt_sigprocmask), [restart] "i"(SYS_restart_syscall)
+        : "x5", "x8", "memory");
+    return result;
+}
 #endif
+
+#define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+static THREAD_LOCAL volatile uintptr_t waiting_place;
 
 static uintptr_t mix(uintptr_t fingerprint, uintptr_t word) {
     return (fingerprint ^ word) * 0x9e3779b97f4a7c15 + 1;
@@ -72,7 +106,7 @@ static bool is_the_call(ab_sleep sleep, const ucontext_t *context) {
 
 /* A signal of the program's own that arrived during the stop must still end the call. */
 static bool has_signal_waiting(const ucontext_t *context) {
-    uint64_t pending = 0, blocked = context->uc_sigmask.__val[0];
+    uint64_t pending = 0, blocked = context->uc_sigmask.__val[0] | 1UL << (AB_STOP_SIGNAL - 1);
     return syscall(SYS_rt_sigpending, &pending, sizeof pending) != 0 || (pending & ~blocked) != 0;
 }
 
@@ -80,31 +114,43 @@ static bool is_on_signal_stack(const ucontext_t *context) {
     return (uintptr_t)context - (uintptr_t)context->uc_stack.ss_sp < context->uc_stack.ss_size;
 }
 
-static void set_mask(const void *mask) {
-    syscall(SYS_rt_sigprocmask, SIG_SETMASK, mask, NULL, sizeof(uint64_t));
-}
-
 /* The kernel remembers the deadline of an interrupted call only until a handler returns, so the
  * rest of the sleep must happen here. For the same reason, the handler of a later stop jumps back
- * to this place. It finds the place in the arguments, which the kernel ignores. */
-static void sleep_in_handler(ucontext_t *context) {
-    int kept_errno = errno;
+ * to this place. */
+AB_SLOW static void sleep_in_handler(ucontext_t *context) {
     jmp_buf again;
     _setjmp(again);
-    set_mask(&context->uc_sigmask);
-    long result = syscall(SYS_restart_syscall, 0, again, sleep_in_handler);
-    RESULT(context) = result < 0 ? -errno : result;
-    errno = kept_errno;
+    waiting_place = (uintptr_t)again;
+    RESULT(context) =
+        has_signal_waiting(context) ? -EINTR : unmask_and_restart(&context->uc_sigmask, again);
+    waiting_place = 0;
+}
+
+static bool was_sleeping_in_handler(const ucontext_t *context) {
+    uintptr_t ahead = word_of(context, SIXTH) - word_of(context, INSTRUCTION);
+    return waiting_place != 0 && word_of(context, FIFTH) == waiting_place &&
+           ahead < LONGEST_RESTART && (ahead != 0 || (long)RESULT(context) == -EINTR);
+}
+
+/* A call that was repeated after the previous stop may have begun again too late for /proc to show
+ * it. Its number is still known, but AArch64 would also need a first argument that may have
+ * changed.
+ */
+static bool identify(ab_sleep *sleep, const ucontext_t *context) {
+#ifdef __x86_64__
+    static THREAD_LOCAL ab_sleep previous;
+    *sleep = previous = is_the_call(*sleep, context) ? *sleep : previous;
+#endif
+    return is_the_call(*sleep, context);
 }
 
 void ab_sleep_again(ab_sleep sleep, ucontext_t *context) {
-    bool was_in_handler = word_of(context, THIRD) == (uintptr_t)sleep_in_handler;
-    if ((long)RESULT(context) != -EINTR || !(was_in_handler || is_the_call(sleep, context)) ||
+    if (was_sleeping_in_handler(context)) {
+        _longjmp(*(jmp_buf *)waiting_place, 1);
+    }
+    if ((long)RESULT(context) != -EINTR || !identify(&sleep, context) ||
         has_signal_waiting(context)) {
         return;
-    }
-    if (was_in_handler) {
-        _longjmp(*(jmp_buf *)word_of(context, SECOND), 1);
     }
     switch (sleep.number) {
     case SYS_clock_nanosleep:

@@ -2,15 +2,17 @@
  *
  * Even with SA_RESTART, a handler ends sleep, poll, select and pause with EINTR, which a program
  * without handlers does not expect. These functions restart the calls that the kernel itself
- * restarts after SIGSTOP and SIGCONT. A signal's context lacks either the call's number or its first
- * argument, so those are read from /proc just before the signal is sent. A call that begins in
- * between, or in a process that may not read that file, still ends with EINTR. */
+ * restarts after SIGSTOP and SIGCONT. A signal's context lacks either the call's number or its
+ * first argument, so those are read from /proc just before the signal is sent. A call that begins
+ * in between, or in a process that may not read that file, still ends with EINTR. */
 #ifndef AB_TOOLKIT_SLEEPS_H
 #define AB_TOOLKIT_SLEEPS_H
 
 #include "allocbench.h"
 
 #include <ucontext.h>
+
+#define AB_STOP_SIGNAL 33 /* world.c says why */
 
 typedef struct {
     long number;

@@ -14,7 +14,6 @@
 #include <signal.h>
 #include <string.h>
 
-#define STOP_SIGNAL 33
 #define PATIENCE_NS 5000000000
 #define FIRST_PAUSE_NS 100000
 #define LONGEST_PAUSE_NS 50000000
@@ -69,7 +68,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
 /* Puts our handler in front of glibc's, which is installed before glibc starts a second thread. */
 static bool take_signal(void) {
     kernel_action action;
-    if (syscall(SYS_rt_sigaction, STOP_SIGNAL, NULL, &action, sizeof action.mask) != 0 ||
+    if (syscall(SYS_rt_sigaction, AB_STOP_SIGNAL, NULL, &action, sizeof action.mask) != 0 ||
         !(action.flags & SA_SIGINFO)) {
         return false;
     }
@@ -79,7 +78,7 @@ static bool take_signal(void) {
     libc_handler = action.run;
     action.run = on_signal;
     action.mask = UINT64_MAX; /* No handler of the program's may run in a stopped thread. */
-    return syscall(SYS_rt_sigaction, STOP_SIGNAL, &action, NULL, sizeof action.mask) == 0;
+    return syscall(SYS_rt_sigaction, AB_STOP_SIGNAL, &action, NULL, sizeof action.mask) == 0;
 }
 
 /* Calls `visit` for every other thread. It fails if `visit` does, or if /proc cannot be read. */
@@ -141,11 +140,12 @@ static bool ask_to_stop(pid_t id) {
     if (thread_count == AB_MAX_THREADS || (thread_count == 0 && !take_signal())) {
         return false;
     }
-    siginfo_t info = {.si_signo = STOP_SIGNAL, .si_code = SI_QUEUE};
+    siginfo_t info = {.si_signo = AB_STOP_SIGNAL, .si_code = SI_QUEUE};
     info.si_value.sival_ptr = (void *)((uintptr_t)epoch * AB_MAX_THREADS + thread_count);
     threads[thread_count].sleep = ab_sleep_of(id);
     threads[thread_count++].id = id;
-    return syscall(SYS_rt_tgsigqueueinfo, getpid(), id, STOP_SIGNAL, &info) == 0 || errno == ESRCH;
+    return syscall(SYS_rt_tgsigqueueinfo, getpid(), id, AB_STOP_SIGNAL, &info) == 0 ||
+           errno == ESRCH;
 }
 
 /* Whether a thread has ended, or is one of io_uring's, which run none of the program's code. */

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import json
 import os
 import platform
 import re
+import resource
 import signal
 import struct
 import subprocess
@@ -25,6 +27,7 @@ MANIFESTS = [tomllib.loads(path.read_text()) for path in sorted(SOURCES.glob("*/
 #   [settings]  test function = the options that its heaps need
 #   [not_for]   test function = why the design rules that behaviour out
 DESIGNS = {path.stem: tomllib.loads(path.read_text()) for path in HERE.glob("designs/*.toml")}
+CANNOT_RUN = 77
 OPERATIONS = [
     *("malloc", "memalign", "realloc", "free", "usable_size", "peek", "fill", "readable"),
     *("stack_address", "enter_thread", "enter_child", "leave", "churn", "race_to_free"),
@@ -71,6 +74,7 @@ def pytest_generate_tests(metafunc):
     """`plugin` is every allocator in the tree, and `hardened` those that are not examples.
 
     A test that uses `heap` also runs on AArch64 at each page size, unless it is marked `native`.
+    One that uses `tagged` runs only there, with 4 KiB pages, since qemu 7.2 cannot tag others.
     """
     native = metafunc.definition.get_closest_marker("native") or platform.machine() == "aarch64"
     if "target" in metafunc.fixturenames and not native:
@@ -78,7 +82,10 @@ def pytest_generate_tests(metafunc):
         tiers = {4: pytest.mark.full, 16: pytest.mark.full}
         tiers[64] = pytest.mark.full if slow else pytest.mark.system
         sizes = [pytest.param(kib, id=f"aarch64-{kib}K", marks=tier) for kib, tier in tiers.items()]
-        metafunc.parametrize("target", [pytest.param(None, id="native"), *sizes], indirect=True)
+        targets = [pytest.param(None, id="native"), *sizes]
+        if "tagged" in metafunc.fixturenames:
+            targets = [pytest.param(4, id="aarch64-4K", marks=pytest.mark.system)]
+        metafunc.parametrize("target", targets, indirect=True)
     fitting = [
         manifest
         for manifest in MANIFESTS
@@ -157,6 +164,56 @@ def cmac(program):
         return run_tool(*runner, built, mode, key, message).split()
 
     return compute
+
+
+@dataclass
+class Outcome:
+    status: int
+    said: list
+    stderr: str
+    series: list
+
+    @property
+    def counters(self):
+        return self.series[-1]
+
+    @property
+    def report(self):
+        """The kind and the address of the misuse that the program was stopped for."""
+        assert self.status == -signal.SIGABRT, self.stderr
+        return re.match(r"allocbench: \w+: (.*) at (0x\w+)\n", self.stderr).groups()
+
+
+@pytest.fixture
+def run_under(library, target, tmp_path):
+    """run_under(name, program, arguments..., option=value...) runs a built program to its end."""
+
+    def run(name, built, *arguments, address_limit=None, data_limit=None, **options):
+        def set_limits():
+            limits = {resource.RLIMIT_AS: address_limit, resource.RLIMIT_DATA: data_limit}
+            for kind, limit in limits.items():
+                if limit:
+                    resource.setrlimit(kind, (limit, limit))
+
+        command, env = target.preloaded(library(name, **target.cmake), built)
+        file = tmp_path / "counters"
+        file.write_text("")
+        env |= {f"{name}_{key}".upper(): str(value) for key, value in options.items()}
+        done = subprocess.run(
+            [*command, *map(str, arguments)],
+            env=env | {"ALLOCBENCH_COUNTERS": file},
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=600,
+            preexec_fn=set_limits,
+        )
+        if done.returncode == CANNOT_RUN:
+            pytest.skip("needs seccomp, and the right to lock 128 MiB (ulimit -l)")
+        series = [json.loads(line)["counters"] for line in file.read_text().splitlines()]
+        return Outcome(done.returncode, done.stdout.split(), done.stderr, series)
+
+    return run
 
 
 class Stopped(Exception):

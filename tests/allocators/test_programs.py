@@ -107,7 +107,7 @@ PYTHON_FULL = ("test_re", "test_set", "test_unicode", "test_json", "test_threadi
 @pytest.fixture(scope="module")
 def output_of(library, tmp_path_factory):
     @functools.cache
-    def run(command, allocator, file="unused", text=""):
+    def run(command, allocator, file="unused", text="", preset=None):
         folder = tmp_path_factory.mktemp("program")
         (folder / file).write_text(text)
         env = {"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONMALLOC": "malloc"}
@@ -115,6 +115,8 @@ def output_of(library, tmp_path_factory):
         counters = tmp_path_factory.mktemp("counters") / "counters"
         if allocator:
             env |= {"LD_PRELOAD": str(library(allocator)), "ALLOCBENCH_COUNTERS": str(counters)}
+        if preset:
+            env[f"{allocator.upper()}_PRESET"] = preset
         done = subprocess.run(
             command, cwd=folder, env=env, input="", capture_output=True, text=True, timeout=900
         )
@@ -125,10 +127,25 @@ def output_of(library, tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize(
+every_program = pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=[pytest.mark.full] * (name in ONLY_IN_FULL)) for name in PROGRAMS],
 )
+
+
+@every_program
+def test_results_are_unchanged_under_ramparts_strict_preset(output_of, require, name):
+    require(name)
+    command, file, text = PROGRAMS[name]
+    expected = output_of(tuple(command.split()), None, file, text)
+    assert output_of(tuple(command.split()), "rampart", file, text, "strict") == expected
+
+
+def test_python_passes_its_own_regression_tests_under_ramparts_strict_preset(python_passes):
+    assert python_passes(PYTHON_SMOKE, "rampart", "strict")
+
+
+@every_program
 def test_results_are_unchanged(output_of, require, plugin, name):
     require(name)
     command, file, text = PROGRAMS[name]
@@ -137,13 +154,21 @@ def test_results_are_unchanged(output_of, require, plugin, name):
     assert output_of(tuple(command.split()), plugin, file, text) == expected
 
 
+@pytest.fixture
+def python_passes(output_of, lacking):
+    if importlib.util.find_spec("test.test_dict") is None:
+        lacking("needs Python's regression tests (Debian: libpython3-testsuite)")
+
+    def run(modules, allocator, preset=None):
+        present = [name for name in modules if importlib.util.find_spec(f"test.{name}")]
+        output = output_of((sys.executable, "-m", "test", *present), allocator, preset=preset)
+        return re.search(r"[Rr]esult: SUCCESS", output)
+
+    return run
+
+
 @pytest.mark.parametrize(
     "modules", [PYTHON_SMOKE, pytest.param(PYTHON_FULL, marks=pytest.mark.full)]
 )
-def test_python_passes_its_own_regression_tests(output_of, plugin, modules):
-    if importlib.util.find_spec("test.test_dict") is None:
-        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        missing("needs Python's regression tests (Debian: libpython3-testsuite)")
-    present = [name for name in modules if importlib.util.find_spec(f"test.{name}")]
-    output = output_of((sys.executable, "-m", "test", *present), plugin)
-    assert re.search(r"[Rr]esult: SUCCESS", output)
+def test_python_passes_its_own_regression_tests(python_passes, plugin, modules):
+    assert python_passes(modules, plugin)

@@ -26,6 +26,11 @@ VALUES = {
     "huge_pages": [0, 1, 2],
     "retain_kib": [0, 1024, 32768],
     "guard_method": ["auto", "auto", "mprotect"],
+    "sweep": [0, 1],
+    "sweep_percent": [0, 25],
+    "sweep_at_once_mib": [0, 1000],
+    "check_family": [0, 1],
+    "check_at_exit": [0, 1],
 }
 
 

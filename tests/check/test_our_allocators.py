@@ -51,6 +51,15 @@ def test_other_default_cases(check, name):
     run(check, name, "auto", REST)
 
 
+@pytest.mark.parametrize(
+    "cases",
+    [pytest.param(QUICK, marks=pytest.mark.system), pytest.param(REST, marks=pytest.mark.full)],
+)
+def test_ramparts_strict_preset(check, cases):
+    rows = check("-a", "ours=rampart:preset=strict", "--seed", 1, cases=cases)["ours"]
+    assert "pass" in {row["verdict"] for row in rows.values()}
+
+
 @pytest.mark.system
 @pytest.mark.parametrize("name", tiered(GUARDING, ["guarder", "rampart"], pytest.mark.full))
 def test_guarding_by_mprotect(check, name):

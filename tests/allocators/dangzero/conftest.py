@@ -2,62 +2,20 @@
 
 import json
 import re
-import resource
-import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-CANNOT_RUN = 77
-
-
-@dataclass
-class Outcome:
-    status: int
-    said: list
-    stderr: str
-    series: list
-
-    @property
-    def counters(self):
-        return self.series[-1]
-
 
 @pytest.fixture
-def run(library, program, target, tmp_path):
+def run(run_under, program, target):
     """run(source, arguments..., option=value...) runs one of programs/ to its end."""
 
-    def run(source, *arguments, address_limit=None, data_limit=None, **options):
-        def set_limits():
-            limits = {resource.RLIMIT_AS: address_limit, resource.RLIMIT_DATA: data_limit}
-            for kind, limit in limits.items():
-                if limit:
-                    resource.setrlimit(kind, (limit, limit))
-
+    def run(source, *arguments, **options):
         built = program(source, compiler=target.compiler)
-        command, env = target.preloaded(library("dangzero", **target.cmake), built)
-        file = tmp_path / "counters"
-        file.write_text("")
-        env |= {f"DANGZERO_{name.upper()}": str(value) for name, value in options.items()}
-        done = subprocess.run(
-            [*command, *map(str, arguments)],
-            env=env | {"ALLOCBENCH_COUNTERS": file},
-            input="",
-            capture_output=True,
-            text=True,
-            timeout=600,
-            preexec_fn=set_limits,
-        )
-        if done.returncode == CANNOT_RUN:
-            pytest.skip("needs seccomp, and the right to lock 128 MiB (ulimit -l)")
-        return Outcome(done.returncode, done.stdout.split(), done.stderr, series_in(file))
+        return run_under("dangzero", built, *arguments, **options)
 
     return run
-
-
-def series_in(file):
-    return [json.loads(line)["counters"] for line in file.read_text().splitlines()]
 
 
 @pytest.fixture
@@ -92,7 +50,7 @@ class Process:
         return int(re.search(rf"^{field}:\s+(\d+)", text, re.MULTILINE)[1])
 
     def series(self):
-        return series_in(self.counters)
+        return [json.loads(line)["counters"] for line in self.counters.read_text().splitlines()]
 
 
 @pytest.fixture

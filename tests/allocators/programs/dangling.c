@@ -1,7 +1,8 @@
 /* `dangling PLACE SIZE [other_user]` frees a block while one pointer to it stays in PLACE, and says
  * whether the block's pages are handed out again. It then drops the pointer and says so once more,
  * which shows that nothing else kept the pages. Apart from that pointer, the program knows the
- * address only in disguise. */
+ * address only in disguise. Built with BY_BYTES, it looks at the block's bytes and not its pages.
+ */
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
@@ -19,6 +20,14 @@
 #define APART __attribute__((noinline))
 #define DISGUISE 0x5a5a5a5a5a5a5a5aUL
 enum { CHURNED_PAGES = 6000, THREAD_STACK = 256 * 1024 };
+
+#ifdef BY_BYTES
+#define GRAIN 1
+#define ROUNDS (size < 1000 ? 6000 : 400)
+#else
+#define GRAIN page
+#define ROUNDS ((CHURNED_PAGES - 1) / ((size + page - 1) / page) + 1)
+#endif
 
 static const char *place;
 static size_t size, page;
@@ -57,15 +66,17 @@ APART static void store(volatile uintptr_t *slot, size_t offset) {
 }
 
 APART static bool overlaps_victim(void *block) {
-    uintptr_t victim = (disguised ^ DISGUISE) / page, first = (uintptr_t)block / page;
-    return first <= victim + (size - 1) / page && victim <= first + (size - 1) / page;
+    uintptr_t victim = (disguised ^ DISGUISE) / GRAIN, first = (uintptr_t)block / GRAIN;
+    return first <= victim + (size - 1) / GRAIN && victim <= first + (size - 1) / GRAIN;
 }
 
 static const char *fate(void) {
-    for (size_t pages = 0; pages < CHURNED_PAGES; pages += (size + page - 1) / page) {
+    for (size_t round = 0; round < ROUNDS; round++) {
         void *block = malloc(size);
         bool reused = overlaps_victim(block);
-        free(block);
+        if (GRAIN != 1 || round % 4 != 0) { /* Keeping some brings every free place into use. */
+            free(block);
+        }
         if (reused) {
             return "reused";
         }
@@ -214,6 +225,7 @@ int main(int count, char **arguments) {
     size = strtoul(arguments[2], NULL, 10);
     page = (size_t)getpagesize();
     setvbuf(stdout, NULL, _IONBF, 0);
+    wipe_stack(); /* Its first call binds a symbol, which saves registers below what it wipes. */
     const size_t too_large_to_read = 1UL << 34;
     if (in("no_access_beside_reservation") &&
         mmap(NULL, too_large_to_read, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) ==

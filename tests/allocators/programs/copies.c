@@ -1,8 +1,10 @@
-/* An unmodified program: copies FUNCTION TO FROM LENGTH.
+/* An unmodified program: copies FUNCTION TO FROM LENGTH [LIMIT].
  *
  * It has the function write LENGTH characters, terminator included, at offset 3 of a block that has
  * room for TO of them there, from one with room for FROM. It prints the blocks' ends, and then a
- * hash of the result. The cat functions find one character already in place. */
+ * hash of the result. The cat functions find one character already in place. With LIMIT, it calls
+ * the fortified form, and gives that as the size of the destination. */
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,10 +20,26 @@ static char *characters(size_t count, size_t width, char letter) {
     return block + OFFSET * width;
 }
 
+static const char *limit;
+
+static void *fortified(const char *name) {
+    char symbol[32];
+    sprintf(symbol, "__%s_chk", name);
+    return dlsym(RTLD_DEFAULT, symbol);
+}
+
+static void *print(char *to, size_t size, const char *from) {
+    int (*checked)(char *, size_t, int, size_t, const char *, ...) = fortified("snprintf");
+    return to + (limit != NULL ? checked(to, size, 1, strtoul(limit, NULL, 10), "%s", from)
+                               : snprintf(to, size, "%s", from));
+}
+
 static void *call(const char *name, void *to, const void *from, size_t length) {
 #define TRY(function, ...)                                                                         \
     if (strcmp(name, #function) == 0)                                                              \
-    return function(to, __VA_ARGS__)
+    return limit != NULL                                                                           \
+               ? ((void *(*)())fortified(name))(to, __VA_ARGS__, strtoul(limit, NULL, 10))         \
+               : function(to, __VA_ARGS__)
     TRY(memcpy, from, length);
     TRY(memmove, from, length);
     TRY(mempcpy, from, length);
@@ -38,13 +56,14 @@ static void *call(const char *name, void *to, const void *from, size_t length) {
     TRY(wcsncpy, from, length);
     TRY(wcscat, from);
     TRY(wcsncat, from, length - 2);
-    abort();
+    return print(to, strcmp(name, "generous_snprintf") == 0 ? 2 * length : length, from);
 }
 
 int main(int argc, char **argv) {
-    if (argc != 5) {
+    if (argc < 5) {
         return 2;
     }
+    limit = argv[5];
     size_t width = argv[1][0] == 'w' ? sizeof(wchar_t) : 1, length = strtoul(argv[4], NULL, 10);
     size_t to_room = strtoul(argv[2], NULL, 10), from_room = strtoul(argv[3], NULL, 10);
     char *to = characters(to_room, width, 'a'), *from = characters(from_room, width, 'b');
