@@ -36,7 +36,7 @@ static _Atomic size_t due; /* the held bytes at which a sweep begins */
 static ab_scanner scanner;
 
 /* The sweep that is under way. */
-static struct {
+static struct sweep {
     bool watching; /* the pages that have not been written to since they were read are known */
     bool complete; /* every pointer has been found */
     bool stopped;
@@ -128,7 +128,7 @@ static phase begin(bool forced) {
             return IDLE;
         }
     }
-    sweep = (__typeof__(sweep)){0};
+    sweep = (struct sweep){0};
     rp_holds_begin_epoch();
     rp_large_begin_epoch();
     rp_huge_begin_epoch();

@@ -108,18 +108,23 @@ static unsigned next_tag(size_t index, unsigned previous, rp_entropy *entropy) {
     return previous != 0 && tag >= previous ? tag + 2 : tag;
 }
 
-AB_SLOW void *rp_tags_begin(char *block, size_t size, rp_entropy *entropy) {
-    rp_location at = rp_locate(block);
-    if (at.is_slot) {
-        rp_label *label = rp_label_of(block);
-        label->tag = next_tag(at.index, label->tag, entropy);
-        block = with_tag(block, label->tag);
-        paint(block, 0, size);
-    } else {
-        paint_margins(block, size, MARGIN_TAG);
-    }
+static void *begin_pages(char *block, size_t size) {
+    paint_margins(block, size, MARGIN_TAG);
     lay_slack(block, size);
     return block;
+}
+
+AB_SLOW void *rp_tags_begin(char *block, size_t size, rp_entropy *entropy) {
+    rp_location at = rp_locate(block);
+    if (!at.is_slot) {
+        return begin_pages(block, size);
+    }
+    rp_label *label = rp_label_of(block);
+    label->tag = next_tag(at.index, label->tag, entropy);
+    char *pointer = with_tag(block, label->tag);
+    paint(pointer, 0, size);
+    lay_slack(pointer, size);
+    return pointer;
 }
 
 AB_SLOW bool rp_tags_match(const void *pointer) {
@@ -146,11 +151,11 @@ static void *resize_pages(char *block, size_t size, void *(*resize)(void *, size
     rp_tags_end(block);
     char *resized = resize(block, size);
     if (resized == NULL) {
-        rp_tags_begin(block, old_size, NULL);
+        begin_pages(block, old_size);
         return NULL;
     }
     rp_tags_allow(rp_page_start(resized), rp_bytes_to_hold(resized, size));
-    return rp_tags_begin(resized, size, NULL);
+    return begin_pages(resized, size);
 }
 
 AB_SLOW void *rp_tags_resize(void *pointer, size_t size, void *(*resize)(void *, size_t)) {

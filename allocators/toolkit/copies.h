@@ -142,6 +142,7 @@ static inline int print(char *to, size_t size, int flag, size_t limit, const cha
  * A row gives a function's result, its name, its parameters, and what it does. The fortified form
  * takes `limit` as one more parameter. */
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and lists of parameters
 #define WIDE sizeof(wchar_t)
 #define MEMORY (void *to, const void *from, size_t size), (to, from, size)
 #define TEXT(type) (type * to, const type *from), (to, from)
@@ -175,7 +176,6 @@ static inline int print(char *to, size_t size, int flag, size_t limit, const cha
 #define EXPORTED(name) name
 #endif
 
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and lists of parameters
 #define LIST(...) __VA_ARGS__
 #define DEFINE_CHECKED(...) CHECKED_PAIR(__VA_ARGS__)
 #define CHECKED_PAIR(type, name, parameters, arguments, body)                                      \
@@ -207,9 +207,8 @@ static struct AB_OWN_PAGES {
 FUNCTIONS(DEFINE_EXPORTED)
 
 #define PASS_ON(type, name, ...)                                                                   \
-    targets.plain_##name = (__typeof__(plain_##name) *)ab_unchecked_function(#name);               \
-    targets.fortified_##name =                                                                     \
-        (__typeof__(fortified_##name) *)ab_unchecked_function("__" #name "_chk");
+    targets.plain_##name = ab_unchecked_function(#name);                                           \
+    targets.fortified_##name = ab_unchecked_function("__" #name "_chk");
 // NOLINTEND(bugprone-macro-parentheses)
 
 void ab_copies_init(bool checked) {

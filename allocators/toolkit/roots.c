@@ -29,7 +29,7 @@
 #define FILE_PAGE ((uint64_t)1 << 61)
 #define GUARDED ((uint64_t)1 << 58)
 
-static struct {
+static struct scan {
     const ab_scanner *scanner;
     pid_t self;
     int pagemap;      /* If this is -1, mincore tells which pages are in use, or all are read. */
@@ -238,7 +238,7 @@ static bool nothing_is_swapped(void) {
  * an emulator, process_vm_readv is missing, and both the page map and mincore describe the
  * emulator's own pages. */
 static void begin(const ab_scanner *scanner, bool is_ahead) {
-    scan = (__typeof__(scan)){scanner, (pid_t)syscall(SYS_gettid), .pagemap = -1, .memory = -1};
+    scan = (struct scan){scanner, (pid_t)syscall(SYS_gettid), .pagemap = -1, .memory = -1};
     bool emulated = scanner->emulated;
     if (!reads_own_memory()) {
         emulated |= errno == ENOSYS;

@@ -28,8 +28,8 @@ void *ab_unchecked_function(const char *name) {
 }
 
 void ab_unchecked_init(void) {
-    ab_unchecked.move = (__typeof__(ab_unchecked.move))ab_unchecked_function("memmove");
-    ab_unchecked.fill = (__typeof__(ab_unchecked.fill))ab_unchecked_function("memset");
-    ab_unchecked.format = (__typeof__(ab_unchecked.format))ab_unchecked_function("__vsnprintf_chk");
+    ab_unchecked.move = ab_unchecked_function("memmove");
+    ab_unchecked.fill = ab_unchecked_function("memset");
+    ab_unchecked.format = ab_unchecked_function("__vsnprintf_chk");
     ab_make_read_only(&ab_unchecked, sizeof ab_unchecked);
 }
