@@ -72,7 +72,7 @@ def main(live_mib: int, rounds: int, requests: int) -> None:
                 for _ in range(rounds):
                     row = _write_at_random(folder, keys, requests)
                     click.echo(
-                        f"{_resident_mib(server.pid):.0f} MiB, {float(row['rps']):,.0f} requests/s, "
+                        f"{_resident_mib(server.pid):.0f} MiB, {row['rps']} requests/s, "
                         f"p99 {row['p99_latency_ms']} ms, slowest {row['max_latency_ms']} ms"
                     )
             finally:

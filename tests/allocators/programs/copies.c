@@ -28,6 +28,13 @@ static void *fortified(const char *name) {
     return dlsym(RTLD_DEFAULT, symbol);
 }
 
+/* Every parameter is one word, and a function with three ignores the fourth. */
+static void *call_fortified(const char *name, void *to, size_t second, size_t third, size_t fourth,
+                            ...) {
+    void *(*function)(void *, size_t, size_t, size_t) = fortified(name);
+    return function(to, second, third, fourth);
+}
+
 static void *print(char *to, size_t size, const char *from) {
     int (*checked)(char *, size_t, int, size_t, const char *, ...) = fortified("snprintf");
     return to + (limit != NULL ? checked(to, size, 1, strtoul(limit, NULL, 10), "%s", from)
@@ -35,11 +42,11 @@ static void *print(char *to, size_t size, const char *from) {
 }
 
 static void *call(const char *name, void *to, const void *from, size_t length) {
-#define TRY(function, ...)                                                                         \
+#define TRY(function, second, ...)                                                                 \
     if (strcmp(name, #function) == 0)                                                              \
-    return limit != NULL                                                                           \
-               ? ((void *(*)())fortified(name))(to, __VA_ARGS__, strtoul(limit, NULL, 10))         \
-               : function(to, __VA_ARGS__)
+    return limit != NULL ? call_fortified(name, to, (size_t)(second), ##__VA_ARGS__, bound, bound) \
+                         : function(to, second, ##__VA_ARGS__)
+    size_t bound = limit != NULL ? strtoul(limit, NULL, 10) : 0;
     TRY(memcpy, from, length);
     TRY(memmove, from, length);
     TRY(mempcpy, from, length);

@@ -32,6 +32,7 @@ enum { CHURNED_PAGES = 6000, THREAD_STACK = 256 * 1024 };
 static const char *place;
 static size_t size, page;
 static volatile uintptr_t disguised;
+static void *volatile last_kept;
 static volatile uintptr_t global;
 static _Thread_local volatile uintptr_t thread_local;
 static atomic_bool holding, dropping;
@@ -76,6 +77,8 @@ static const char *fate(void) {
         bool reused = overlaps_victim(block);
         if (GRAIN != 1 || round % 4 != 0) { /* Keeping some brings every free place into use. */
             free(block);
+        } else {
+            last_kept = block;
         }
         if (reused) {
             return "reused";
