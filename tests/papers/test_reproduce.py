@@ -58,7 +58,9 @@ def test_a_paper_is_interrupted_resumed_and_drawn(allocbench, tmp_path):
     done = allocbench("reproduce", "--resume", out, env=NO_TREES)
     assert samples.read_text().startswith(kept)
     assert "in place of SPEC CPU2006: no SPEC CPU2006 tree was given" in done.stdout
-    assert not json.loads((out / "reproduce.json").read_text())["left_out"]
+    record = json.loads((out / "reproduce.json").read_text())
+    assert not record["left_out"]
+    assert {entry["size"] for entry in record["started"].values()} == {"test"}
     folder = out / "figures" / "metalloc"
     assert (folder / "figure-3.pdf").read_bytes().startswith(b"%PDF")
     assert r"3.7\%" in (folder / "figure-3.tex").read_text()

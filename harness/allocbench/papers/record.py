@@ -29,6 +29,7 @@ class Record:
     skip: list[str] = field(default_factory=list)
     started: dict[str, Entry] = field(default_factory=dict)  # by folder
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by folder
+    smallest: bool = False
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -67,8 +67,8 @@ def _perform(words: list[str], seconds: float) -> int | None:
 class Reproduction:
     """The work that is left in a folder, which may be new."""
 
-    def __init__(self, record: Record, folder: Path, budget: float, smallest: bool = False) -> None:
-        self.record, self.folder, self.budget, self.smallest = record, folder, budget, smallest
+    def __init__(self, record: Record, folder: Path, budget: float) -> None:
+        self.record, self.folder, self.budget = record, folder, budget
         experiments = [e for name in record.papers for e in papers.find(name).experiments]
         earlier = record.left_out
         tasks, record.left_out = choosing.choose(experiments, record.machine)
@@ -97,7 +97,7 @@ class Reproduction:
         """Plan a task, given the seconds left for it and the later ones. Return its cost too."""
         task, started = self.tasks[index], self.record.started
         sizes = {name: entry.size for name, entry in started.items()}
-        promised = 0 if self.smallest else seconds - _RESERVE * self.budget
+        promised = 0 if self.record.smallest else seconds - _RESERVE * self.budget
         made = budgeting.command(self.tasks[index:], promised, sizes)
         if not (task.name in started and _state(self.folder / task.name)[0]):
             started[task.name] = Entry(made.words, made.size, task.notes, task.swaps)

@@ -81,7 +81,8 @@ def command(
         store.check_unused(out)
     asked = _record(record.read(resume) if resume else None, **wishes)
     folder = resume or out or Path("results", "reproduce-DATE")
-    work = running.Reproduction(asked, folder, budget or budgeting.DEFAULT, smallest)
+    asked.smallest |= smallest
+    work = running.Reproduction(asked, folder, budget or budgeting.DEFAULT)
     if dry_run:
         _rehearse(work)
         return 0
