@@ -91,11 +91,17 @@ def pytest_generate_tests(metafunc):
         for manifest in MANIFESTS
         if metafunc.function.__name__ not in DESIGNS.get(manifest["name"], {}).get("not_for", {})
     ]
+    sooner = metafunc.definition.get_closest_marker("full_except")
+
+    def tiered(names):
+        late = [pytest.mark.full] if sooner else []
+        return [pytest.param(n, marks=[] if sooner and n in sooner.args else late) for n in names]
+
     if "plugin" in metafunc.fixturenames:
-        metafunc.parametrize("plugin", [manifest["name"] for manifest in fitting])
+        metafunc.parametrize("plugin", tiered(manifest["name"] for manifest in fitting))
     if "hardened" in metafunc.fixturenames:
         names = [manifest["name"] for manifest in fitting if manifest["origin"] != "example"]
-        metafunc.parametrize("hardened", names)
+        metafunc.parametrize("hardened", tiered(names))
 
 
 def parse_options(text):

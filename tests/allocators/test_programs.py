@@ -167,6 +167,7 @@ def python_passes(output_of, lacking):
     return run
 
 
+@pytest.mark.full_except("rampart", "s2malloc")
 @pytest.mark.parametrize(
     "modules", [PYTHON_SMOKE, pytest.param(PYTHON_FULL, marks=pytest.mark.full)]
 )

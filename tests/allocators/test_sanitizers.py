@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.full_except("rampart", "guarder")]
 
 CONTRACT = Path(__file__).parents[2] / "workloads/contract"
 

@@ -70,7 +70,7 @@ def test_an_interrupted_check_is_resumed(allocbench, check, tmp_path):
     assert len(allocbench.rows("out")) == 2
 
 
-@pytest.mark.system
+@pytest.mark.full
 def test_awkward_paths_work(check, broken, tmp_path):
     folder = tmp_path / "caché: mine"
     folder.mkdir()
@@ -92,7 +92,7 @@ def test_cases_run_under_emulation(check, require):
     assert [rows[case]["verdict"] for case in cases] == ["pass", "pass", "skipped"]
 
 
-@pytest.mark.system
+@pytest.mark.full
 def test_limits_of_a_design_are_shown_once_for_its_variants(allocbench, tmp_path):
     limit = "At most 7 [blocks]. Then NULL"
     folder = shutil.copytree(paths.DATA / "allocators/example", tmp_path / "mine")

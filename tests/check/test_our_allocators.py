@@ -44,9 +44,7 @@ def test_quick_cases(check, name):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize(
-    "name", tiered(PLUGINS, ["guarder", "metalloc", "rampart"], pytest.mark.full)
-)
+@pytest.mark.parametrize("name", tiered(PLUGINS, ["rampart"], pytest.mark.full))
 def test_other_default_cases(check, name):
     run(check, name, "auto", REST)
 

@@ -45,7 +45,11 @@ def test_models_that_differ_only_in_names_and_sizes_are_one_program():
 
 @pytest.mark.parametrize(
     "names",
-    [["model"], SMOKE, pytest.param(["real"], marks=pytest.mark.full)],
+    [
+        pytest.param(["model"], marks=pytest.mark.full),
+        SMOKE,
+        pytest.param(["real"], marks=pytest.mark.full),
+    ],
     ids=["models", "two real", "all real"],
 )
 def test_cases_verify(allocbench, require, names):

@@ -106,6 +106,7 @@ def test_real_cases_with_and_without_a_marker(allocbench, require):
     assert {row["kind"] for row in rows.values()} == {"real"}
 
 
+@pytest.mark.full
 def test_real_case_in_a_container(allocbench, require, docker):
     require("micromamba")
     flags = ("CVE-2022-37434", "-aguarder", *docker)

@@ -107,6 +107,7 @@ def test_turns(allocbench, docker, out):
     assert all("turns" in s for s in out.samples if s["pass"] == "time"), done.stdout
 
 
+@pytest.mark.full
 def test_nginx_is_the_images_own(allocbench, docker, out):
     flags = ["--suite", "nginx", "-b", "workers", "-a", "s2malloc", "--size", "test", "--repeat", 1]
     allocbench("run", *docker, *flags, "--timing=serial", "--out", "out", env={"PATH": "/nowhere"})
@@ -163,7 +164,7 @@ for file in /work/new input.txt new "$1"; do if (echo >> "$file"); then exit 1; 
 """
 
 
-@pytest.mark.parametrize("where", ["local", "remote"])
+@pytest.mark.parametrize("where", [pytest.param("local", marks=pytest.mark.full), "remote"])
 def test_files_arrive_read_only_in_a_confined_container(
     allocbench, docker, request, tmp_path, tmp_path_factory, out, where
 ):
@@ -183,7 +184,11 @@ def test_files_arrive_read_only_in_a_confined_container(
 
 
 @pytest.mark.parametrize(
-    "how", ["interrupt", "cut", "kill container", pytest.param("kill", marks=pytest.mark.full)]
+    "how",
+    [
+        "interrupt",
+        *(pytest.param(how, marks=pytest.mark.full) for how in ("cut", "kill container", "kill")),
+    ],
 )
 def test_stop_and_resume(allocbench, docker_api, background, docker, request, out, how):
     link = request.getfixturevalue("remote") if how == "cut" else None
@@ -209,6 +214,7 @@ def test_stop_and_resume(allocbench, docker_api, background, docker, request, ou
     out.assert_complete(before)
 
 
+@pytest.mark.full
 def test_worker_out_of_memory(allocbench, docker, out):
     # The kernel would choose the workload, which is the next test.
     script = FOURTH.format(f"echo 1000 > /proc/1/oom_score_adj; {GIBIBYTE}")

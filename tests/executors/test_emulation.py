@@ -7,7 +7,9 @@ import pytest
 from allocbench.base import host
 
 pytestmark = pytest.mark.skipif(host.arch() != "x86_64", reason="emulates AArch64 on x86-64")
-PAGES = pytest.mark.parametrize("kib", [4, 16, 64])
+PAGES = pytest.mark.parametrize(
+    "kib", [*(pytest.param(kib, marks=pytest.mark.full) for kib in (4, 16)), 64]
+)
 SHORT = ("size_max", "page_alignment", "blocks_are_disjoint", "huge_alignment", "new_and_delete")
 
 

@@ -122,6 +122,7 @@ def sshd(require, docker_api):
                 process.terminate()
 
 
+@pytest.mark.full
 def test_a_run_through_a_jump_host(allocbench, sshd, docker, out):
     flags = ["-a", "glibc", "--repeat", 1, "--out", "out", "--", "cat", "input"]
     (allocbench.cwd / "input").write_text("from afar")

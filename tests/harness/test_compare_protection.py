@@ -33,7 +33,7 @@ def test_a_mitigation_that_is_switched_off_fails_the_gate(allocbench):
     assert "have no 'time'" in allocbench.refuses("compare", "old", "new", "--metric=time")
 
 
-@pytest.mark.system
+@pytest.mark.full
 def test_replays_are_compared_case_by_case(allocbench):
     flags = ("cve", "replay", "CVE-2016-5772", "--trials=20")
     allocbench(*flags, "CVE-2017-5357", "-amine=freeguard", "--out=old")

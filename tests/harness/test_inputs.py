@@ -49,7 +49,7 @@ def test_stdin_must_be_a_file(allocbench):
     assert "regular file" in allocbench.refuses("run", "--stdin", "/dev/zero", "--", "wc")
 
 
-@pytest.mark.system
+@pytest.mark.full
 def test_compare_refuses_an_edited_input_but_not_a_moved_one(allocbench, tmp_path, data):
     command = ("--", "sh", "-c", f"sort '{data.name}' > sorted; date +%N > stamp")
     allocbench("run", *FLAGS, "--out", "old", *command)

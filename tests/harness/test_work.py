@@ -87,7 +87,7 @@ def test_a_crash_is_counted_once_though_the_tracer_sees_it_too(launch):
     assert result.deaths == [Death(Path(shutil.which("sh")).resolve().name, -signal.SIGBUS, 1)]
 
 
-@pytest.mark.system
+@pytest.mark.full
 def test_rows_that_may_mislead_are_marked(allocbench, program, tmp_path):
     busy, made = program("overflower.c"), tmp_path / "made"
     scripts = {

@@ -169,6 +169,7 @@ def redis(tree, require):
     return folder
 
 
+@pytest.mark.full
 def test_redis_serves_on_a_private_socket(run, allocbench, redis, tmp_path, monkeypatch):
     deep = tmp_path / ("longer-than-a-socket-path-may-be" * 4)
     deep.mkdir()

@@ -75,7 +75,7 @@ def test_the_plan_fits_its_budget_and_accounts_for_everything(plan, budget):
 @needs_apps
 def test_a_larger_budget_buys_larger_inputs(plan):
     sizes = [plan(["metalloc"], budget)[1]["apps-metalloc"][0].size for budget in (15, 60, 7200)]
-    assert sizes == ["test", "small", "large"]
+    assert sizes == ["test", "brief", "large"]
 
 
 @needs_apps
@@ -119,7 +119,7 @@ def test_what_does_not_fit_is_named_with_what_it_needs(plan):
     work, _ = plan(["metalloc"], 600)
     needed = budgeting.least(work.tasks[0])
     work, planned = plan(["metalloc"], needed - 1)
-    assert not planned
+    assert "apps-metalloc" not in planned
     assert f"{needed:.0f} s" in work.record.left_out["apps-metalloc"]
 
 

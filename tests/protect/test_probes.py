@@ -108,7 +108,7 @@ def test_checks_in_memcpy_and_the_string_functions_are_seen(protect):
     allocators = ["on=metalloc", "off=metalloc:bounds=0"]
     rows = protect(allocators, ["copy-overflow"], "--sizes=64", "--trials=2")
     detected = {(row["allocator"], row["probe"]) for row in rows if row["detected"] == "2"}
-    checked = {row["probe"] for row in rows} - {"snprintf_overflow"}  # metalloc leaves it alone
-    assert len(checked) == 9
+    checked = {row["probe"] for row in rows}
+    assert len(checked) == 12
     assert {probe for label, probe in detected if label == "on"} == checked
     assert "off" not in dict(detected)

@@ -113,6 +113,7 @@ def test_a_server_that_is_already_there_is_never_touched(allocbench, suite, tmp_
     assert {sample["status"] for sample in samples(tmp_path)} == {"port-taken"}
 
 
+@pytest.mark.full
 def test_an_unprivileged_server_loads_the_allocator_from_a_closed_cache(
     allocbench, suite, require, tmp_path
 ):

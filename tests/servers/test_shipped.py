@@ -22,13 +22,17 @@ SERVERS = {
 }
 BRIEFLY = ("--size", "test", "--repeat", 1, "--out", "out")
 SOONER_IN_TURNS = ("workers",)  # turns take longer, so the others have them only in the full tests
+ONLY_IN_FULL = ("single", "threaded", "memaslap")  # each server has another benchmark
 
 
 def cases():
     for suite, (_, benchmarks) in SERVERS.items():
         for benchmark, usual in benchmarks.items():
             timing = "turns" if benchmark in SOONER_IN_TURNS else "serial"
-            yield pytest.param(suite, benchmark, [usual], timing, id=f"{suite}-{benchmark}")
+            marks = [pytest.mark.full] * (benchmark in ONLY_IN_FULL)
+            yield pytest.param(
+                suite, benchmark, [usual], timing, id=f"{suite}-{benchmark}", marks=marks
+            )
             others = [name for name in OURS if name != usual]
             name = f"{suite}-{benchmark}-others"
             yield pytest.param(suite, benchmark, others, "turns", id=name, marks=pytest.mark.full)
