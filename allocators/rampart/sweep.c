@@ -18,6 +18,7 @@
  * read would never get there, so their number is limited too. */
 #define SETTLED_BYTES ((size_t)4 << 20)
 #define MOST_ROUNDS 12
+#define MOST_DOUBLINGS 20
 #define UNWATCHED_AT_ONCE ((size_t)32 << 20)
 
 AB_COUNTER(sweeps);
@@ -33,6 +34,8 @@ static ab_lock lock;
 static pid_t process;
 static _Atomic phase now;
 static _Atomic size_t due; /* the held bytes at which a sweep begins */
+static size_t interval;    /* what `due` is while sweeps succeed */
+static unsigned failures;  /* in a row */
 static ab_scanner scanner;
 
 /* The sweep that is under way. */
@@ -118,12 +121,18 @@ static bool watch_heap(void) {
     return true;
 }
 
+/* A failure may have cost seconds of waiting for a thread, so the attempts grow rarer. */
+static void schedule(void) {
+    due = failures == 0 ? interval : (interval + ab_page_size) << failures;
+}
+
 static phase begin(bool forced) {
     size_t bytes = private_bytes(), least = ab_options.sweep_least_kib << 10;
     /* The held bytes are part of what is resident. */
     size_t share = bytes / (100 + ab_options.sweep_percent) * ab_options.sweep_percent;
     if (bytes != 0) {
-        due = share > least ? share : least;
+        interval = share > least ? share : least;
+        schedule();
         if (!forced && rp_held_bytes < due - due / 8) {
             return IDLE;
         }
@@ -180,16 +189,14 @@ static phase unwatch(void) {
     return UNWATCHING;
 }
 
-/* A failure may have cost seconds of waiting for a thread, so the attempts grow rarer. */
 static phase finish(void) {
     rp_large_judge(sweep.complete);
     rp_huge_judge(sweep.complete);
     rp_marks_clear();
     rp_holds_expect_no_sweep(!sweep.complete);
     ab_count(sweep.complete ? &sweeps : &sweeps_failed, 1);
-    if (!sweep.complete && due < PTRDIFF_MAX / 4) {
-        due = 2 * due + ab_page_size;
-    }
+    failures = sweep.complete ? 0 : failures + (failures < MOST_DOUBLINGS);
+    schedule();
     return IDLE;
 }
 
@@ -224,7 +231,7 @@ static void work_until(uint64_t deadline) {
 /* The caller holds the lock, and this releases it. */
 AB_SLOW static void take_step(bool whole) {
     int kept_errno = errno;
-    uint64_t start = ab_now_ns(), failures = sweeps_failed.value;
+    uint64_t start = ab_now_ns();
     if (whole) {
         work_until(UINT64_MAX); /* A sweep that is under way does not judge the latest blocks. */
     }
@@ -237,7 +244,7 @@ AB_SLOW static void take_step(bool whole) {
     if (!whole && taken > longest_sweep_step_ns.value) {
         longest_sweep_step_ns.value = taken;
     }
-    bool failed = sweeps_failed.value != failures;
+    bool failed = failures != 0;
     ab_lock_release(&lock);
     if (failed) {
         AB_NOTE_ONCE("a sweep could not stop every thread or read all memory, so freed blocks stay "
@@ -271,7 +278,7 @@ void rp_sweep_init(void) {
     rp_marks_init();
     ab_world_init();
     process = getpid();
-    due = ab_options.sweep_least_kib << 10;
+    due = interval = ab_options.sweep_least_kib << 10;
     bool emulated = AB_SINGLE_THREADED && ab_world_note_foreign_threads();
     scanner = (ab_scanner){rp_marks_add, choose, mark_in_place, emulated};
 }
