@@ -14,7 +14,6 @@ static bool stays_damaged(const rp_span *slab, size_t index, uint16_t state) {
     char *block = rp_span_start(slab) + index * slab->stride;
     for (int look = 0; look < LOOKS; look++) {
         bool undamaged = rp_is_undamaged(slab, index, block, rp_size_in(state, slab->stride));
-        atomic_thread_fence(memory_order_acquire);
         if (undamaged || slab->states[index] != state) {
             return false;
         }
