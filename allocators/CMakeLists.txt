@@ -10,9 +10,30 @@ option(ALLOCBENCH_PREFIXED "Export ab_malloc and so on, and leave the program's 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
+
+include(cmake/glob_in.cmake)
+if(NOT ALLOCBENCH_PLUGINS)
+  glob_in(manifests "${PROJECT_SOURCE_DIR}" */allocator.toml)
+  list(TRANSFORM manifests REPLACE "/allocator\\.toml$" "" OUTPUT_VARIABLE ALLOCBENCH_PLUGINS)
+endif()
+foreach(folder IN LISTS ALLOCBENCH_PLUGINS)
+  glob_in(cxx_sources "${folder}" ${CXX_PATTERNS})
+  if(cxx_sources)
+    enable_language(CXX)
+  endif()
+endforeach()
+
+# The defaults come first, so that the user's flags override them.
+foreach(language C CXX)
+  if(CMAKE_BUILD_TYPE STREQUAL Release)
+    set(CMAKE_${language}_FLAGS "-O2 -g ${CMAKE_${language}_FLAGS}")
+    set(CMAKE_${language}_FLAGS_RELEASE "")
+  endif()
+  set(CMAKE_${language}_VISIBILITY_PRESET hidden)
+endforeach()
 set(CMAKE_C_STANDARD 11)
-set(CMAKE_C_VISIBILITY_PRESET hidden)
+# These parts of C++ need its runtime, which allocates.
+set(CMAKE_CXX_FLAGS "-std=gnu++17 -fno-exceptions -fno-rtti -fno-threadsafe-statics ${CMAKE_CXX_FLAGS}")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
@@ -38,7 +59,6 @@ else()
   add_link_options(-Wl,-z,defs)
 endif()
 
-include(cmake/glob_in.cmake)
 glob_in(core_sources "${PROJECT_SOURCE_DIR}" core/*.c)
 glob_in(toolkit_sources "${PROJECT_SOURCE_DIR}" toolkit/*.c)
 if(ALLOCBENCH_PREFIXED)
@@ -63,6 +83,7 @@ endfunction()
 
 function(add_shared_library target name folder)
   add_library(${target} SHARED $<TARGET_OBJECTS:${name}-objects>)
+  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE C)
   target_link_libraries(${target} PRIVATE -pthread ${CMAKE_DL_LIBS})
   target_link_options(${target} PRIVATE -static-libgcc -Wl,--build-id) # see core/stacks.c
   add_custom_command(TARGET ${target} PRE_LINK VERBATIM COMMAND
@@ -88,7 +109,7 @@ function(add_plugin folder)
   endif()
   file(CONFIGURE OUTPUT "${generated}/ab_all_options.def" CONTENT "${all_options}")
 
-  glob_in(sources "${folder}" *.c)
+  glob_in(sources "${folder}" *.c ${CXX_PATTERNS})
   add_library(${name}-objects OBJECT ${sources} ${core_sources} ${toolkit_sources})
   target_include_directories(${name}-objects PRIVATE
     "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}" "${generated}")
@@ -102,10 +123,6 @@ function(add_plugin folder)
   add_installation(${name} "${folder}")
 endfunction()
 
-if(NOT ALLOCBENCH_PLUGINS)
-  glob_in(manifests "${PROJECT_SOURCE_DIR}" */allocator.toml)
-  list(TRANSFORM manifests REPLACE "/allocator\\.toml$" "" OUTPUT_VARIABLE ALLOCBENCH_PLUGINS)
-endif()
 foreach(folder IN LISTS ALLOCBENCH_PLUGINS)
   add_plugin("${folder}")
 endforeach()

@@ -81,7 +81,7 @@ endfunction()
 read_code(interface "${CMAKE_CURRENT_LIST_DIR}/../include/allocbench.h")
 string(REGEX MATCHALL "ab_plugin_[a-z_]+" hooks "${interface}")
 
-glob_in(sources "${FOLDER}" *.[ch])
+glob_in(sources "${FOLDER}" *.[ch] *.hpp ${CXX_PATTERNS})
 glob_in(nested_sources "${FOLDER}" */*.[ch])
 read_code(code ${sources} ${nested_sources})
 

@@ -8,10 +8,20 @@
 #define ALLOCBENCH_H
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef __cplusplus
+#include <atomic>
+using std::atomic_flag;
+using std::memory_order_relaxed;
+#define AB_ATOMIC(type) std::atomic<type>
+extern "C" {
+#else
+#include <stdatomic.h>
+#define AB_ATOMIC(type) _Atomic type
+#endif
 
 #define AB_INTERFACE_VERSION 2
 
@@ -175,10 +185,10 @@ bool ab_option_is(const uint64_t *option, const char *value);
 #define AB_USE_AFTER_FREE "use after free"
 
 /* Writes "allocbench: <allocator>: <kind> at <address>" and aborts. */
-_Noreturn void ab_report(const char *kind, const void *address) __attribute__((cold));
+void ab_report(const char *kind, const void *address) __attribute__((noreturn, cold));
 
 /* Does the same where the call that is being served is itself the misuse. */
-_Noreturn void ab_report_call(const char *kind, const void *address) __attribute__((cold));
+void ab_report_call(const char *kind, const void *address) __attribute__((noreturn, cold));
 
 /* All that is known of a misuse. Only the kind and the address are required. */
 struct ab_misuse {
@@ -212,7 +222,7 @@ void ab_note(const char *text);
     } while (0)
 
 /* Writes one line and exits with status 71. Use it for a failure that the program did not cause. */
-_Noreturn void ab_fail(const char *text) __attribute__((cold));
+void ab_fail(const char *text) __attribute__((noreturn, cold));
 
 /* Routes SIGSEGV and SIGBUS through ab_plugin_classify_fault. Faults that it does not claim go to
  * the previous handler, and a handler that the program installs later replaces this one. */
@@ -241,7 +251,7 @@ bool ab_in_signal_handler(void);
 
 typedef struct {
     const char *name;
-    _Atomic uint64_t value;
+    AB_ATOMIC(uint64_t) value;
 } ab_counter;
 
 #define AB_COUNTER(name)                                                                           \
@@ -369,7 +379,7 @@ bool ab_unmark(void *start, size_t size);
 typedef struct {
     char *base;
     size_t capacity;
-    _Atomic size_t mapped;
+    AB_ATOMIC(size_t) mapped;
 } ab_region;
 
 /* Call from ab_plugin_init. The base is aligned to AB_REGION_ALIGNMENT. The capacity may come out
@@ -406,7 +416,7 @@ void ab_threads_enable(size_t state_size);
 uint32_t ab_thread_count(void);
 ab_thread *ab_thread_by_id(uint32_t id);
 
-extern _Thread_local ab_thread *ab_current_thread __attribute__((tls_model("initial-exec")));
+extern __thread ab_thread *ab_current_thread __attribute__((tls_model("initial-exec")));
 ab_thread *ab_thread_attach(void);
 
 /* Returns the calling thread's state, or NULL if it has none and none can be made. */
@@ -444,5 +454,9 @@ typedef struct {
 ab_backing ab_backing_open(void);
 
 #pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -9,6 +9,7 @@ from allocbench.base import paths, toml
 from allocbench.model.allocators import BASELINE
 
 PLUGINS = paths.DATA / "allocators"
+HEADERS = PLUGINS / "include"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Writes the folder of a new plugin, from the example's sources."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -30,8 +31,9 @@ An allocator plugin for allocbench, which turns its four functions into the whol
 | File | Holds |
 |---|---|
 | `allocator.toml` | Its name, and its description in reports |
-| `{name}.c` | Its code. Every `.c` file here is compiled |
+| `{name}.c` | Its code. Every `.c`, `.cc`, `.cpp` and `.cxx` file here is compiled |
 | `options.def` | Its options, set as in `-a .:canary=0` or `{upper}_CANARY=0` |
+| `compile_commands.json` | The flags that an editor needs on this machine |
 
 Each of these, run in this folder, builds it first if it has changed:
 
@@ -51,8 +53,18 @@ allocbench run -a . --repeat 10 --out results/after
 allocbench compare results/before results/after --fail-above 5%
 ```
 
-The interface is `allocators/include/allocbench.h` in allocbench, and its guide is
-`docs/writing-an-allocator.md`.
+A plugin must define `ab_plugin_init`, `ab_plugin_allocate`, `ab_plugin_release` and
+`ab_plugin_usable_size`. This header describes those, the optional hooks and the core's services:
+
+```sh
+less "$(allocbench path --include)/allocbench.h"
+```
+
+To debug it, build it without optimisation:
+
+```sh
+gdb -ex "set exec-wrapper env 'LD_PRELOAD=$(CFLAGS=-O0 allocbench path .)'" ./program
+```
 """
 
 
@@ -71,6 +83,15 @@ def _check_name(name: str) -> None:
             raise UserError(f"the name '{name}' is reserved by {owner}; choose another")
 
 
+def _compile_commands(name: str, folder: Path) -> str:
+    arguments = ["cc", "-std=gnu11", "-Wall", "-Wextra", "-D_GNU_SOURCE", f'-DAB_NAME="{name}"']
+    arguments.append('-DAB_OPTIONS_FILE="core/editor_options.def"')
+    arguments += [f"-I{each}" for each in (folder, catalogue.HEADERS, catalogue.PLUGINS)]
+    source = f"{name}.c"
+    entry = {"directory": str(folder), "file": source, "arguments": [*arguments, "-c", source]}
+    return json.dumps([entry], indent=2) + "\n"
+
+
 def create(name: str, parent: Path) -> Path:
     """Create and return the folder. It overwrites nothing, and removes the folder on failure."""
     _check_name(name)
@@ -85,7 +106,8 @@ def create(name: str, parent: Path) -> Path:
         f"{name}.c": source.replace("A plugin to copy from.", f"The allocator {name}.", 1),
         "options.def": (_EXAMPLE / "options.def").read_text(encoding="utf-8"),
         "README.md": _README.format(name=name, upper=name.upper()),
-        ".gitignore": "/results/\n",
+        "compile_commands.json": _compile_commands(name, folder.resolve()),
+        ".gitignore": "/compile_commands.json\n/results/\n",
     }
     if parent.exists() and not parent.is_dir():
         raise UserError(f"{parent} is not a folder; choose another --dir")

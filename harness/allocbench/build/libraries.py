@@ -1,15 +1,17 @@
 """Finds or builds the shared library of an allocator."""
 
 import os
+import sys
 from pathlib import Path
 
 from allocbench.allocators.catalogue import PLUGINS
 from allocbench.base import elf, host, paths
 from allocbench.base.errors import UserError
-from allocbench.build import cache, dependencies, toolchain
+from allocbench.build import cache, dependencies, diagnostics, toolchain
 from allocbench.model.allocators import Allocator
 
 _NOT_SOURCES = (".so", ".o", ".a", ".md", ".log", ".pyc")
+_CXX_SOURCES = (".cc", ".cpp", ".cxx")
 
 
 def library_of(allocator: Allocator, arch: str) -> Path:
@@ -60,13 +62,22 @@ def _sources(folder: Path) -> list[Path]:
     return found
 
 
-def _flags() -> tuple[str, str]:
-    return os.environ.get("CFLAGS", ""), os.environ.get("LDFLAGS", "")
+def _flags() -> list[str]:
+    return [os.environ.get(name, "") for name in ("CFLAGS", "CXXFLAGS", "LDFLAGS")]
 
 
-def _settings(arch: str) -> list[str]:
-    compiler = ";".join(toolchain.compiler(arch))
-    settings = ["-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_C_COMPILER={compiler}"]
+def _compilers(folder: Path, arch: str) -> dict[str, tuple[str, ...]]:
+    """Return the compiler for each language of a plugin, by CMake's name for the language."""
+    compilers = {"C": toolchain.compiler(arch)}
+    if any(path.suffix in _CXX_SOURCES for path in folder.iterdir()):
+        compilers["CXX"] = toolchain.compiler(arch, cxx=True)
+    return compilers
+
+
+def _settings(folder: Path, arch: str) -> list[str]:
+    settings = ["-DCMAKE_BUILD_TYPE=Release"]
+    for language, compiler in _compilers(folder, arch).items():
+        settings.append(f"-DCMAKE_{language}_COMPILER={';'.join(compiler)}")
     if arch != host.arch():
         settings += ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_SYSTEM_PROCESSOR={arch}"]
     return settings
@@ -74,12 +85,13 @@ def _settings(arch: str) -> list[str]:
 
 def configure(folder: Path, arch: str, work: Path, *more: str) -> None:
     """Set up a CMake build of the plugin in `folder`, in the empty folder `work`."""
-    cflags, ldflags = _flags()
+    cflags, cxxflags, ldflags = _flags()
     command = [toolchain.find_tool("cmake"), "-S", str(PLUGINS), "-B", str(work), "-G", "Ninja"]
-    command += [*_settings(arch), *more, f"-DALLOCBENCH_PLUGINS={folder}"]
+    command += [*_settings(folder, arch), *more, f"-DALLOCBENCH_PLUGINS={folder}"]
     command.append(f"-DCMAKE_MAKE_PROGRAM={toolchain.find_tool('ninja')}")
     # Without this the debug information names the scratch folder, and no two builds hash alike.
     command.append(f"-DCMAKE_C_FLAGS={cflags} -ffile-prefix-map={work}=.")
+    command.append(f"-DCMAKE_CXX_FLAGS={cxxflags} -ffile-prefix-map={work}=.")
     command.append(f"-DCMAKE_SHARED_LINKER_FLAGS={ldflags} {dependencies.TRACE_LINKING}")
     toolchain.run(command, f"configuring {folder.name}")
 
@@ -89,6 +101,8 @@ def _build_plugin(name: str, folder: Path, arch: str) -> Path:
         cmake, ninja = toolchain.find_tool("cmake"), toolchain.find_tool("ninja")
         configure(folder, arch, work)
         said = toolchain.run([cmake, "--build", work, "--target", name], f"building {name}")
+        if warned := diagnostics.warnings(said):
+            print(f"Building {name} gave warnings:\n{warned}", file=sys.stderr)
         # Ninja keeps the compiler's list of headers, and prints each on an indented line.
         listed = toolchain.run([ninja, "-C", work, "-t", "deps"], "listing the headers")
         read = [Path(line[4:]) for line in listed.splitlines() if line.startswith("    ")]
@@ -97,6 +111,6 @@ def _build_plugin(name: str, folder: Path, arch: str) -> Path:
         )
 
     searchable = dependencies.searchable(" ".join(_flags()).split())
-    version = toolchain.version(toolchain.compiler(arch))
-    recipe = [arch, _settings(arch), version, *_flags(), searchable]
+    versions = [toolchain.version(each) for each in _compilers(folder, arch).values()]
+    recipe = [arch, _settings(folder, arch), versions, *_flags(), searchable]
     return cache.cached(f"lib{name}.so", _sources(PLUGINS) + _sources(folder), recipe, make)

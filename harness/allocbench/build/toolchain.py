@@ -12,8 +12,7 @@ from pathlib import Path
 
 from allocbench.base import host, target
 from allocbench.base.errors import UserError
-
-_LOG_LINES = 25
+from allocbench.build import diagnostics
 
 
 def find_tool(name: str) -> str:
@@ -89,8 +88,5 @@ def run(command: Sequence[str | Path], doing: str) -> str:
         check=False,
     )
     if done.returncode:
-        lines = done.stdout.strip().splitlines()
-        first = next((n for n, line in enumerate(lines) if "error:" in line.lower()), None)
-        shown = lines[-_LOG_LINES:] if first is None else lines[first : first + _LOG_LINES]
-        raise UserError(f"{doing} failed:\n" + "\n".join(shown))
+        raise UserError(f"{doing} failed:\n{diagnostics.errors(done.stdout)}")
     return done.stdout

@@ -22,7 +22,7 @@ from allocbench.model.provenance import Placement
 _LABEL = "allocbench.worker"
 # Not the caller, whom the image does not know: some programs crash without a passwd entry.
 NOBODY = 65534
-_PASSED_ON = ("ALLOCBENCH_MEMORY_METHOD", "CFLAGS", "LDFLAGS", "QEMU_CPU")
+_PASSED_ON = ("ALLOCBENCH_MEMORY_METHOD", "CFLAGS", "CXXFLAGS", "LDFLAGS", "QEMU_CPU")
 # The shell waits while the code and files arrive, and ends if the link does.
 _START = 'read -r _ && PATH="$0$PATH" exec python3 -m allocbench.worker'
 _PERFMON_PATH = "/opt/perfmon:"  # holds a perf that may use the capability
