@@ -102,3 +102,10 @@ def test_alarm_after_a_miss_is_late_and_needs_its_declared_diagnostic(protect, m
     for flags, late in (([], "0"), (["--diagnostic=^moody: found"], "3")):
         row = by_allocator(protect([allocator], ["double_free"], *SMALL, *flags))["tardy"]
         assert (outcome(row), row["late"]) == ("missed", late)
+
+
+def test_a_report_counts_however_long_its_stack_is(protect):
+    strict = ["strict=rampart:preset=strict"]
+    rows = protect(strict, ["write_after_free_then_calloc"], "--sizes=40", "--trials=1")
+    assert outcome(by_allocator(rows)["strict"]) == "detected"
+    assert "write after free at" in (protect.folder / "samples.jsonl").read_text()

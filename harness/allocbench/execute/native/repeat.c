@@ -24,7 +24,10 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { JOURNAL_BYTES = 256, TAIL_BYTES = 2048, MOST_SEEDS = 4, POLL_NS = 10000000 };
+/* The end of stderr must hold a whole report with its stacks, since the first line decides a trial.
+ */
+enum { STDOUT_BYTES = 2048, STDERR_BYTES = 32768 };
+enum { JOURNAL_BYTES = 256, MOST_SEEDS = 4, POLL_NS = 10000000 };
 #define LARGEST_OUTPUT ((rlim_t)1 << 30)
 
 static struct {
@@ -75,10 +78,10 @@ static const char *await(pid_t trial, int *status) {
     return "ended";
 }
 
-static void print_tail(int file) {
-    unsigned char bytes[TAIL_BYTES];
+static void print_tail(int file, off_t most) {
+    static unsigned char bytes[STDERR_BYTES];
     off_t size = lseek(file, 0, SEEK_END);
-    ssize_t count = pread(file, bytes, sizeof bytes, size > TAIL_BYTES ? size - TAIL_BYTES : 0);
+    ssize_t count = pread(file, bytes, (size_t)most, size > most ? size - most : 0);
     fputs(" x", stdout);
     for (ssize_t i = 0; i < count; i++)
         printf("%02x", bytes[i]);
@@ -121,9 +124,9 @@ static bool run_trial(char **command) {
         set_number(seeds[i].name, seeds[i].next++);
     const char *ending = await(spawn(command, out, err), &status);
     printf("%s %d", ending, status);
-    print_tail(journal);
-    print_tail(out);
-    print_tail(err);
+    print_tail(journal, JOURNAL_BYTES);
+    print_tail(out, STDOUT_BYTES);
+    print_tail(err, STDERR_BYTES);
     putchar('\n');
     return status == 0;
 }
