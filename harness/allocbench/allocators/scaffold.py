@@ -60,9 +60,10 @@ A plugin must define `ab_plugin_init`, `ab_plugin_allocate`, `ab_plugin_release`
 less "$(allocbench path --include)/allocbench.h"
 ```
 
-To debug it, build it without optimisation:
+To open a failed case or probe in gdb, or to debug a program of your own:
 
 ```sh
+allocbench debug results/FOLDER CASE
 gdb -ex "set exec-wrapper env 'LD_PRELOAD=$(CFLAGS=-O0 allocbench path .)'" ./program
 ```
 """

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from allocbench.measure.check.analysis import CheckAnalysis, Conclusion, Conformance
+from allocbench.measure.check.analysis import CheckAnalysis, Conclusion, Conformance, cause_of
 from allocbench.model.check import CheckSample, Level, Verdict
-from allocbench.render.cells import ABSENT
+from allocbench.render.cells import ABSENT, listed
 from allocbench.render.report import Cell, Report, Table
+from allocbench.reports.common import busy
 
 _COLUMNS = [
     "case",
@@ -46,12 +47,15 @@ def report(analysis: CheckAnalysis) -> Report:
         for s in analysis.samples
         for case in [analysis.case(s)]
     ]
-    tables = (make(analysis) for make in (_recorded, _deployment, _limits, _failures, _verdicts))
+    makers = (_recorded, _deployment, _limits, _each_failure, _failures, _verdicts)
+    tables = (make(analysis) for make in makers)
+    warnings = _busy(analysis)
     return Report(
         title="Is it a correct malloc?",
         frame=pd.DataFrame(rows, columns=_COLUMNS).astype({"value": float}),
         tables=[table for table in tables if table.rows],
-        notes=list(_notes(analysis)),
+        notes=[*warnings, *_notes(analysis)],
+        warnings=warnings,
         headline_last=True,
     )
 
@@ -78,14 +82,29 @@ def _verdicts(analysis: CheckAnalysis) -> Table:
 
 
 def _failures(analysis: CheckAnalysis) -> Table:
-    failed = [(s, analysis.case(s)) for s in _with_verdict(analysis, Verdict.FAIL)]
-    failed.sort(key=lambda pair: (pair[0].allocator, pair[1].level is not Level.MUST))
+    """One bug often fails dozens of cases, so those that ended in the same way share a row."""
+    causes: dict[tuple[str, str], list[CheckSample]] = defaultdict(list)
+    for sample in _with_verdict(analysis, Verdict.FAIL):
+        causes[sample.allocator, cause_of(sample)].append(sample)
+    rows = []
+    for (label, cause), samples in sorted(causes.items(), key=lambda c: (c[0][0], -len(c[1]))):
+        samples.sort(key=lambda sample: analysis.case(sample).level is not Level.MUST)
+        first, cases = analysis.case(samples[0]), listed([sample.case for sample in samples])
+        if len(samples) == 1:
+            cause = f"{samples[0].observed}. Expected: {first.expected}"
+        rows.append(list(map(Cell, (label, cases, first.level, cause))))
+    columns = ["allocator", "cases", "level", "cause"]
+    return Table("Failures", columns, rows, text_columns=len(columns))
+
+
+def _each_failure(analysis: CheckAnalysis) -> Table:
     rows = [
-        list(map(Cell, (sample.allocator, sample.case, case.level, case.expected, sample.observed)))
-        for sample, case in failed
+        list(map(Cell, (s.allocator, s.case, case.level, case.expected, s.observed)))
+        for s in _with_verdict(analysis, Verdict.FAIL)
+        for case in [analysis.case(s)]
     ]
     columns = ["allocator", "case", "level", "expected", "observed"]
-    return Table("Failures", columns, rows, text_columns=len(columns))
+    return Table("Each failure", columns, rows, text_columns=len(columns), detail=True)
 
 
 def _deployment(analysis: CheckAnalysis) -> Table:
@@ -133,6 +152,12 @@ def _recorded(analysis: CheckAnalysis) -> Table:
     return Table("Recorded, not graded", ["case", "allocators", "observed"], rows, text_columns=3)
 
 
+def _busy(analysis: CheckAnalysis) -> list[str]:
+    doubt = "A case that timed out or cost too much may pass on a quiet one."
+    failed = _with_verdict(analysis, Verdict.FAIL)
+    return [f"{said} {doubt}" for said in busy(analysis.run.provenance.host) if failed]
+
+
 def _notes(analysis: CheckAnalysis) -> Iterator[str]:
     run = analysis.run
     unserved = {s.allocator: s.observed for s in _with_verdict(analysis, Verdict.INVALID)}
@@ -147,6 +172,9 @@ def _notes(analysis: CheckAnalysis) -> Iterator[str]:
         whose = "" if len(labels) == len(run.plan.allocators) else f" for {', '.join(labels)}"
         yield f"Skipped {cases}{whose}: {reason}."
     if _with_verdict(analysis, Verdict.FAIL):
-        yield f"To repeat one case, add -b CASE --seed {run.plan.seed}. Logs are in {run.folder}."
+        yield (
+            f"To repeat one case, add -b CASE --seed {run.plan.seed}. `allocbench report` with "
+            f"--details lists each failure, and the logs are in {run.folder}."
+        )
     if left_out := run.plan.settings.left_out:
         yield f"--thorough adds {left_out} heavier cases."

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from allocbench.base.host import Host
 from allocbench.measure.trials.analysis import AnyBatch
 from allocbench.model.runs import AnyRun
 from allocbench.model.samples import Sample, Status
@@ -15,6 +16,11 @@ _MOST_NAMED = 4
 
 def status_cell(status: Status) -> Cell:
     return Cell(status, tone="failed" if status.failed else "muted")
+
+
+def busy(host: Host) -> list[str]:
+    said = f"The machine was busy at the start: load {host.load} on {host.cpus} CPUs."
+    return [said] if host.busy else []
 
 
 def explanation(run: AnyRun, sample: Sample) -> str:

@@ -1,5 +1,6 @@
 """The verdicts of `allocbench check`, for each case and for each allocator."""
 
+import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
@@ -9,6 +10,9 @@ from allocbench.model.allocators import BASELINE
 from allocbench.model.check import CheckCase, CheckRun, CheckSample, Level, Verdict
 from allocbench.model.samples import Status
 
+_MISUSE = re.compile(r'saying "allocbench: [^:]*: (.*?) at 0x')
+_ENDING = re.compile(r"killed by SIG\w+|timed out|exited with status \d+")
+_NUMBER = re.compile(r"\b(0x[0-9a-f]+|\d[\d,.]*)\b")
 _BEYOND_THE_EMULATOR = f"the emulator cannot run it, since {BASELINE} fails it too"
 
 
@@ -34,6 +38,15 @@ class CheckAnalysis:
 
     def case(self, sample: CheckSample) -> CheckCase:
         return self.run.plan.cases[sample.case]
+
+
+def cause_of(sample: CheckSample) -> str:
+    """Return what was observed, without the step, addresses and numbers that vary by case."""
+    if said := _MISUSE.search(sample.observed):
+        return f"the allocator reported: {said[1]}"
+    if ending := _ENDING.search(sample.observed):
+        return ending[0]
+    return _NUMBER.sub("N", sample.observed)
 
 
 def _excused(sample: CheckSample) -> CheckSample:

@@ -69,7 +69,7 @@ class Triggers:
                 env = {**trigger.env, "OBSERVER_LOCATES_FAULTS": "1"}
                 trigger = replace(trigger, env=env, shim=self._bench.programs[OBSERVER])
             name = f"{case.id}/{variant}/{fixed}/{label}"
-            found = self.runner.repeat(label, trigger, count, name)
+            found = self.runner.repeat(label, trigger, count, name, buggy=not fixed)
         if not case.real:
             return found
         return replace(found, trials=[_as_real(case, trial, fixed) for trial in found.trials])

@@ -83,7 +83,7 @@ class ProtectPerformer:
         if failure := self._false_alarm(job):
             return outcomes.void(job, job.spec.trials, failure)
         command, diagnostic = self._command(job, "bug"), self._plan.settings.diagnostic
-        batch = self._runner.repeat(job.allocator, command, job.spec.trials, job.id)
+        batch = self._runner.repeat(job.allocator, command, job.spec.trials, job.id, buggy=True)
         sample = outcomes.summarise(job, batch, diagnostic)
         if job.spec.part in (Part.GAME, Part.MODEL) and sample.ok:
             ends = [(outcomes.judge(t, diagnostic).outcome, t.round) for t in batch.trials]
@@ -102,7 +102,7 @@ class ProtectPerformer:
         if unobserved.unproven:
             return outcomes.void(job, count, unobserved.unproven)
         command = Command([str(program)], shim=self._programs[OBSERVER])
-        batch = self._runner.repeat(label, command, count, job.id)
+        batch = self._runner.repeat(label, command, count, job.id, buggy=True)
         trials = [security_programs.interpret(program.name, trial) for trial in batch.trials]
         sample = outcomes.summarise(
             job, replace(batch, trials=trials), self._plan.settings.diagnostic

@@ -6,6 +6,7 @@ import os
 import struct
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from allocbench.base import host
 from allocbench.execute import messages
@@ -47,6 +48,13 @@ class Trials:
 
     trials: list[Trial]
     unproven: Failure | None  # set unless the named allocator served the trials
+
+
+@runtime_checkable
+class Reviewer(Protocol):
+    """A workbench that is shown each batch, with the command that would repeat each trial."""
+
+    def review(self, label: str, trials: list[tuple[Command, Trial]], buggy: bool) -> None: ...
 
 
 def twins_for(count: int) -> int:
@@ -103,12 +111,19 @@ class TrialRunner:
         return self.rules.timeout * (1 if self.bench.arch == host.arch() else _EMULATED_PATIENCE)
 
     def repeat(
-        self, label: str, command: Command, count: int, name: str, stop_at_failure: bool = False
+        self,
+        label: str,
+        command: Command,
+        count: int,
+        name: str,
+        stop_at_failure: bool = False,
+        buggy: bool = False,
     ) -> Trials:
         """Run the trials. If the command has a timeout of its own, that applies to each trial."""
+        seeds = self.seeds(label, name)
         caps = [f"-t{command.timeout or self.timeout}", f"-m{self.rules.memory_mib}"]
         wrapper = [str(_repeater()), f"-n{count}", *caps]
-        wrapper += [f"-s{variable}={first}" for variable, first in self.seeds(label, name).items()]
+        wrapper += [f"-s{variable}={first}" for variable, first in seeds.items()]
         wrapper += ["-x", "--"] if stop_at_failure else ["--"]
         with self.bench.folder() as folder:
             wrapped = replace(command, wrapper=wrapper, cwd=command.cwd or folder, timeout=None)
@@ -117,6 +132,10 @@ class TrialRunner:
                 failure = result.failure()
                 raise LauncherError(f"could not run trials: {failure.detail if failure else ''}")
             trials = [_read(line) for line in result.stdout.read_text().splitlines()]
+        if isinstance(self.bench, Reviewer):
+            own = ({v: str(first + n) for v, first in seeds.items()} for n in range(len(trials)))
+            commands = (replace(command, overrides={**command.overrides, **each}) for each in own)
+            self.bench.review(label, list(zip(commands, trials, strict=True)), buggy)
         return Trials(trials, result.proof.failure)
 
 

@@ -57,5 +57,7 @@ class JulietTrials:
         env = {"LD_PRELOAD": preload.loadable(self._programs[DICE]), "OBSERVER_LOCATES_FAULTS": "1"}
         command = Command([str(program)], env, shim=self._programs[OBSERVER])
         name = job.id if bad else f"twin/{job.id}"
-        batch = self._runner.repeat(job.allocator, command, count, name, stop_at_failure=not bad)
+        batch = self._runner.repeat(
+            job.allocator, command, count, name, stop_at_failure=not bad, buggy=bad
+        )
         return replace(batch, trials=[_interpret(trial, verdict, bad) for trial in batch.trials])
