@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 from pathlib import Path
 
@@ -185,3 +186,56 @@ def test_a_missing_program_gives_its_package(suite):
 
 def test_connections_need_a_benchmark_that_takes_them(allocbench):
     assert "--connections needs" in allocbench.refuses("run", "--connections", "1,2")
+
+
+PICKY = """
+import http.server, sys
+class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    def do_PUT(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        sent = (self.path, self.headers.get_all("Host"), self.headers["X-Key"], body.decode())
+        right = sent == ("/a%20b?c={port}", ["shop"], 'a "b"', '{"é": "]]\\\\n"}\\n')
+        self.send_response(200 if right else 400)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+    def log_message(self, *_):
+        pass
+http.server.ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+"""
+
+
+def test_wrk_sends_the_request_that_the_suite_describes(allocbench, require, tmp_path):
+    require("wrk")
+    (tmp_path / "picky.py").write_text(PICKY)
+    (tmp_path / "body.json").write_text('{"é": "]]\\n"}\n')
+    (tmp_path / "shop.toml").write_text(
+        'extends = "wrk"\n[benchmarks.shop]\ncommand = "{python} {here}/picky.py {port}"\n'
+        'warm_up = false\nparams.connections = 1\nmethod = "PUT"\npath = "/a%20b?c={port}"\n'
+        """headers = { host = "shop", X-Key = 'a "b"' }\nbody_file = "body.json"\n"""
+    )
+    words = ("--size", "test", "-a", "glibc", "--control", "--timing", "serial", *ONCE)
+    said = allocbench("run", "--suite", "shop.toml", *words).stdout
+    assert re.search(r"requests/s +[\d.]+× cost", said)
+    assert "2× cost means half of glibc's figure" in said
+    limits = ("--require", "cpu<=1.1", "--require", "latency_p99<=1.2")
+    assert "cpu ≤ 1.1×" in allocbench("report", "out", *limits, status=1).stdout
+    summary = allocbench("report", "out", "--table", "tradeoff").stdout
+    assert "CPU per request" in summary
+    assert "p99 latency" in summary
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ('path = "a b"', "must start with /"),
+        ('headers = { A = "b\\r\\nC: d" }', "one line of text"),
+        ('body_file = "absent"', "at most 1 MiB"),
+        ('body = "x"\nload = "ab {port}"', 'extends = "wrk"'),
+    ],
+)
+def test_a_bad_request_is_refused(tmp_path, line, said):
+    path = tmp_path / "shop.toml"
+    path.write_text(f'extends = "wrk"\n[benchmarks.echo]\ncommand = "sleep {{port}}"\n{line}\n')
+    with pytest.raises(UserError, match=said):
+        select(path)

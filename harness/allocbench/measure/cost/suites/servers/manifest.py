@@ -9,13 +9,13 @@ from dataclasses import replace
 from allocbench.base import target
 from allocbench.base.toml import Table
 from allocbench.measure.cost.suites.manifest import read_words
-from allocbench.measure.cost.suites.servers import apache
+from allocbench.measure.cost.suites.servers import apache, request
 from allocbench.model.cost import SCORE, BenchmarkCase, Details, Driver, Metric
 from allocbench.model.servers import Question, Server
 
 KEYS = (
     *("load", "warm_up", "load_package", "ready", "ready_timeout", "port", "requests", "errors"),
-    *("served", "log_errors", "recycles", "fixed_rate", "unprivileged"),
+    *("served", "log_errors", "recycles", "fixed_rate", "unprivileged", *request.KEYS),
 )
 VARIABLES = ("port", "socket", "client_threads")
 _LOAD = "Server load"
@@ -92,7 +92,7 @@ def attach(table: Table, case: BenchmarkCase) -> BenchmarkCase:
         raise table.error(SCORE, "missing; a server needs a pattern for the load's output")
     for name in case.metrics.keys() & METRICS.keys():
         raise table.error(f"metrics.{name}", "allocbench uses that name; choose another")
-    server = _read(table)
+    case, server = request.applied(table, case, _read(table))
     if case.steps[-1].argv[0] == apache.PLACEHOLDER:
         case = apache.adapted(case, _search_paths(case.env))
     pace = "at a fixed rate" if server.fixed_rate else "under closed-loop load"
