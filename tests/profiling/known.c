@@ -55,6 +55,16 @@ static void spin(int allocating) {
     }
 }
 
+/* A fixed amount of work of its own between its calls. */
+static void mix(void) {
+    for (long i = 0; i < count; i++) {
+        block = malloc(24);
+        free(block);
+        for (volatile int step = 0; step < 300000; step++) {
+        }
+    }
+}
+
 int main(int argc, char **argv) {
     if (argc != 3)
         return 2;
@@ -63,6 +73,8 @@ int main(int argc, char **argv) {
         allocate_everywhere();
     else if (strcmp(argv[1], "map") == 0)
         map_pages();
+    else if (strcmp(argv[1], "mix") == 0)
+        mix();
     else if (strcmp(argv[1], "crash") == 0)
         raise(SIGSEGV);
     else

@@ -1,5 +1,6 @@
 """--perf, --syscalls and profile, on a program whose true counts are known."""
 
+import gzip
 import json
 import subprocess
 from pathlib import Path
@@ -100,9 +101,30 @@ def test_a_static_program_is_not_said_to_allocate_nothing(allocbench, compile_c)
 
 
 def test_samples_tell_the_allocator_from_the_rest_of_libc(allocbench, suite, perf):
-    allocbench("profile", *suite(["churn", "fill"], 400), "-a", "guarder")
+    allocbench("profile", *suite(["churn", "fill"], 200), "-a", "guarder", "--repeat", 1)
     rows = [row for row in allocbench.rows("out") if row["metric"] == "allocator_share"]
     assert len(rows) == 4
     for row in rows:
         share = float(row["value"])
         assert share > 60 if "churn" in row["params"] else share < 5, row
+
+
+def test_work_in_libc_and_the_kernel_is_traced_to_the_allocator(
+    allocbench, suite, perf, compile_c, tmp_path
+):
+    library = compile_c(Path(__file__).with_name("slow.c"), "-shared", "-fPIC", "-fno-builtin")
+    allocbench("profile", *suite("mix", 1000), "-a", f"slow={library}", "--repeat", 1)
+    rows = (row for row in allocbench.rows("out") if row["allocator"] == "slow" and row["value"])
+    extra = {row["metric"].removeprefix("extra."): float(row["value"]) for row in rows}
+    kernel = extra.get("allocator_kernel", extra.get("kernel"))
+    assert min(extra["allocator_libc"], kernel) > 10 * abs(extra["allocator"])
+    samples = map(json.loads, (tmp_path / "out/samples.jsonl").read_text().splitlines())
+    (own,) = (s for s in samples if s["pass"] == "sampled" and s["allocator"] == "slow")
+    assert any(
+        ";main;" in path and "[allocator];malloc;" in path for path in own["stacks"]["paths"]
+    )
+    assert gzip.decompress((tmp_path / "out" / own["recordings"][0]).read_bytes())[:4] == b"PERF"
+    assert (
+        "Flame graph of slow against glibc"
+        in allocbench("report", "out", "--format", "html").stdout
+    )

@@ -48,8 +48,8 @@ def performer(
     plan: AnyPlan, bench: Workbench, history: Iterable[Any] = ()
 ) -> Callable[[Job[Any]], Sample]:
     """`history` has the run's earlier samples, which decide how a case is timed."""
-    if plan.kind is Kind.RUN:
-        return CostPerformer(plan, bench, history).perform
+    if plan.kind in (Kind.RUN, Kind.PROFILE):
+        return CostPerformer(plan, bench, list(history)).perform
     make, _ = _KINDS[plan.kind]
     return make(plan, bench).perform
 

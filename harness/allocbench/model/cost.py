@@ -20,6 +20,7 @@ from allocbench.model.servers import Server
 LATE_VARIABLES = ("program", "python", "here", "scratch")
 SCORE = "score"
 CONTROL = "control"  # the label of the second glibc that --control adds
+ALLOCATOR_FRAME = "[allocator]"  # stands in a call path where the allocator is entered
 CALLS = ("malloc", "calloc", "realloc", "aligned", "free")  # what a census counts
 
 
@@ -218,6 +219,29 @@ class Turns(Struct, frozen=True, omit_defaults=True):
     short_seconds: Number = 0
 
 
+class Spent(StrEnum):
+    """Where a sample of CPU time fell, and on whose behalf."""
+
+    ALLOCATOR = "allocator"
+    LIBC = "allocator_libc"
+    KERNEL = "allocator_kernel"
+    PROGRAM_KERNEL = "program_kernel"
+    PROGRAM = "program"  # with its libraries
+
+
+class Stacks(Struct, frozen=True):
+    """The counts of a sampled run."""
+
+    parts: dict[Spent, Count]
+    functions: list[tuple[Spent, str, Count]]  # the commonest innermost frames
+    paths: dict[str, Count]  # by the frames from the outermost on, joined by semicolons
+
+    @property
+    def sees_kernel(self) -> bool:
+        """Every process enters the kernel, so no sample there means that perf may not look."""
+        return Spent.KERNEL in self.parts or Spent.PROGRAM_KERNEL in self.parts
+
+
 class CostSample(Sample):
     # These two repeat the job's spec, for those who read samples.jsonl by itself.
     pass_: Pass | None = msgspec.field(name="pass", default=None)
@@ -237,6 +261,7 @@ class CostSample(Sample):
     cpus: CpuSplit | None = None
     # The time pass adds these.
     turns: Turns | None = None
+    kernel_share: Number = 0  # of its CPU time
     obstacle: str = ""  # to taking turns; completes a sentence that starts with "it"
     # The warm-up adds these, and `seconds`.
     allocations: Count | None = None  # a rough count
@@ -250,6 +275,9 @@ class CostSample(Sample):
     # The census adds these. A timed server has `seconds` too, which its load took.
     sizes: list[tuple[int, Count]] | None = None  # the allocations of up to each size
     seconds: Number | None = None
+    # The sampled pass adds these.
+    stacks: Stacks | None = None
+    recordings: Sequence[str] = ()  # perf's files, gzipped, in base64; once stored, their names
 
 
 CostJob = Job[CostSpec]

@@ -1,5 +1,6 @@
 """Writes a result folder so that a kill at any moment loses no finished sample."""
 
+import base64
 import fcntl
 import hashlib
 import json
@@ -13,6 +14,7 @@ from typing import Self
 from allocbench.base import host
 from allocbench.base.errors import UserError
 from allocbench.base.files import write_atomically
+from allocbench.model.cost import CostSample
 from allocbench.model.plan import AnyPlan
 from allocbench.model.provenance import Provenance
 from allocbench.model.runs import AnyRun
@@ -133,16 +135,25 @@ class Writer:
         os.fsync(self._file.fileno())
         write_atomically(self._folder / STOP, f"{records.dumps(Stop(after, reason))}\n")
 
+    def _keep(self, sample: Sample, pattern: str, data: bytes) -> str:
+        readable = re.sub(r"[^A-Za-z0-9.=]+", "-", sample.job).strip("-.")[:100]
+        unique = hashlib.sha256(os.fsencode(sample.job)).hexdigest()[:6]
+        name = pattern.format(f"{readable}-{unique}")
+        (self._folder / name).parent.mkdir(exist_ok=True)
+        (self._folder / name).write_bytes(data)
+        return name
+
     def append(self, sample: Sample) -> None:
-        """Store a sample. Its `log` text, if any, moves to a file whose name takes its place."""
+        """Store a sample. Its log and recordings move to files, whose names take their places."""
         if not self._mended:
             self._mend_last_line()
-        if log := sample.log:
-            readable = re.sub(r"[^A-Za-z0-9.=]+", "-", sample.job).strip("-.")[:100]
-            unique = hashlib.sha256(os.fsencode(sample.job)).hexdigest()[:6]
-            sample.log = f"logs/{readable}-{unique}.log"
-            (self._folder / "logs").mkdir(exist_ok=True)
-            (self._folder / sample.log).write_text(log, encoding="utf-8", errors="replace")
+        if sample.log:
+            sample.log = self._keep(sample, "logs/{}.log", sample.log.encode(errors="replace"))
+        if isinstance(sample, CostSample) and sample.recordings:
+            sample.recordings = [
+                self._keep(sample, f"perf/{{}}-{number}.data.gz", base64.b64decode(data))
+                for number, data in enumerate(sample.recordings, 1)
+            ]
         line = records.dumps(sample, separators=(",", ":"), allow_nan=False)
         self._file.write(line.encode() + b"\n")
         self._file.flush()

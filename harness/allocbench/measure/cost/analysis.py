@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -148,11 +148,15 @@ def margin(ratio: Interval) -> float:
 
 
 class CostAnalysis:
-    """Ratios are against glibc, unless another of the run's labels is given as the `baseline`."""
+    """Ratios are against glibc, unless another of the run's labels is given as the `baseline`.
 
-    def __init__(self, run: CostRun, baseline: str = BASELINE) -> None:
+    `others` are the labels to set against it. By default those are all the rest.
+    """
+
+    def __init__(self, run: CostRun, baseline: str = BASELINE, others: Sequence[str] = ()) -> None:
         self.run, self.baseline = run, baseline
         self.cases, self.labels = run.plan.cases, run.plan.labels
+        self.others = [a for a in others or self.labels if a != baseline and a in self.labels]
         self.samples = checked_samples(run)
         self.inputs = inputs.first_versions(run)  # by case
         # An emulated run mostly measures the emulator.
@@ -195,6 +199,10 @@ class CostAnalysis:
     def headline(self, key: str, metric: str) -> str:
         """Return the metric to show. A benchmark that runs for a fixed time shows its score."""
         return SCORE if metric == "time" and SCORE in self.cases[key].metrics else metric
+
+    def cpu_cost(self, key: str) -> str:
+        """Return the metric that gives a case's CPU time at equal work, if it has one."""
+        return "cpu_per_request" if "cpu_per_request" in self.cases[key].metrics else "cpu"
 
     def timing(self, key: str, metric: str = "time") -> Timing:
         """Return how a case was timed. A server's latencies come from loads that took no turns."""

@@ -1,7 +1,7 @@
 """Performs the jobs of `run` and `profile`."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from allocbench.base import paths
 from allocbench.execute import turns
@@ -60,11 +60,12 @@ _INSTRUMENTS: dict[Pass, type[Instrument]] = {
 
 class CostPerformer:
     def __init__(
-        self, plan: CostPlan, bench: Workbench, history: Iterable[CostSample] = ()
+        self, plan: CostPlan, bench: Workbench, history: Sequence[CostSample] = ()
     ) -> None:
         self._plan, self._bench = plan, bench
         # One failure voids a case for that allocator, so there is no point in waiting for it again.
         self._hung: dict[tuple[str, str], Status] = {}
+        self._cpu = {(s.case, s.allocator): s.metrics["cpu"] for s in history if "cpu" in s.metrics}
         self._timer: TurnTimer | None = None
         if plan.settings.timing is not Timing.SERIAL:
             self._timer = TurnTimer(plan, bench, self._sample, history)
@@ -76,6 +77,8 @@ class CostPerformer:
             sample = turns.alone(self._sample(job, _INSTRUMENTS[job.spec.pass_]))
         if self._timer:
             self._timer.learn(sample)
+        if "cpu" in sample.metrics:
+            self._cpu[job.case, job.allocator] = sample.metrics["cpu"]
         if sample.status in _HANGS:
             self._hung[job.case, job.allocator] = sample.status
         return sample
@@ -87,6 +90,7 @@ class CostPerformer:
             return sample
         with self._bench.folder() as folder:
             attempt = self._attempt(job, instrument(self._bench, sample, folder))
+            attempt.instrument.expected_cpu = self._cpu.get((job.case, job.allocator), 0)
             try:
                 with inputs.recorded(sample, attempt.words(), attempt.cwd, folder):
                     yield from _DRIVERS[attempt.case.driver](attempt)

@@ -43,6 +43,11 @@ class RunOptions(selecting.WorkloadOptions):
     timing: Timing = Timing.AUTO
 
 
+@dataclass(frozen=True, kw_only=True)
+class ProfileOptions(selecting.WorkloadOptions):
+    repeat: int
+
+
 def run_plan(options: RunOptions, allocators: list[Allocator], arch: str, seed: int) -> CostPlan:
     selection = selecting.select(options, arch)
     if (options.perf or options.syscalls) and arch != target.arch():
@@ -71,22 +76,25 @@ def run_plan(options: RunOptions, allocators: list[Allocator], arch: str, seed: 
 
 
 def profile_plan(
-    options: selecting.WorkloadOptions, allocators: list[Allocator], arch: str, seed: int
+    options: ProfileOptions, allocators: list[Allocator], arch: str, seed: int
 ) -> CostPlan:
-    selection = selecting.select(options, arch)
-    # The census comes first, and so also warms up for the timed run that gives the call rate.
-    who = {Pass.CENSUS: [BASELINE], Pass.TIME: [BASELINE]}
-    if arch == target.arch():
-        who[Pass.SAMPLED] = [allocator.label for allocator in allocators]
-    else:
-        selection.notes.append(
-            "Emulated, so rates are mostly the emulator's, and nothing is sampled."
-        )
+    selection, native = selecting.select(options, arch), arch == target.arch()
     selection.programs[census.LIBRARY] = census.program()
-    blocks = [
-        _block(c.key, name, 1, labels) for c in selection.cases for name, labels in who.items()
-    ]
     plan = _plan(Kind.PROFILE, selection, allocators, arch, seed)
+    cases, labels = list(plan.cases), plan.labels
+    if options.repeat * len(cases) * len(labels) > MOST_JOBS:
+        raise UserError(f"that would be more than {MOST_JOBS:,} samples; lower --repeat")
+    blocks = [_block(case, Pass.CENSUS, 1, [BASELINE]) for case in cases]
+    if native and len(labels) > 1:  # a difference is only explained once it has been measured
+        rounds = {Pass.MEMORY: 1, Pass.TIME: options.repeat}
+        plan = replace(plan, settings=CostSettings(rounds, timing=Timing.AUTO))
+        blocks += schedule(cases, labels, rounds, random.Random(seed))
+    else:  # the census has warmed up for this run, which gives the rate of calls
+        blocks += [_block(case, Pass.TIME, 1, [BASELINE]) for case in cases]
+    if native:
+        blocks += [_block(case, Pass.SAMPLED, 1, labels) for case in cases]
+    else:
+        plan.notes.append("Emulated, so rates are mostly the emulator's, and nothing is sampled.")
     return replace(plan, blocks=blocks, capabilities=["PERFMON"])
 
 

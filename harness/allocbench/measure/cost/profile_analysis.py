@@ -1,9 +1,12 @@
 """The figures of `allocbench profile`: how a workload calls the allocator, and for how long."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from allocbench.measure.cost.analysis import checked_samples
+from allocbench.measure.cost.analysis import CostAnalysis
+from allocbench.measure.cost.breakdown import Breakdown, Shares
 from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import SCORE, CostRun, CostSample, Pass
 from allocbench.model.samples import Status
@@ -42,11 +45,18 @@ class TimeInside:
 
 
 class ProfileAnalysis:
-    def __init__(self, run: CostRun) -> None:
-        self.run, self.cases, self.labels = run, run.plan.cases, run.plan.labels
-        self.samples = checked_samples(run)
+    """`baseline` and `others` are as for a CostAnalysis."""
+
+    def __init__(self, run: CostRun, baseline: str = BASELINE, others: Sequence[str] = ()) -> None:
+        self.run, self.cases, self.baseline = run, run.plan.cases, baseline
+        self.cost = CostAnalysis(run, baseline, others)
+        self.labels, self.samples = [baseline, *self.cost.others], self.cost.samples
         jobs = run.plan.jobs
-        self._by_job = {(s.case, jobs[s.job].spec.pass_, s.allocator): s for s in self.samples}
+        self._by_job = {
+            (s.case, jobs[s.job].spec.pass_, s.allocator): s
+            for s in self.samples
+            if jobs[s.job].spec.block == 1
+        }
         self._planned = {job.spec.pass_ for job in jobs.values()}
 
     def _sample(self, key: str, pass_: Pass, label: str = BASELINE) -> CostSample | Status:
@@ -74,7 +84,8 @@ class ProfileAnalysis:
         if SCORE in self.cases[key].metrics and census.seconds:
             counts["rate"] = allocations / census.seconds
         elif not isinstance(timed, Status):
-            counts["rate"] = allocations / timed.metrics["time"]
+            undisturbed = timed.turns.alone if timed.turns else {}
+            counts["rate"] = allocations / undisturbed.get("time", timed.metrics["time"])
         return calls
 
     def time_inside(self, key: str, label: str) -> TimeInside:
@@ -85,3 +96,26 @@ class ProfileAnalysis:
         if samples < FEWEST_SAMPLES:
             return TimeInside(Status.TOO_SHORT, samples, inside)
         return TimeInside(Status.OK, samples, inside, 100 * inside / samples)
+
+    @cached_property
+    def breakdowns(self) -> dict[tuple[str, str], Breakdown]:
+        """Return what explains each allocator's cost, by case and label, where all is measured."""
+        found = {}
+        for key, label in itertools.product(self.cases, self.cost.others):
+            own, base = self._shares(key, label), self._shares(key, self.baseline)
+            # A benchmark that runs for a fixed time keeps its CPUs busy, so its score will serve.
+            metrics = (self.cost.cpu_cost(key), self.cost.headline(key, "time"))
+            ratios = (self.cost.estimates[key, label, metric].ratio for metric in metrics)
+            if own and base and (ratio := next(filter(None, ratios), None)):
+                found[key, label] = Breakdown(own, base, ratio)
+        return found
+
+    def _shares(self, key: str, label: str) -> Shares | None:
+        sampled = self._sample(key, Pass.SAMPLED, label)
+        timed = [
+            s for s in self.cost.samples_of[key] if s.allocator == label and "cpu" in s.metrics
+        ]
+        if isinstance(sampled, Status) or not sampled.stacks or not timed:
+            return None
+        shares = Shares(sampled.stacks, timed)
+        return shares if shares.count >= FEWEST_SAMPLES else None

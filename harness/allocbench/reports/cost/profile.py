@@ -1,10 +1,12 @@
 """The report of a profile."""
 
+import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from allocbench.measure.cost.breakdown import Breakdown
 from allocbench.measure.cost.profile_analysis import (
     FEWEST_SAMPLES,
     LARGE,
@@ -17,9 +19,11 @@ from allocbench.model.samples import Status
 from allocbench.render.cells import number, size_name
 from allocbench.render.report import Cell, Figure, Report, Table
 from allocbench.render.text import printable
-from allocbench.reports.common import explanation, status_cell
+from allocbench.reports.common import busy, explanation, status_cell
+from allocbench.reports.cost.explanation import Explanation
 from allocbench.reports.cost.report import IDENTITY_COLUMNS
-from allocbench.reports.cost.tables import case_names
+from allocbench.reports.cost.tables import case_names, counter_tables
+from allocbench.stats import interval
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -79,6 +83,12 @@ def _time_table(profile: ProfileAnalysis) -> Table:
     return Table("User-mode samples inside the allocator", ["benchmark", *profile.labels], rows)
 
 
+def _extras(breakdown: Breakdown) -> Iterator[tuple[str, float | None]]:
+    for part, change in {"total": breakdown.total, **breakdown.parts()}.items():
+        for end, value in zip(("", ".low", ".high"), interval.columns(change), strict=True):
+            yield f"extra.{part}{end}", None if value is None else 100 * value
+
+
 def _rows(profile: ProfileAnalysis) -> Iterator[tuple[Any, ...]]:
     for key, case in profile.cases.items():
         calls = profile.calls(key)
@@ -91,9 +101,11 @@ def _rows(profile: ProfileAnalysis) -> Iterator[tuple[Any, ...]]:
             if found.samples is not None:
                 values |= {"samples": found.samples, "allocator_samples": found.inside}
             groups.append((label, found.status, values))
+            if breakdown := profile.breakdowns.get((key, label)):
+                groups.append((label, Status.OK, dict(_extras(breakdown))))
         for label, status, values in groups:
             for metric, value in values.items():
-                unit = _UNITS.get(metric, "")
+                unit = "%" if metric.startswith("extra.") else _UNITS.get(metric, "")
                 yield (*case.identity.values(), label, metric, unit, value, status)
 
 
@@ -110,10 +122,17 @@ def _notes(profile: ProfileAnalysis) -> list[str]:
     sampled = (profile.time_inside(key, label) for key in names for label in profile.labels)
     if any(found.status is Status.TOO_SHORT for found in sampled):
         notes.append(f"too-short is a run with under {FEWEST_SAMPLES} samples; use a larger input.")
-    notes.append(
-        "Samples cover the allocator's own code, not the kernel's or libc's work on its behalf; "
-        "`allocbench run` measures the whole cost."
-    )
+    if len(profile.labels) > 1 and not profile.breakdowns:
+        notes.append(
+            "Samples cover the allocator's own code, not the kernel's or libc's work on its "
+            "behalf; `allocbench run` measures the whole cost."
+        )
+    if profile.breakdowns:
+        folder = shlex.quote(str(profile.run.folder))
+        notes.append(
+            f"For flame graphs: allocbench report {folder} -o profile.html. To compare two "
+            "allocators with each other, add --baseline LABEL. perf's recordings are in perf/."
+        )
     return list(dict.fromkeys(notes))
 
 
@@ -136,11 +155,16 @@ def _figures(profile: ProfileAnalysis) -> list[Figure]:
 def report(profile: ProfileAnalysis) -> Report:
     suites = " + ".join(dict.fromkeys(case.suite for case in profile.cases.values()))
     frame = pd.DataFrame(_rows(profile), columns=list(_COLUMNS))
+    why = Explanation(profile)
     tables = [_calls_table(profile), _sizes_table(profile), _time_table(profile)]
+    tables += [*counter_tables(profile.cost), *why.tables()]
+    warnings = busy(profile.run.provenance.host) if profile.breakdowns else []
     return Report(
         title=f"Allocation profile: {suites}",
         frame=frame.astype({"value": float}),
         tables=[table for table in tables if table.rows],
-        notes=_notes(profile),
-        figures=_figures(profile),
+        notes=[*warnings, *why.notes(), *_notes(profile)],
+        warnings=warnings,
+        figures=[*why.figures(), *_figures(profile)],
+        headline_last=bool(profile.breakdowns),
     )

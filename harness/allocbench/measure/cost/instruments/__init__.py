@@ -12,6 +12,7 @@ class Instrument:
 
     footprint = False  # whether the launcher follows the tree's memory
     patience = 3  # being watched slows a workload down, and that must not be what times it out
+    expected_cpu: float = 0  # the seconds that this work took when it was timed, if it has been
 
     def __init__(self, bench: Workbench, sample: CostSample, folder: Path) -> None:
         self.bench = bench

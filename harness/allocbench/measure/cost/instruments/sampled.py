@@ -1,14 +1,18 @@
-"""The share of perf record's user-mode samples that fall in the allocator's own code."""
+"""Samples call stacks with perf record, to learn where the CPU time goes."""
 
+import base64
+import gzip
 import re
 from pathlib import Path
 
 from allocbench.execute.launcher import Command
+from allocbench.measure.cost.instruments import perf_data, stacks
 from allocbench.measure.cost.instruments.perf_tool import PerfTool
+from allocbench.model.cost import Spent
 from allocbench.model.samples import Failed, Status
 
-_MAPPING = re.compile(r"PERF_RECORD_MMAP2? .*?\[(\w+)\((\w+)\) @ (\w+).*?\]: \S+ (.*)")
-_SAMPLE = re.compile(r"\s*([0-9a-f]+) \((.*)\)")
+_HIGHEST_RATE, _LOWEST_RATE = 1999, 9  # samples a second
+_ENOUGH = 10_000  # samples, each of which takes 8 KiB until its stack is unwound
 _MALLOC_FAMILY = re.compile(r"(__libc_)?(malloc|free|calloc|realloc|memalign|mall\w+)|\w+morecore")
 
 
@@ -30,8 +34,14 @@ def malloc_span(symbols: str) -> range:
 
 
 class PerfRecord(PerfTool):
-    # The software clock works without hardware counters, and user mode without privileges.
-    arguments = ("record", "-q", "-e", "cpu-clock:u", "-F", "1999", "-B", "-N", "--no-bpf-event")
+    # The software clock works without hardware counters, and perf leaves the kernel out if it
+    # must. Few programs keep frame pointers, so stacks are unwound from copies.
+    arguments = ("record", "-q", "-e", "cpu-clock", "--call-graph=dwarf", "-BN", "--no-bpf-event")
+
+    def _perf(self, *arguments: str) -> list[str]:
+        rate = _ENOUGH / self.expected_cpu if self.expected_cpu else _HIGHEST_RATE
+        rate = min(max(int(rate) | 1, _LOWEST_RATE), _HIGHEST_RATE)
+        return super()._perf("-F", str(rate), *arguments)
 
     def _output(self, *argv: str) -> Path:
         result = self.bench.run(Command(argv, timeout=3600), None, self.folder)
@@ -43,21 +53,18 @@ class PerfRecord(PerfTool):
         is_libc = self.bench.allocators[self.sample.allocator].is_libc
         library = self.bench.libraries[self.sample.allocator]
         names = {library.name, library.resolve().name}  # an unprivileged server may have a copy
-        offsets = range(0)
+        span = None
         if is_libc:
-            offsets = malloc_span(self._output("nm", "-D", "-S", str(library)).read_text())
-        total = inside = 0
+            span = malloc_span(self._output("nm", "-D", "-S", str(library)).read_text())
+        tally = stacks.Tally(names, span)
         for file in files:
-            spans = set()
-            script = ("perf", "script", "-i", str(file), "-F", "ip,dso", "--show-mmap-events")
+            perf_data.separate_execs(file)
+            script = ("perf", "script", "-i", str(file), "-F", "comm,ip,sym,dso", "--no-inline")
             with self._output(*script).open(errors="replace") as lines:
-                for line in lines:
-                    if (mapping := _MAPPING.search(line)) and Path(mapping[4]).name in names:
-                        base = int(mapping[1], 16) - int(mapping[3], 16)
-                        spans.add(range(base + offsets.start, base + offsets.stop))
-                    elif sample := _SAMPLE.match(line):
-                        total += 1
-                        if Path(sample[2]).name in names:
-                            address = int(sample[1], 16)
-                            inside += not is_libc or any(address in span for span in spans)
-        self.sample.metrics = {"samples": total, "allocator_samples": inside}
+                for frames in stacks.read(lines):
+                    tally.add(frames)
+        self.sample.stacks = found = tally.stacks()
+        inside = found.parts.get(Spent.ALLOCATOR, 0)
+        self.sample.metrics = {"samples": tally.user_samples, "allocator_samples": inside}
+        packed = (gzip.compress(file.read_bytes(), compresslevel=3) for file in files)
+        self.sample.recordings = [base64.b64encode(data).decode() for data in packed]

@@ -22,6 +22,8 @@ class Clock(Instrument):
             "cpu": sum(usage.user_seconds + usage.system_seconds for usage in usages),
             "max_rss": max(usage.max_rss_mib for usage in usages),
         }
+        kernel = sum(usage.system_seconds for usage in usages)
+        self.sample.kernel_share = round(kernel / metrics["cpu"], 4) if kernel else 0
         self.sample.metrics = metrics | figures
 
 
