@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 from allocbench.render import formats
+from allocbench.render.figures import make
 from allocbench.render.report import Cell, Report, Table
+from allocbench.reports.figures import plotting, selecting
 
 AWKWARD = r"\input{/x}$a^b$&#%~<|>--[é]*" + '"日本"'
 PAPER = r"""\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}
@@ -111,3 +113,30 @@ def test_wide_and_long_tables_lose_no_cell(tmp_path, typeset):
     (tmp_path / "tables.tex").write_text(source)
     for text in (typeset(source), typeset(PAPER % "tables")):
         assert len(set(re.findall(r"r\d+c\d+x", text))) == 150 * 24
+
+
+def test_macros_give_a_paper_its_numbers_or_stop_it(allocbench, costs, tmp_path, typeset):
+    allocbench("report", costs({"mine": 1.5}), "--format", "macros", "-o", "numbers.tex")
+    paper = r"\documentclass{article}\input{numbers}\begin{document}%s\end{document}"
+    assert "takes 1.50" in typeset(paper % r"takes \allocvalue{time}{geomean}{mine}")
+    with pytest.raises((AssertionError, subprocess.CalledProcessError)):
+        typeset(paper % r"takes \allocvalue{time}{geomean}{yours}")
+
+
+def test_a_heading_is_broken_only_after_its_punctuation():
+    text = latex(Table("t", ["x", "rampart:quarantine_kib=512"], [[Cell("a"), Cell("1")]]))
+    assert r"rampart:\allowbreak{}quarantine\_\allowbreak{}kib=\allowbreak{}512" in text
+
+
+def test_a_sweep_is_drawn_against_time_memory_and_protection(costs, protection):
+    labels = [f"mine:depth={n}" for n in (1, 4, 16)]
+    folders = [costs(dict(zip(labels, (1.1, 1.2, 1.4), strict=True)))]
+    folders.append(protection({"glibc": 0} | dict(zip(labels, (2, 5, 9), strict=True))))
+    scope = selecting.Scope(selecting.read(folders), [], [], None)
+    (figure,) = plotting.figures(scope, plotting.PlotOptions(names=["effect"]))
+    curves = {axes.get_title(): list(axes.lines[0].get_ydata()) for axes in make(figure).axes}
+    assert curves == {
+        "Time": pytest.approx([1.1, 1.2, 1.4]),
+        "Peak memory": pytest.approx([1.1, 1.2, 1.4]),
+        "Single bugs stopped": pytest.approx([0.2, 0.5, 0.9]),
+    }

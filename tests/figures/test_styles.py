@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from allocbench.allocators import catalogue, peers
-from allocbench.render.styles import NAMED, style, warn_of_twins
+from allocbench.render.styles import NAMED, distinct, style
 
 # What linear RGB looks like without one kind of cone, by Machado, Oliveira and Fernandes's model.
 SIGHTS = {
@@ -57,6 +57,19 @@ def test_a_look_is_the_same_in_another_process():
     assert printed.strip() == str(style("hardened_malloc"))
 
 
-def test_two_labels_with_one_look_are_warned_of():
-    with pytest.warns(UserWarning, match="'mine1' and 'mine78'"):
-        warn_of_twins(["mine1", "mine2", "mine78"])
+def test_ordinary_labels_differ_in_every_trait_within_a_figure():
+    labels = ["glibc", "rampart", "Rampart", "hardened", "light", "mine1", "mine78", "strict"]
+    looks = distinct(labels)
+    assert looks == distinct(reversed(labels))
+    assert looks["glibc"] == NAMED["glibc"]
+    for one, other in itertools.combinations(looks.values(), 2):
+        assert one.hatch != other.hatch
+        assert one.marker != other.marker
+        assert np.linalg.norm(lab(one.colour, np.eye(3)) - lab(other.colour, np.eye(3))) > 12
+
+
+def test_thirty_labels_stay_apart():
+    looks = distinct([*NAMED, *(f"mine-{n}" for n in range(30 - len(NAMED)))])
+    for one, other in itertools.combinations(looks.values(), 2):
+        apart = np.linalg.norm(lab(one.colour, np.eye(3)) - lab(other.colour, np.eye(3)))
+        assert apart > (20 if one.hatch == other.hatch else 6), (one, other)

@@ -1,9 +1,11 @@
 """A run: a plan, and the samples that have been taken of it so far."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
+
+from msgspec import structs
 
 from allocbench.model.plan import Block, CaseT, Job, Plan, SettingsT, SpecT
 from allocbench.model.provenance import Provenance
@@ -50,6 +52,25 @@ class Run(Generic[CaseT, SettingsT, SpecT, SampleT]):
             self.plan, cases=kept_cases, allocators=list(kept.values()), blocks=[Block("", jobs)]
         )
         return replace(self, plan=plan, samples=[s for s in self.samples if s.job in plan.jobs])
+
+    def relabelled(self, names: Mapping[str, str]) -> Self:
+        """Return the run as if its allocators had been given other labels."""
+
+        def new(label: str) -> str:
+            return names.get(label, label)
+
+        allocators = [replace(each, label=new(each.label)) for each in self.plan.allocators]
+        blocks = [
+            Block(block.id, [replace(job, allocator=new(job.allocator)) for job in block.jobs])
+            for block in self.plan.blocks
+        ]
+        libraries = {new(label): each for label, each in self.provenance.libraries.items()}
+        return replace(
+            self,
+            plan=replace(self.plan, allocators=allocators, blocks=blocks),
+            provenance=structs.replace(self.provenance, libraries=libraries),
+            samples=[structs.replace(s, allocator=new(s.allocator)) for s in self.samples],
+        )
 
 
 AnyRun = Run[Any, Any, Any, Any]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from allocbench.render import figures
 from allocbench.render.figures import COLUMN, PAGE, Gap, Published
 from allocbench.render.report import Figure
-from allocbench.render.styles import style, warn_of_twins
+from allocbench.render.styles import distinct
 from allocbench.stats.interval import Interval
 
 if TYPE_CHECKING:
@@ -124,16 +124,16 @@ def _draw_row(
     base = 1 if panel.ratios else max(bottom, 0)
     step = min(_FILLED / len(labels), _THICKEST_BAR / pitch)
     offsets = {label: (n - (len(labels) - 1) / 2) * step for n, label in enumerate(labels)}
-    intervals = []
+    looks, intervals = distinct(labels), []
     for label, offset in offsets.items():
         found = [(n + offset, group.bars.get(label)) for n, group in enumerate(groups)]
         points = [(x, bar) for x, bar in found if isinstance(bar, Interval)]
-        _boxes(axes, [(x, base, p.value) for x, p in points], 0.46 * step, **style(label).bar)
+        _boxes(axes, [(x, base, p.value) for x, p in points], 0.46 * step, **looks[label].bar)
         intervals += [(x, p.low, p.high) for x, p in points if p.low is not None]
         gaps = [(x, bar) for x, bar in found if isinstance(bar, Gap) and not bar.inherited]
         # A pale strip in its colour says whose run it was.
         strips = [(x, bottom, top) for x, gap in gaps if gap.failed]
-        _boxes(axes, strips, 0.46 * step, facecolor=style(label).colour, alpha=0.16, lw=0)
+        _boxes(axes, strips, 0.46 * step, facecolor=looks[label].colour, alpha=0.16, lw=0)
         for x, gap in gaps:
             _mark_gap(axes, x, gap, step * pitch)
     if intervals:
@@ -147,7 +147,7 @@ def _draw_row(
         for source, label, value in group.marks:
             look = papers[source]
             if label not in group.bars:  # with no bar beneath, its colour says whose it is
-                axes.vlines(n + offsets[label], base, value, color=style(label).colour, lw=1.2)
+                axes.vlines(n + offsets[label], base, value, color=looks[label].colour, lw=1.2)
             axes.plot(n + offsets[label], value, zorder=4, **look)
     if panel.ratios:
         axes.axhline(1, color="black", linewidth=0.5)
@@ -211,9 +211,9 @@ def figure(
             else:
                 figures.grow(canvas, _name_groups(axes, groups, pitch))
         canvas.align_ylabels()
-        warn_of_twins(labels)
+        looks = distinct(labels)
         gaps = [bar for group in every for bar in group.bars.values() if isinstance(bar, Gap)]
-        keys = [(Patch(**style(label).bar), label) for label in labels]
+        keys = [(Patch(**looks[label].bar), label) for label in labels]
         figures.legend(canvas, [*keys, *figures.gap_keys(gaps), *figures.paper_keys(papers)])
 
     height = _ROW_HEIGHT * len(rows) + 0.3 * (len(rows) == 1)

@@ -11,7 +11,7 @@ from allocbench.render import figures
 from allocbench.render.cells import whole_percent
 from allocbench.render.figures import COLUMN, PAGE, Gap
 from allocbench.render.report import Figure
-from allocbench.render.styles import style
+from allocbench.render.styles import distinct
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -74,8 +74,9 @@ def _name_columns(axes: Axes, labels: Sequence[str], inches: float) -> float:
     """Write each name above a swatch of its style, and return the height that the names take."""
     from matplotlib.patches import Polygon
 
+    looks = distinct(labels)
     for x, label in enumerate(labels):
-        axes.add_artist(Polygon(_box(x + 0.03, -_KEY - 0.15, 0.94, _KEY), **style(label).bar))
+        axes.add_artist(Polygon(_box(x + 0.03, -_KEY - 0.15, 0.94, _KEY), **looks[label].bar))
     names = [figures.legible(label, 28) for label in labels]
     longest, places = max(map(figures.inches, names)), [x + 0.5 for x in range(len(labels))]
     axes.xaxis.tick_top()

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from allocbench.render import figures
 from allocbench.render.figures import COLUMN, PAGE, Gap, Published
 from allocbench.render.report import Figure
-from allocbench.render.styles import style
+from allocbench.render.styles import Style, distinct
 from allocbench.stats.interval import Interval
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Curve = Sequence[tuple[float, Interval | Gap | None]]  # None lifts the pen
+Scale = Literal["amount", "spread", "ratio", "share"]  # an amount is drawn from zero
 _NARROWEST_PANEL = 1.6  # inches
 _MOST_MARKERS, _MOST_TICKS, _MOST_NAMED = 12, 8, 3
 _MOST_IN_NARROW = 6  # lines
@@ -35,6 +36,7 @@ class Panel:
     ticks: dict[float, str] = field(default_factory=dict)  # the x values, where there are few
     models: dict[str, Sequence[tuple[float, float]]] = field(default_factory=dict)  # by name
     published: list[Published] = field(default_factory=list)
+    y: Scale | None = None  # if it differs from the figure's
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Axis:
 
     x_label: str
     log_x: bool = False
-    y: Literal["amount", "spread", "ratio", "share"] = "amount"  # an amount is drawn from zero
+    y: Scale = "amount"
 
 
 def _dodged(panel: Panel, axis: Axis) -> Iterator[tuple[str, Curve]]:
@@ -65,10 +67,11 @@ def _marked(count: int, phase: float, log_x: bool) -> list[int]:
     return [*(int(count**at - 1 if log_x else count * at) for at in places), count - 1]
 
 
-def _draw_curve(axes: Axes, label: str, curve: Curve, labels: list[str], log_x: bool) -> None:
+def _draw_curve(axes: Axes, label: str, curve: Curve, looks: dict[str, Style], log_x: bool) -> None:
+    labels = list(looks)
     xs = [x for x, _ in curve]
     ys = [point.value if isinstance(point, Interval) else math.nan for _, point in curve]
-    look, dense = style(label), len(curve) > _MOST_MARKERS
+    look, dense = looks[label], len(curve) > _MOST_MARKERS
     every = _marked(len(curve), labels.index(label) / len(labels), log_x) if dense else None
     axes.plot(xs, ys, markevery=every, **look.line)
     known = [(x, p.low, p.high) for x, p in curve if isinstance(p, Interval) and p.low is not None]
@@ -176,18 +179,19 @@ def figure(
     def draw(canvas: matplotlib.figure.Figure) -> None:
         papers = figures.paper_looks(each.source for panel in panels for each in panel.published)
         models = list(dict.fromkeys(model for panel in panels for model in panel.models))
-        extra = [0] * rows
+        cited = [each.allocator for panel in panels for each in panel.published]
+        looks, extra = distinct(labels + cited), [0] * rows
         for index, panel in enumerate(panels):
             axes = canvas.add_subplot(rows, columns, index + 1)
             for label, curve in _dodged(panel, axis):
-                _draw_curve(axes, label, curve, labels, axis.log_x)
+                _draw_curve(axes, label, curve, looks, axis.log_x)
             for model, points in panel.models.items():
                 axes.plot(*zip(*points, strict=True), **_model_look(models.index(model)))
             for each in panel.published:
-                look: dict[str, Any] = {"mec": style(each.allocator).colour, "mew": 1}
+                look: dict[str, Any] = {"mec": looks[each.allocator].colour, "mew": 1}
                 look = papers[each.source] | look
                 axes.plot(list(each.values), list(each.values.values()), zorder=4, **look)
-            _scale(axes, panel, axis)
+            _scale(axes, panel, replace(axis, y=panel.y or axis.y))
             axes.grid()
             row, column = divmod(index, columns)
             extra[row] = max(extra[row], _entitle(axes, panel, inches / columns - 0.4))
@@ -198,8 +202,7 @@ def figure(
             if shared:
                 axes.tick_params(labelleft=not column, labelbottom=index + columns >= len(panels))
         figures.grow(canvas, figures.LINE * sum(extra))
-        cited = [each.allocator for panel in panels for each in panel.published]
-        keys = [(figures.key(**style(a).line), a) for a in dict.fromkeys(labels + cited)]
+        keys = [(figures.key(**looks[a].line), a) for a in dict.fromkeys(labels + cited)]
         keys += [(figures.key(**_model_look(n)), model) for n, model in enumerate(models)]
         figures.legend(canvas, keys + figures.paper_keys(papers))
 

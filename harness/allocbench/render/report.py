@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
+
+from allocbench.render.text import slug
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -38,6 +42,14 @@ class Table:
     command: str = ""  # after the caption, and kept on one line so that it can be copied
     detail: bool = False  # so long that it is shown only when asked for
     supporting: bool = False  # it gives the details of a broader table, so the page folds it away
+    name: str = ""  # for --table and LaTeX's labels; by default the first words of the title
+
+    @property
+    def key(self) -> str:
+        return slug(self.name or re.split("[:,]", self.title)[0])
+
+    def row_name(self, row: Sequence[Cell]) -> str:
+        return " ".join(cell.text for cell in row[: self.key_columns]).strip()
 
 
 @dataclass(frozen=True)
@@ -75,11 +87,30 @@ class Report:
     data: dict[str, Callable[[], pd.DataFrame]] = field(default_factory=dict)
     # Those of the notes that give a reason to doubt the figures, such as a busy machine.
     warnings: list[str] = field(default_factory=list)
+    source: str = ""  # the result folder; empty for a report across folders
     # The rest is shown only on the HTML page.
     incidents: list[Incident] = field(default_factory=list)
     provenance: list[Table] = field(default_factory=list)
-    source: str = ""  # the result folder; empty for a report across folders
     headline_last: bool = False  # the tables end with the broadest, as suits a terminal
     findings: list[Cell] = field(default_factory=list)  # its conclusions, each with its evidence
     topic: str = ""  # the heading of the section that it shares with others
     view: bool = False  # the page shows only one such report of a topic at a time
+
+
+def told_apart(reports: Sequence[Report]) -> Iterator[Report]:
+    """Give every table a key and a title of its own, by adding its folder where they repeat."""
+    owners = Counter(key for report in reports for key in {table.key for table in report.tables})
+    folders = Counter(Path(report.source).name for report in reports)
+    taken: Counter[str] = Counter()
+    for report in reports:
+        folder = Path(report.source).name
+        folder = folder if folders[folder] == 1 else report.source
+        tables = []
+        for table in report.tables:
+            key, title = table.key, table.title
+            if folder and owners[key] > 1:
+                key, title = slug(f"{folder} {key}"), f"{title} ({folder})"
+            taken[key] += 1
+            key += f"-{taken[key]}" * (taken[key] > 1)
+            tables.append(replace(table, name=key, title=title))
+        yield replace(report, tables=tables)

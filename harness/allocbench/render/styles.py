@@ -1,13 +1,16 @@
-"""How an allocator looks. That follows from its label alone, so it is the same in every figure."""
+"""How an allocator looks. That follows from its label, unless another in the figure looks alike."""
 
+import colorsys
 import functools
+import math
 import re
-import warnings
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
+_T = TypeVar("_T")
 Dashes = tuple[float, ...]  # lengths on and off, in line widths; empty for a solid line
 
 _DASHED, _DOTTED, _DASH_DOT, _LONG = (4, 1.5), (1, 1.2), (4, 1.2, 1, 1.2), (7, 1.5)
@@ -63,6 +66,14 @@ _SHADES = (0.45, -0.4, 0.25, -0.62, -0.2)  # towards white, or black if negative
 _HATCHES = (*(4 * line for line in "/-\\x|+"), *(8 * line for line in "/-\\x"), "////----")
 _MARKERS = "osD^vP<X>p*hd"
 _DASHES = ((2, 1), (5, 1, 1, 1, 1, 1), (3, 2.5))
+_CLEAR = 110  # colours that are this far apart can be told apart in a legend
+_SPARE = tuple(
+    "#"
+    + bytes(round(255 * part) for part in colorsys.hls_to_rgb(hue / 18, light, deep)).hex().upper()
+    for hue in range(18)
+    for light in (0.25, 0.42, 0.6, 0.76)
+    for deep in (0.3, 0.7)
+)
 _NUMBER = re.compile(r"\d{1,18}")
 
 
@@ -83,11 +94,16 @@ def _shade(colour: str, amount: float) -> str:
     return "#" + bytes(channels).hex().upper()
 
 
+def _plain(label: str) -> str:
+    """A paper's spelling of a name, such as Heap Server, is that allocator's too."""
+    return label.lower().replace(" ", "")
+
+
 @functools.cache
 def style(label: str) -> Style:
     """Return a label's style. A variant such as `s2malloc:nearby=4` is a shade of its family."""
-    if label in NAMED:
-        return NAMED[label]
+    if known := NAMED.get(_plain(label)):
+        return known
     index = _index(label)
     if family := NAMED.get(re.split(r"[^a-z0-9]", label.lower())[0]):
         colour = _shade(family.colour, _SHADES[index % len(_SHADES)])
@@ -101,13 +117,48 @@ def style(label: str) -> Style:
     )
 
 
-def warn_of_twins(labels: Iterable[str]) -> None:
-    """Warn if two labels look the same. A look depends on the label alone, so that can happen."""
-    seen: dict[tuple[str, str], str] = {}
-    for label in labels:
-        if (twin := seen.setdefault((style(label).colour, style(label).hatch), label)) != label:
-            warnings.warn(
-                f"'{twin}' and '{label}' have the same colour and hatch; their bars stand in the "
-                "legend's order, and another label for either would give it another look",
-                stacklevel=2,
-            )
+def _distance(one: str, other: str) -> float:
+    """Estimate how far apart two colours look, from 0 to about 765. The eye favours green."""
+    pairs = zip((2, 4, 3), bytes.fromhex(one[1:]), bytes.fromhex(other[1:]), strict=True)
+    return math.sqrt(sum(weight * (a - b) ** 2 for weight, a, b in pairs))
+
+
+def _rarest(own: _T, choices: Sequence[_T], taken: Iterable[_T]) -> _T:
+    return min([own, *choices], key=Counter(taken).__getitem__)
+
+
+def _apart(own: Style, taken: Sequence[Style]) -> Style:
+    """Change those traits of a style that others already have."""
+    own = replace(
+        own,
+        hatch=_rarest(own.hatch, _HATCHES, (each.hatch for each in taken)),
+        marker=_rarest(own.marker, _MARKERS, (each.marker for each in taken)),
+        dashes=_rarest(own.dashes, _DASHES, (each.dashes for each in taken)),
+    )
+
+    def room(colour: str) -> float:
+        # Once hatches or markers have run out, those who share one need twice the distance.
+        return min(
+            _distance(colour, each.colour)
+            / (1 + (own.hatch == each.hatch or own.marker == each.marker))
+            for each in taken
+        )
+
+    if not taken or room(own.colour) >= _CLEAR:
+        return own
+    clear = [colour for colour in _SPARE if room(colour) >= _CLEAR]
+    nearest = min(clear, key=lambda colour: _distance(colour, own.colour), default=None)
+    return replace(own, colour=nearest or max(_SPARE, key=room))
+
+
+def distinct(labels: Iterable[str]) -> dict[str, Style]:
+    """Return the styles for one figure, in which no two look alike.
+
+    The allocators that are known by name keep theirs. The order of the labels does not matter.
+    """
+    found: dict[str, Style] = {}
+    for label in sorted(set(labels), key=lambda label: (_plain(label) not in NAMED, label)):
+        own = style(label)
+        keeps = _plain(label) in NAMED and own not in found.values()
+        found[label] = own if keeps else _apart(own, list(found.values()))
+    return found

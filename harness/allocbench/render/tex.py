@@ -53,6 +53,8 @@ _ACCENTS = dict(zip(_MARKS, "`'^~=u.\"rHvc", strict=True))
 SHRUNK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _BREAK = r"\allowbreak{}"
 _LONGEST_WORD = 16
+_LONGEST_PIECE = 32
+_JOINTS = ":,=/_-"
 
 
 def _character(character: str) -> str:
@@ -76,20 +78,35 @@ def length(text: str) -> int:
     return len(text) + capitals // 2 + 8 * spelt
 
 
-def _word(word: str, breakable: bool) -> str:
-    pieces = [_character(character) for character in word]
+def pieces(text: str) -> list[str]:
+    """Return the parts of a text between which a line may be broken."""
+    return [piece for word in text.split(" ") for piece in _pieces(word)]
+
+
+def _pieces(word: str) -> list[str]:
+    """A long word is broken after its punctuation, and elsewhere only if it cannot fit a cell."""
+    if length(word) <= _LONGEST_WORD:
+        return [word]
+    parts = re.split(f"(?<=[{_JOINTS}])(?=[^{_JOINTS}])", word)
+    return [bit for part in parts for bit in (part if length(part) > _LONGEST_PIECE else [part])]
+
+
+def _letters(word: str) -> str:
+    letters = [_character(character) for character in word]
     for index, character in enumerate(word[:-1]):
         if character in "-'" and word[index + 1] == character:  # or the two would become one
-            pieces[index] += r"\kern0pt{}"
-    if breakable and length(word) > _LONGEST_WORD:
-        return _BREAK.join(pieces)
-    return "".join(pieces)
+            letters[index] += r"\kern0pt{}"
+    return "".join(letters)
+
+
+def _word(word: str, breakable: bool) -> str:
+    return _BREAK.join(map(_letters, _pieces(word) if breakable else [word]))
 
 
 def escape(text: str, breakable: bool = False) -> str:
     """Escape a text for LaTeX. A character that the fonts lack is spelt as its code point.
 
-    With `breakable`, a long word such as a path may be split anywhere, and gains no hyphen.
+    With `breakable`, a long word such as a path may be split, and gains no hyphen.
     """
     words = unicodedata.normalize("NFC", printable(text)).split(" ")
     return " ".join(_word(word, breakable) for word in words)

@@ -1,11 +1,13 @@
 """Makes the reports of result folders, whatever their kind."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from allocbench.base.errors import UserError, suggest
 from allocbench.measure.cost.analysis import CostAnalysis
+from allocbench.measure.debugging import debuggable
 from allocbench.measure.kinds import Analysis
 from allocbench.model.plan import Kind
 from allocbench.render.report import Report
@@ -51,7 +53,7 @@ def make_report(analysis: Analysis, details: bool = False, data: str | None = No
             raise UserError(f"{run.folder} has no '{data}' data; {suggest(data, report.data)}")
         report.frame = report.data[data]()
     report.frame = report.frame.assign(**run_columns(run))
-    report.subtitle = provenance.place(run)
+    report.source, report.subtitle = str(run.folder), provenance.place(run)
     if run.missing:
         report.notes.insert(
             0,
@@ -59,6 +61,9 @@ def make_report(analysis: Analysis, details: bool = False, data: str | None = No
             f"Finish them with --resume {run.folder}",
         )
         report.warnings.insert(0, report.notes[0])
+    if failed := next((sample for sample in analysis.samples if sample.status.failed), None):
+        words = ["allocbench", "debug", str(run.folder), failed.case, "-a", failed.allocator]
+        report.notes += [f"To run a failure again under gdb: {shlex.join(words)}"] * debuggable(run)
     report.notes += run.plan.notes
     if run.plan.kind in (Kind.PROTECT, Kind.CVE):
         methods = guards.of_run(run)
@@ -80,15 +85,22 @@ def joined_reports(analyses: Sequence[Analysis]) -> list[Report]:
     return [report] if report else []
 
 
-def page_reports(analyses: Sequence[Analysis], rank_by: RankBy = RankBy.DEFEATED) -> list[Report]:
-    """Return all that the HTML page shows: the trade-offs, and then each kind of run in turn."""
-    reports = tradeoff.reports(analyses, rank_by)
+def page_reports(
+    analyses: Sequence[Analysis],
+    rank_by: RankBy = RankBy.DEFEATED,
+    ranked: Sequence[Analysis] = (),
+) -> list[Report]:
+    """Return all that the HTML page shows: the trade-offs, and then each kind of run in turn.
+
+    The trade-offs are those of `ranked`, if it is given.
+    """
+    reports = tradeoff.reports(ranked or analyses, rank_by)
     for kind in dict.fromkeys([*_TOPICS, *(analysis.run.plan.kind for analysis in analyses)]):
         own = [analysis for analysis in analyses if analysis.run.plan.kind is kind]
         found = joined_reports(own)
         for analysis in own:
             run, report = analysis.run, make_report(analysis, details=True)
-            report.source, report.provenance = str(run.folder), provenance.tables(run)
+            report.provenance = provenance.tables(run)
             report.incidents = provenance.incidents(run, analysis.samples)
             report.figures = [f for f in report.figures if f.name not in _TABULATED]
             found.append(report)

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from allocbench.base.files import write_atomically
+from allocbench.cli import selecting
 
 
 @click.command("plot")
@@ -31,17 +32,7 @@ from allocbench.base.files import write_atomically
     help="[default: a column of 3.33 inches, or a page of 7 where that would be illegible]",
 )
 @click.option("--figure", "names", metavar="NAME", multiple=True, help="Only this figure.")
-@click.option(
-    "-a", "--allocator", "allocators", metavar="LABEL", multiple=True, help="Only these, in order."
-)
-@click.option(
-    "-b",
-    "--benchmark",
-    "benchmarks",
-    metavar="NAME",
-    multiple=True,
-    help="Only these benchmarks, probes or CVE cases, in order. Globs work.",
-)
+@selecting.options
 @click.option(
     "-m",
     "--metric",
@@ -50,7 +41,6 @@ from allocbench.base.files import write_atomically
     multiple=True,
     help="Any metric of the CSV report.  [default: time and memory]",
 )
-@click.option("--baseline", metavar="LABEL", default="glibc", help="Give ratios to this allocator.")
 @click.option("--absolute", is_flag=True, help="Draw bars in the metric's unit, not as ratios.")
 @click.option("--percent", is_flag=True, help="Write a ratio of 1.25 as 25%.")
 def command(
@@ -59,19 +49,16 @@ def command(
     formats: tuple[str, ...],
     width: str | None,
     names: tuple[str, ...],
-    allocators: tuple[str, ...],
-    benchmarks: tuple[str, ...],
+    chosen: selecting.Chosen,
     metrics: tuple[str, ...],
-    baseline: str,
     absolute: bool,
     percent: bool,
 ) -> None:
     """Draw figures for a paper from stored results."""
     from allocbench.render import figures, tex
-    from allocbench.reports.figures import plotting, save, selecting
+    from allocbench.reports.figures import plotting, save
 
-    inches, labels = selecting.inches(width), selecting.as_list(allocators)
-    scope = selecting.Scope(selecting.read(dirs), [*benchmarks], labels, inches, baseline)
+    scope = chosen.scope(dirs, width)
     found = plotting.figures(scope, plotting.PlotOptions(names, metrics, absolute, percent))
     formats = formats or figures.FORMATS
     for figure in found:

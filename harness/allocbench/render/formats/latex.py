@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from allocbench.render import tex
-from allocbench.render.report import Cell, Report, Table
+from allocbench.render.report import Cell, Report, Table, told_apart
 
 # In average letters and in lines, at \footnotesize.
 _PAGE, _COLUMN, _GAP, _WIDEST_CELL, _WIDEST_HEADING, _LINES = 125, 58, 2, 40, 16, 50
@@ -64,7 +64,9 @@ def _widths(table: Table) -> list[int]:
     for index, name in enumerate(table.columns):
         heading = tex.length(_cut(name, _LONGEST_CELL))
         least = min(heading, max(_WIDEST_HEADING, heading // 6))
-        widths.append(min(max(least, 1, *(_length(row[index]) for row in rows)), _WIDEST_CELL))
+        unbroken = map(tex.length, tex.pieces(name))
+        cells = (_length(row[index]) for row in rows)
+        widths.append(min(max(least, 1, *unbroken, *cells), _WIDEST_CELL))
     return widths
 
 
@@ -125,6 +127,7 @@ def _floats(table: Table) -> Iterator[str]:
         lines = [
             f"\\begin{{{kind}}}[tp]",
             f"\\caption{{{tex.escape(title, breakable=True)}}}",
+            f"\\label{{tab:{table.key}{f'-part-{number}' * (number > 1)}}}",
             r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{4pt}",
             tex.SHRUNK + "{%",
             "\n".join(_tabular(table, widths, group, rows)) + "}",
@@ -137,7 +140,7 @@ def _floats(table: Table) -> Iterator[str]:
 
 def render(reports: Sequence[Report], to_stdout: bool) -> str:
     blocks, count = [_HEAD], 0
-    for report in reports:
+    for report in told_apart(reports):
         title, place = (tex.escape(t, breakable=True) for t in (report.title, report.subtitle))
         blocks.append(f"\\allocbenchalone{{\\section*{{{title}}}\n{place}\\par}}")
         for text in (text for table in report.tables for text in _floats(table)):

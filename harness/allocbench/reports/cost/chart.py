@@ -70,4 +70,4 @@ def overhead(
 
 
 def figures(analysis: CostAnalysis) -> list[Figure]:
-    return overhead(points.of([analysis], View()))
+    return overhead(points.of([analysis], View.of(analysis)))

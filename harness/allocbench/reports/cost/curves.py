@@ -196,6 +196,6 @@ def every(runs: Sequence[Points], metric: str = "time") -> list[list[Figure]]:
 def figures(analysis: CostAnalysis) -> list[Figure]:
     """Return the first part of each chart. Memory over time is a detail, except for a server."""
     served = any(case.driver is Driver.SERVER for case in analysis.cases.values())
-    found = [parts[0] for parts in every(points.of([analysis], View())) if parts]
+    found = [parts[0] for parts in every(points.of([analysis], View.of(analysis))) if parts]
     details = (_COUNTERS,) if served else (_COUNTERS, _MEMORY)
     return [replace(each, detail=each.name in details) for each in found]

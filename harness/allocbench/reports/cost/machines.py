@@ -5,12 +5,11 @@ Each cell comes from one run, so no ratio is ever formed across machines.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
 from allocbench.measure.cost.analysis import CostAnalysis, Estimate
-from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import CostRun
 from allocbench.model.samples import Status
 from allocbench.render.cells import ABSENT
@@ -73,7 +72,7 @@ def _table(title: str, metric: str, columns: list[_Column]) -> Table:
     means: dict[_Row, dict[str, Cell]] = defaultdict(dict)
     for column in columns:
         for analysis in column.analyses:
-            others = analysis.labels[1:]
+            others = analysis.others
             for key, label in ((key, label) for key in analysis.cases for label in others):
                 cases[key, label][column.title] = _cell(
                     analysis, analysis.shown(key, label, metric)
@@ -92,7 +91,8 @@ def _table(title: str, metric: str, columns: list[_Column]) -> Table:
         ]
 
     heading = ["benchmark", "allocator", *titles]
-    return Table(title, heading, lines(cases), lines(means), key_columns=2, text_columns=2)
+    table = Table(title, heading, lines(cases), lines(means), key_columns=2, text_columns=2)
+    return replace(table, name=f"machines {metric}")
 
 
 def _notes(columns: list[_Column]) -> Iterator[str]:
@@ -112,7 +112,8 @@ def _notes(columns: list[_Column]) -> Iterator[str]:
         yield f"Not the same version or settings in every run: {', '.join(unlike)}."
     if any(not analysis.has_ratios for analysis in analyses):
         yield "Emulated runs measure mostly the emulator; --emulated-ratios shows them anyway."
-    yield f"Each figure is a ratio to {BASELINE} in the same run, with its 95% interval."
+    baseline = analyses[0].baseline
+    yield f"Each figure is a ratio to {baseline} in the same run, with its 95% interval."
 
 
 def report(analyses: list[CostAnalysis]) -> Report | None:

@@ -10,7 +10,7 @@ from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import CONTROL, METRICS, CostSample, Pass
 from allocbench.model.samples import Status
 from allocbench.render.cells import NOISE_MARK
-from allocbench.reports.common import explanation
+from allocbench.reports.common import busy, explanation
 from allocbench.reports.cost import doubts, tables, timing
 
 _DISTURBED_FACTOR, _DISTURBED_MIB = 1.2, 2
@@ -82,15 +82,14 @@ def _marked(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
 
 def _noise(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
     host = analysis.run.provenance.host
-    if host.busy:
-        yield f"The machine was busy at the start: load {host.load} on {host.cpus} CPUs."
+    yield from busy(host)
     if (placement := analysis.run.provenance.placement) and placement.executor == "slurm":
         if placement.share_nodes:
             yield f"The nodes were shared with other jobs. CPUs for each task: {host.cpus}."
         if (most := max(case.threads for case in analysis.cases.values())) > host.cpus:
             yield f"{most} threads share {host.cpus} CPUs on the nodes."
     ratios = {
-        key: [analysis.shown(key, label, "time").ratio for label in analysis.labels[1:]]
+        key: [analysis.shown(key, label, "time").ratio for label in analysis.others]
         for key in names
     }
     spreads = {
@@ -143,9 +142,10 @@ def _servers(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
 
 def _precision(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
     wanted, reached = analysis.run.plan.settings.precision, analysis.widest_margin()
-    if wanted and reached and wanted < reached < math.inf:
+    against_glibc = analysis.baseline == BASELINE
+    if against_glibc and wanted and reached and wanted < reached < math.inf:
         yield f"Not within ±{wanted * 100:g}%: an interval on time or score is ±{reached:.1%}."
-    if analysis.run.plan.settings.control:
+    if analysis.run.plan.settings.control and CONTROL in analysis.others and against_glibc:
         ratios = [analysis.shown(key, CONTROL, "time").ratio for key in names]
         if gaps := [abs(math.log(ratio.value)) for ratio in ratios if ratio]:
             yield (

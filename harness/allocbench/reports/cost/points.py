@@ -27,6 +27,10 @@ class View:
     published: Sequence[Published] = ()
     most_panels: int | None = MOST_PANELS  # further panels go into further figures
 
+    @staticmethod
+    def of(analysis: CostAnalysis) -> "View":
+        return View(allocators=[analysis.baseline, *analysis.others], baseline=analysis.baseline)
+
 
 def metric_name(metric: str, capital: bool = False) -> str:
     name = _NAMES.get(metric, metric)

@@ -65,7 +65,9 @@ def report(analysis: CostAnalysis) -> Report:
     warnings = notes.warnings(analysis)
     return Report(
         title=title,
-        frame=frame.assign(memory_method=analysis.run.provenance.memory_method),
+        frame=frame.assign(
+            memory_method=analysis.run.provenance.memory_method, baseline=analysis.baseline
+        ),
         tables=tables.tables(analysis),
         notes=notes.notes(analysis, warnings),
         warnings=warnings,

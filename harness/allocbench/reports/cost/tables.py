@@ -1,17 +1,18 @@
 """The overhead tables of a run."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 from allocbench.measure.cost.analysis import CostAnalysis, Estimate, Mean
-from allocbench.model.allocators import BASELINE
-from allocbench.model.cost import BenchmarkCase, Pass
+from allocbench.model.cost import BenchmarkCase, Metric, Pass
 from allocbench.model.samples import Status
-from allocbench.render.cells import number, ratio_cell
+from allocbench.render.cells import ABSENT, number, ratio_cell
 from allocbench.render.report import Cell, Table
 from allocbench.reports.common import status_cell
 from allocbench.reports.cost import doubts, timing
 
 START_UP_MARK = "*"
+_COUNTER = "counter."
 
 
 def row_names(analysis: CostAnalysis) -> dict[str, str]:
@@ -56,19 +57,34 @@ def relative(estimate: Estimate, unit: str) -> Cell:
     return ratio_cell(estimate.ratio) if estimate.ratio else _absolute(estimate, unit)
 
 
+def _cells(analysis: CostAnalysis, key: str, name: str) -> list[Cell]:
+    """Return the baseline's value, and the cost of each other allocator against it."""
+    metric = analysis.metrics[key][name]
+    cells = [_absolute(analysis.estimates[key, analysis.baseline, name], metric.unit)]
+    for label in analysis.others:
+        estimate = analysis.estimates[key, label, name]
+        cell = relative(estimate, metric.unit)
+        # After a throughput, a bare 3× would read as three times as fast.
+        inverted = estimate.ratio and metric.better == "higher"
+        cells.append(replace(cell, text=f"{cell.text} cost") if inverted else cell)
+    return cells
+
+
+def _direction(analysis: CostAnalysis, metrics: list[Metric]) -> list[str]:
+    inverted = any(metric.better == "higher" for metric in metrics) and analysis.has_ratios
+    text = f"Where a higher figure is better, 2× cost means half of {analysis.baseline}'s figure."
+    return [text] if inverted and analysis.others else []
+
+
 def _table(analysis: CostAnalysis, title: str, metric: str, keys: list[str]) -> Table:
-    names, others = row_names(analysis), analysis.labels[1:]
-    table = Table(title, ["benchmark", *analysis.labels], [])
+    names, others = row_names(analysis), analysis.others
+    shown = {key: analysis.headline(key, metric) for key in keys}
+    table = Table(title, ["benchmark", analysis.baseline, *others], [], name=metric)
+    table.caption = _direction(analysis, [analysis.metrics[key][shown[key]] for key in keys])
     for key in keys:
-        unit = analysis.metrics[key][analysis.headline(key, metric)].unit
         mark = START_UP_MARK if analysis.is_start_up(key, metric) else ""
-        table.rows.append(
-            [
-                Cell(names[key] + mark + doubts.mark(analysis, key, metric)),
-                _absolute(analysis.shown(key, BASELINE, metric), unit),
-                *(relative(analysis.shown(key, label, metric), unit) for label in others),
-            ]
-        )
+        name = Cell(names[key] + mark + doubts.mark(analysis, key, metric))
+        table.rows.append([name, *_cells(analysis, key, shown[key])])
     for mean in analysis.means:
         if mean.metric == metric and mean.cases and others and set(mean.cases) <= set(keys):
             cells = [relative(mean.estimates[label], "") for label in others]
@@ -84,26 +100,45 @@ def _blocks(analysis: CostAnalysis, pass_: Pass) -> str:
 
 def _basis(analysis: CostAnalysis, count: int) -> str:
     if analysis.run.emulated:
-        ratios = f"ratio to {BASELINE}; " if analysis.has_ratios else ""
+        ratios = f"ratio to {analysis.baseline}; " if analysis.has_ratios else ""
         return f"{ratios}emulated, so not a measure of cost"
     if count == 1:
-        return f"ratio to {BASELINE}; 1 block, so no interval"
-    return f"ratio to {BASELINE} and its 95% interval, {count} blocks"
+        return f"ratio to {analysis.baseline}; 1 block, so no interval"
+    return f"ratio to {analysis.baseline} and its 95% interval, {count} blocks"
 
 
 def _group_table(analysis: CostAnalysis, title: str, rows: list[tuple[str, str]]) -> Table:
-    names = row_names(analysis)
-    compared = [row for row in rows if analysis.metrics[row[0]][row[1]].better]
-    count = max((analysis.estimates[key, BASELINE, name].n for key, name in compared), default=0)
+    """A row without any figure is left out, since the notes say why it is unavailable."""
+    names, labels = row_names(analysis), [analysis.baseline, *analysis.others]
+    rows = [
+        (key, name)
+        for key, name in rows
+        if any(analysis.estimates[key, a, name].status is not Status.UNAVAILABLE for a in labels)
+    ]
+    compared = [(key, name) for key, name in rows if analysis.metrics[key][name].better]
+    count = max((analysis.estimates[key, labels[0], name].n for key, name in compared), default=0)
     title = f"{title}: {_basis(analysis, count)}" if count else title
-    columns = ["benchmark", "metric", *analysis.labels]
-    table = Table(title, columns, [], key_columns=2, text_columns=2)
+    table = Table(title, ["benchmark", "metric", *labels], [], key_columns=2, text_columns=2)
+    table.caption = _direction(analysis, [analysis.metrics[key][name] for key, name in rows])
     for key, name in rows:
-        unit = analysis.metrics[key][name].unit
-        first, *others = (analysis.estimates[key, label, name] for label in analysis.labels)
-        cells = [_absolute(first, unit), *(relative(other, unit) for other in others)]
-        table.rows.append([Cell(names[key]), Cell(name.rpartition(".")[2]), *cells])
+        short = name.rpartition(".")[2]
+        table.rows.append([Cell(names[key]), Cell(short), *_cells(analysis, key, name)])
     return table
+
+
+def counter_tables(analysis: CostAnalysis) -> list[Table]:
+    """Return a table for each allocator that reports counters, since each has its own."""
+    names, found = row_names(analysis), []
+    for label in (analysis.baseline, *analysis.others):
+        own: dict[str, dict[str, Cell]] = defaultdict(dict)
+        for (key, owner, name), estimate in analysis.estimates.items():
+            if owner == label and name.startswith(_COUNTER) and estimate.value is not None:
+                own[name.removeprefix(_COUNTER)][key] = _absolute(estimate, "")
+        rows = [[Cell(name), *(own[name].get(key, ABSENT) for key in names)] for name in own]
+        title = f"Counters of {label}: totals over all processes, in the memory pass"
+        columns = ["counter", *names.values()]
+        found.append(Table(title, columns, rows, detail=True, name=f"counters {label}"))
+    return found
 
 
 def tables(analysis: CostAnalysis) -> list[Table]:
@@ -126,4 +161,5 @@ def tables(analysis: CostAnalysis) -> list[Table]:
             elif declared.better and metric != analysis.headline(key, "time"):
                 further[metric].append(key)
     found += [_table(analysis, f"{m}: {timed}", m, some) for m, some in further.items()]
-    return found + [_group_table(analysis, title, rows) for title, rows in groups.items()]
+    found += [_group_table(analysis, title, rows) for title, rows in groups.items()]
+    return [table for table in (*found, *counter_tables(analysis)) if table.rows]

@@ -26,7 +26,7 @@ def notes(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
     corrections = []
     for key, name in names.items():
         if analysis.timing(key) is Timing.TURNS:
-            found = ((analysis.shown(key, a, "time").logs, a) for a in analysis.labels[1:])
+            found = ((analysis.shown(key, a, "time").logs, a) for a in analysis.others)
             corrections += [(abs(logs.correction), a, name) for logs, a in found if logs]
         elif obstacle := analysis.obstacle(key):
             by_obstacle[obstacle].append(name)

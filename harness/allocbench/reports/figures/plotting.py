@@ -20,7 +20,10 @@ from allocbench.reports.cve import chart as cve_chart
 from allocbench.reports.figures.selecting import NoData, Scope, check_metrics
 from allocbench.reports.folders import make_report
 from allocbench.reports.protect import report as protect
+from allocbench.reports.tradeoff import chart as tradeoff_chart
 from allocbench.reports.tradeoff import report as tradeoffs
+from allocbench.reports.tradeoff import sweeps as tradeoff_sweeps
+from allocbench.reports.tradeoff.model import RankBy
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def _costs(runs: Sequence[Points], options: PlotOptions) -> Iterator[Figure]:
     metrics = options.metrics or chart.HEADLINE
     yield from chart.overhead(runs, metrics, options.absolute, options.percent)
     yield from (figure for parts in curves.every(runs, metrics[0]) for figure in parts)
-    for option in sweeps.swept_options(runs):
+    for option in sweeps.swept_options(sweeps.drawn(runs)):
         yield from sweeps.figures(runs, option, metrics[0])
 
 
@@ -71,13 +74,14 @@ def _all(scope: Scope, options: PlotOptions) -> Iterator[tuple[str, Figure]]:
     check_metrics(costs, options.metrics)
     # The trade-off ranks whole runs against glibc, whichever benchmarks or baseline were chosen.
     chosen = replace(scope, benchmarks=[]).narrowed()
-    if tradeoff := tradeoffs.tradeoff(chosen).figure:
-        yield "", _resized(tradeoff, scope.width)
+    for ranking in tradeoffs.rankings(list(map(analyse, chosen)), RankBy.DEFEATED)[:1]:
+        if tradeoff := tradeoff_chart.figure(ranking):
+            yield "", _resized(tradeoff, scope.width)
+        yield from (("", figure) for figure in tradeoff_sweeps.figures(ranking, scope.width))
 
 
 def figures(scope: Scope, options: PlotOptions) -> list[Figure]:
     """Return the figures, with file names that differ and are safe in a shell and in LaTeX."""
-    scope.check()
     found = list(_all(scope, options))
     if not found:
         emulated = any(run.emulated for run in scope.runs)

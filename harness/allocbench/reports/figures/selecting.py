@@ -2,8 +2,9 @@
 
 import fnmatch
 import math
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from allocbench.base.errors import UserError, unknown
 from allocbench.measure.cost.analysis import CostAnalysis
 from allocbench.measure.trials.analysis import AnyBatch
 from allocbench.model.allocators import BASELINE
+from allocbench.model.cost import CONTROL
 from allocbench.model.plan import Kind
+from allocbench.model.protect import MODEL_LABEL
 from allocbench.model.runs import AnyRun
 from allocbench.render.figures import COLUMN, PAGE, Published
 from allocbench.reports.cost import points
@@ -49,13 +52,13 @@ def inches(width: Width) -> float | None:
     return value
 
 
-def read(folders: Results) -> list[AnyRun]:
+def read(folders: Results, emulated_ratios: bool = False) -> list[AnyRun]:
     """Read result folders. A folder that holds result folders stands for all of them."""
     found = []
     for folder in map(Path, [folders] if isinstance(folders, str | PathLike) else folders):
         inside = [] if (folder / HEADER).exists() else sorted(folder.glob(f"*/{HEADER}"))
         found += [header.parent for header in inside] or [folder]
-    return store.read_runs(found)
+    return store.read_runs(found, emulated_ratios)
 
 
 def _aliases(run: AnyRun) -> dict[str, set[str]]:
@@ -90,7 +93,7 @@ class Scope:
 
     def check(self) -> None:
         labels = {label for run in self.runs for label in run.plan.labels}
-        for label in (*self.allocators, self.baseline):
+        for label in (*self.allocators, *{self.baseline} - {BASELINE}):
             if label not in labels:
                 raise unknown("allocator", label, labels)
         names = {name for run in self.runs for each in _aliases(run).values() for name in each}
@@ -98,12 +101,30 @@ class Scope:
             if not _matches(pattern, names):
                 raise unknown("benchmark", pattern, names)
 
+    def renamed(self, names: Mapping[str, str]) -> "Scope":
+        """Show allocators under other names than their labels."""
+        labels = {label for run in self.runs for label in run.plan.labels}
+        for label in names:
+            if label not in labels:
+                raise unknown("allocator", label, labels)
+            if label in (BASELINE, CONTROL, MODEL_LABEL):
+                raise UserError(f"--name: {label} is allocbench's own label, and keeps its name")
+        for name, count in Counter(names.get(label, label) for label in labels).items():
+            if count > 1:
+                raise UserError(f"--name would give two allocators the name '{name}'")
+        return replace(
+            self,
+            runs=[run.relabelled(names) if names else run for run in self.runs],
+            allocators=[names.get(label, label) for label in self.allocators],
+            baseline=names.get(self.baseline, self.baseline),
+        )
+
     def narrowed(self) -> list[AnyRun]:
         """Return the runs that have any of what is selected, cut down to it."""
         found = []
         for run in self.runs:
             labels, aliases = self.allocators or run.plan.labels, _aliases(run)
-            if run.plan.kind is Kind.RUN:  # ratios need their baselines
+            if run.plan.kind in (Kind.RUN, Kind.PROFILE):  # ratios need their baselines
                 labels = [BASELINE, self.baseline, *labels] if self.allocators else labels
             patterns = self.benchmarks or ["*"]
             keys = [

@@ -131,6 +131,7 @@ class Matrix:
             ["bug class", *self._labels],
             rows,
             footer=[[Cell("mean"), *means]] * (len(rows) > 1),
+            name="defeated",
         )
 
     def _table(

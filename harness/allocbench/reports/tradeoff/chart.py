@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from allocbench.model.allocators import BASELINE
 from allocbench.render import figures
 from allocbench.render.report import Figure
-from allocbench.render.styles import style
+from allocbench.render.styles import Style, distinct
 from allocbench.reports.tradeoff.model import Candidate, Rank, RankBy, Ranking
 from allocbench.stats.interval import Interval
 
@@ -90,8 +90,8 @@ def _label(axes: Axes, points: list[tuple[Candidate, float, float]], inches: _Si
         ).set_in_layout(False)
 
 
-def _mark(axes: Axes, candidate: Candidate, cost: Interval, share: Interval) -> None:
-    look, x, y = style(candidate.name), cost.value, share.value
+def _mark(axes: Axes, candidate: Candidate, look: Style, cost: Interval, share: Interval) -> None:
+    x, y = cost.value, share.value
     if cost.low is not None and cost.high is not None:
         axes.plot([cost.low, cost.high], [y, y], color=look.colour, lw=0.7, alpha=0.6)
     if share.low is not None and share.high is not None:
@@ -103,11 +103,11 @@ def _mark(axes: Axes, candidate: Candidate, cost: Interval, share: Interval) -> 
 
 
 def _panel(axes: Axes, candidates: list[Candidate], metric: str, inches: _Size) -> None:
-    points = []
+    looks, points = distinct(candidate.name for candidate in candidates), []
     for candidate in candidates:
         cost, share = getattr(candidate, metric), candidate.protection
         assert share
-        _mark(axes, candidate, cost, share)
+        _mark(axes, candidate, looks[candidate.name], cost, share)
         points.append((candidate, cost.value, share.value))
     # By the estimates, so that one wild interval does not squeeze everything else together.
     least, most = min(1, *(x for _, x, _ in points)), max(1, *(x for _, x, _ in points))

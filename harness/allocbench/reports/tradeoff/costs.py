@@ -17,7 +17,8 @@ from allocbench.reports.tradeoff.model import Candidate, common_ground
 from allocbench.stats.interval import CONFIDENCE, Interval
 from allocbench.stats.ratios import LogRatios
 
-_METRICS = ("time", "memory")
+_METRICS = ("time", "memory")  # a benchmark counts only if every allocator has these
+WHOLE = "all benchmarks"
 
 
 @dataclass
@@ -27,6 +28,7 @@ class BenchmarkSet:
     name: str
     suite: str = ""
     logs: dict[tuple[str, str], LogRatios] = field(default_factory=dict)  # by allocator and metric
+    metrics: list[str] = field(default_factory=list)
     slowest: dict[str, tuple[float, str]] = field(default_factory=dict)
     failures: dict[str, list[str]] = field(default_factory=dict)
     basis: list[str] = field(default_factory=list)
@@ -35,6 +37,14 @@ class BenchmarkSet:
 
 def _age(analysis: CostAnalysis) -> tuple[float, str]:
     return min((s.started or 0 for s in analysis.samples), default=0), str(analysis.run.folder)
+
+
+def _cost_metrics(analysis: CostAnalysis, key: str) -> dict[str, str]:
+    """Return the costs that a case has ratios for, each with the metric that holds it."""
+    sources = {name: name for name in analysis.metrics[key]} | {"cpu": analysis.cpu_cost(key)}
+    return {name: name for name in _METRICS} | {
+        name: source for name, source in sources.items() if analysis.metrics[key][source].better
+    }
 
 
 class Costs:
@@ -46,6 +56,7 @@ class Costs:
         self._cases: dict[str, BenchmarkCase] = {}
         self._estimates: dict[tuple[str, str, str], Estimate] = {}  # by name, metric and benchmark
         self._failures: dict[tuple[str, str], Status] = {}
+        self._metrics: dict[str, dict[str, None]] = defaultdict(dict)  # by benchmark
         self._repeated: set[str] = set()
         self._doubts: dict[str, list[str]] = defaultdict(list)
         self._start_up: set[str] = set()
@@ -70,11 +81,13 @@ class Costs:
                 self._start_up.add(benchmark)
             if (key, BASELINE) in analysis.failures:  # no ratios, and no allocator is to blame
                 continue
+            metrics = _cost_metrics(analysis, key)
+            self._metrics[benchmark] |= dict.fromkeys(metrics)
             for label, name in names.items():
                 if failed := analysis.failures.get((key, label)):
                     self._failures[name, benchmark] = failed[0].status
-                for metric in _METRICS:
-                    new = analysis.shown(key, label, metric)
+                for metric, source in metrics.items():
+                    new = analysis.shown(key, label, source)
                     old = self._estimates.setdefault((name, metric, benchmark), new)
                     if old is not new and label != BASELINE:
                         self._repeated.add(benchmark)
@@ -115,13 +128,15 @@ class Costs:
         common = common_ground(measured)
         kept = [benchmark for benchmark in members if benchmark in common]
         found = BenchmarkSet(title, suite)
+        found.metrics = list(dict.fromkeys(m for b in kept for m in self._metrics[b]))
         for name, own in measured.items():
             failed = ((b, self._failures.get((name, b))) for b in members)
             found.failures[name] = [f"{short[b]} ({status})" for b, status in failed if status]
             if kept and common <= own:
-                for metric in _METRICS:
-                    rows = (self._logs(name, metric, benchmark) for benchmark in kept)
-                    found.logs[name, metric] = LogRatios.mean([logs for logs in rows if logs])
+                for metric in found.metrics:
+                    rows = [self._logs(name, metric, b) for b in kept if metric in self._metrics[b]]
+                    if all(rows):
+                        found.logs[name, metric] = LogRatios.mean([logs for logs in rows if logs])
                 times = ((self._estimates[name, "time", b].ratio, short[b]) for b in kept)
                 found.slowest[name] = max((ratio.value, text) for ratio, text in times if ratio)
 
@@ -163,7 +178,7 @@ class Costs:
         names = [name for name in self._names if all(name in part.slowest for part in parts)]
         if len(parts) < 2 or len(names) < 2:
             return None
-        whole = BenchmarkSet("all benchmarks")
+        whole = BenchmarkSet(WHOLE, metrics=list(_METRICS))
         for name in self._names:
             failures = (failure for part in parts for failure in part.failures[name])
             whole.failures[name] = list(dict.fromkeys(failures))
@@ -181,12 +196,15 @@ class Costs:
     def fill(self, candidate: Candidate, benchmarks: BenchmarkSet) -> None:
         name = candidate.name
         if name == BASELINE and name in benchmarks.slowest:  # its ratio is 1 by definition
-            candidate.time = candidate.memory = Interval(1, 1, 1)
+            candidate.costs = dict.fromkeys(benchmarks.metrics, Interval(1, 1, 1))
         elif name in benchmarks.slowest:
             candidate.slowest = benchmarks.slowest[name]
-            candidate.time, candidate.memory = (
-                benchmarks.logs[name, metric].interval(self._level) for metric in _METRICS
-            )
+            candidate.costs = {
+                metric: logs.interval(self._level)
+                for metric in benchmarks.metrics
+                if (logs := benchmarks.logs.get((name, metric)))
+            }
+        candidate.time, candidate.memory = map(candidate.costs.get, _METRICS)
         if failed := benchmarks.failures.get(name):
             candidate.faults.append(f"failed on {listed(failed)}")
         elif not candidate.time:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeVar
 
+from allocbench.model.allocators import Allocator
 from allocbench.render.report import Cell
 from allocbench.stats.interval import Interval
 
@@ -34,8 +35,10 @@ class Candidate:
 
     name: str
     origin: str
+    allocator: Allocator | None = None
     time: Interval | None = None
     memory: Interval | None = None
+    costs: dict[str, Interval] = field(default_factory=dict)  # by metric, with those two
     rank_by: RankBy = RankBy.DEFEATED
     defeated: Interval | None = None
     stop_rate: Interval | None = None
@@ -74,6 +77,7 @@ class Ranking:
     candidates: list[Candidate]
     basis: list[str]  # what the figures cover, and what they leave out
     warnings: list[str]
+    metrics: list[str] = field(default_factory=list)  # the costs that its benchmarks have
 
 
 def common_ground(measured: Mapping[str, Collection[_What]]) -> set[_What]:

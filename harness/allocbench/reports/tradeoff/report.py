@@ -18,7 +18,7 @@ from allocbench.measure.trials.analysis import pool
 from allocbench.model.plan import Kind
 from allocbench.model.runs import AnyRun
 from allocbench.render.report import Figure, Report
-from allocbench.reports.tradeoff import chart, evidence, ranking, tables
+from allocbench.reports.tradeoff import chart, evidence, ranking, sweeps, tables
 from allocbench.reports.tradeoff.costs import BenchmarkSet, Costs
 from allocbench.reports.tradeoff.model import Candidate, RankBy, Ranking
 from allocbench.reports.tradeoff.protection import Protection
@@ -111,7 +111,7 @@ def _rank(
     ]
     caveats = dict.fromkeys(f"{a.name}: {a.caveat}" for a in names.allocators.values() if a.caveat)
     for benchmarks in costs.benchmark_sets() or [BenchmarkSet("none measured")]:
-        candidates = [Candidate(name, a.origin) for name, a in names.allocators.items()]
+        candidates = [Candidate(name, a.origin, a) for name, a in names.allocators.items()]
         for candidate in candidates:
             costs.fill(candidate, benchmarks)
             protection.fill(candidate)
@@ -127,6 +127,7 @@ def _rank(
             candidates,
             [*benchmarks.basis, *protection.basis(), *caveats],
             [*warnings, *benchmarks.warnings, *protection.warnings(), *cves.warnings],
+            benchmarks.metrics,
         )
 
 
@@ -195,7 +196,7 @@ def reports(analyses: Sequence[Analysis], rank_by: RankBy = RankBy.DEFEATED) -> 
                 frame=_frame([comparison]),
                 tables=[tables.table(comparison)],
                 notes=notes,
-                figures=[figure] if figure else [],
+                figures=[*filter(None, [figure]), *sweeps.figures(comparison)],
                 warnings=comparison.warnings,
                 findings=list(tables.findings(comparison)),
                 topic="Cost against protection",

@@ -14,10 +14,11 @@ from allocbench.stats.interval import Interval
 _STARS = {Rank.BEST: "★ ", Rank.PERHAPS: "☆ "}
 _VERBS = {RankBy.DEFEATED: "defeats", RankBy.STOPPED: "stops"}
 _SHARES = {RankBy.DEFEATED: "attackers defeated", RankBy.STOPPED: "probes stopped"}
+_OF_A_SERVICE = {"cpu_per_request": "CPU per request", "latency_p99": "p99 latency"}
 _ORIGINS = {"reimplementation": "re-implementation", "system": "the system's", "foreign": "library"}
 
 
-def _cost(ratio: Interval | None) -> Cell:
+def cost_cell(ratio: Interval | None) -> Cell:
     if ratio is None:
         return ABSENT
     if ratio == Interval(1, 1, 1):
@@ -26,7 +27,7 @@ def _cost(ratio: Interval | None) -> Cell:
     return Cell(cell.text, cell.detail or "no interval", value=ratio.value)
 
 
-def _share(share: Interval | None) -> Cell:
+def protection_cell(share: Interval | None) -> Cell:
     return replace(share_cell(share), value=share.value, share=share.value) if share else ABSENT
 
 
@@ -44,8 +45,15 @@ def _classes(candidate: Candidate) -> Cell:
 
 def table(ranked: Ranking) -> Table:
     beside = list(dict.fromkeys(name for s in ranked.candidates for name in s.evidence))
-    columns = ["allocator", "verdict", "time", "peak memory", "defeated", "stopped", "or harmless"]
-    columns += ["worst time", f"classes never {ranked.rank_by}", *beside]
+    columns = ["allocator", "verdict", "time", "peak memory", *_OF_A_SERVICE.values()]
+    columns += [
+        "defeated",
+        "stopped",
+        "or harmless",
+        "worst time",
+        f"classes never {ranked.rank_by}",
+        *beside,
+    ]
     rows = []
     for place, s in enumerate(ranked.candidates):
         tone: Tone = (
@@ -55,8 +63,13 @@ def table(ranked: Ranking) -> Table:
             [
                 Cell(s.name, _ORIGINS.get(s.origin, s.origin)),
                 Cell(_STARS.get(s.verdict, "") + s.verdict, s.reason, tone, value=place),
-                *(_cost(s.time), _cost(s.memory)),
-                *(_share(s.defeated), _share(s.stop_rate), _share(s.rate)),
+                *(cost_cell(s.time), cost_cell(s.memory)),
+                *(cost_cell(s.costs.get(metric)) for metric in _OF_A_SERVICE),
+                *(
+                    protection_cell(s.defeated),
+                    protection_cell(s.stop_rate),
+                    protection_cell(s.rate),
+                ),
                 *(_slowest(s), _classes(s)),
                 *(s.evidence.get(name, ABSENT) for name in beside),
             ]
@@ -65,7 +78,7 @@ def table(ranked: Ranking) -> Table:
     title = f"Every allocator: cost against {BASELINE} and share of {share}, with 95% intervals"
     filled = [any(cell is not ABSENT for cell in column) for column in zip(*rows, strict=True)]
     rows = [list(compress(row, filled)) for row in rows]
-    return Table(title, list(compress(columns, filled)), rows, text_columns=2)
+    return Table(title, list(compress(columns, filled)), rows, text_columns=2, name="tradeoff")
 
 
 def _first(axis: str, field: list[Candidate]) -> Candidate:
@@ -76,9 +89,12 @@ def _finding(heading: str, axis: str, field: list[Candidate], everyone: list[Can
     """Name the best of `field` in one figure, with whatever in the table qualifies that."""
     first = _first(axis, field)
     evidence = (
-        f"{_VERBS[first.rank_by].capitalize()} {_share(first.protection).text}, for "
-        f"{_cost(first.time).text} the time and {_cost(first.memory).text} the memory."
+        f"{_VERBS[first.rank_by].capitalize()} {protection_cell(first.protection).text}, for "
+        f"{cost_cell(first.time).text} the time and {cost_cell(first.memory).text} the memory."
     )
+    own = ((what, first.costs.get(metric)) for metric, what in _OF_A_SERVICE.items())
+    if service := [f"{cost_cell(ratio).text} the {what}" for what, ratio in own if ratio]:
+        evidence += f" It has {listed(service)}."
     if first.origin == "reimplementation":
         evidence += " A re-implementation."
     if level := [r.name for r in field if r is not first and not ranking.leads(first, r).get(axis)]:
