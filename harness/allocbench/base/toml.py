@@ -42,8 +42,12 @@ def read_text(path: Path) -> str:
 
 
 def read(path: Path) -> Table:
+    return parse(read_text(path), path)
+
+
+def parse(text: str, path: Path) -> Table:
     try:
-        table = Table(path, "", tomllib.loads(read_text(path)))
+        table = Table(path, "", tomllib.loads(text))
         _check_values(table, table.data, ())
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path}: not valid TOML: {error}") from None

@@ -60,7 +60,6 @@ _MEASURING = (
         metavar="N",
         help="Fixes the plan's random choices, such as its order.",
     ),
-    *placement.OPTIONS,
 )
 
 
@@ -84,13 +83,13 @@ def measuring(function: Callable[..., int]) -> Callable[..., int]:
     """Give a command the shared options, which it receives as a `Measuring`, its first argument."""
 
     @wraps(function)
-    def gathered(**flags: Any) -> int:
-        flags["placement"] = Placement(**{name: flags.pop(name) for name in placement.NAMES})
+    def gathered(where: Placement, **flags: Any) -> int:
+        flags["placement"] = where
         flags["arch"] = flags["arch"] if placement.given("arch") else None
         shared = {field.name: flags.pop(field.name) for field in fields(Measuring)}
         return function(Measuring(**shared), **flags)
 
-    command: Callable[..., int] = gathered
+    command = placement.options(gathered)
     for option in reversed(_MEASURING):
         command = option(command)
     return command

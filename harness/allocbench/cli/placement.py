@@ -1,8 +1,11 @@
 """The flags that say where a plan is carried out."""
 
 import re
+from collections.abc import Callable
 from dataclasses import fields, replace
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -33,7 +36,7 @@ def _absolute(_: click.Context, __: click.Parameter, paths: tuple[Path, ...]) ->
     return [str(path.absolute()) for path in paths]
 
 
-OPTIONS = (
+_OPTIONS = (
     click.option(
         "--executor",
         type=click.Choice(executors.NAMES),
@@ -72,8 +75,33 @@ OPTIONS = (
 )
 
 
+def options(function: Callable[..., int]) -> Callable[..., int]:
+    """Give a command the options, which it receives as `where`."""
+
+    @wraps(function)
+    def gathered(**flags: Any) -> int:
+        where = Placement(**{name: flags.pop(name) for name in NAMES})
+        return function(where=where, **flags)
+
+    command: Callable[..., int] = gathered
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
 def given(name: str) -> bool:
     return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+
+
+def as_words(placement: Placement) -> list[str]:
+    """Return the flags that were given, for another command's line."""
+    words = []
+    for name in (field.name for field in fields(Placement) if given(field.name)):
+        flag, value = f"--{name.replace('_', '-')}", getattr(placement, name)
+        value = f"{value / 2**20:.3f}M" if name == "memory_limit" else value
+        values = value if isinstance(value, list | tuple) else [value]
+        words += [flag if each is True else f"{flag}={each}" for each in values]
+    return words
 
 
 def settle(flags: Placement, provenance: Provenance | None) -> Placement:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from allocbench.measure.cost.turns.timer import TRIAL_EVERY
 from allocbench.model.allocators import BASELINE
@@ -11,6 +12,7 @@ from allocbench.papers.model import PROFILE, PROTECT, REPLAY, RUN, Scale
 
 DEFAULT = 600  # seconds
 _START_UP = 4  # seconds for a command to plan, and to report afterwards
+_LENGTHS = ("--repeat", "--precision", "--budget")
 _FEWEST_BLOCKS = 2  # fewer give no interval
 _FEW_BLOCKS = 3  # up to this many get --repeat, since losing one would widen intervals most
 _LEADING_BLOCKS = 5  # the first experiment moves to a larger size only if this many fit
@@ -41,6 +43,8 @@ def _seconds(task: Task, scale: Scale, blocks: int) -> float:
 
 
 def least(task: Task) -> float:
+    if task.experiment.verbatim:
+        return 0
     return _seconds(task, task.workload.scales[0], _FEWEST_BLOCKS)
 
 
@@ -86,10 +90,27 @@ def _repeats(task: Task) -> bool:
     return task.experiment.verb == RUN and not task.experiment.once
 
 
+def _verbatim(tasks: Sequence[Task], budget: float) -> PlannedCommand:
+    """Nothing is known of these commands' lengths, so each is offered an equal share.
+
+    A run that does not say how long to go on repeats until its share is spent.
+    """
+    task, share = tasks[0], budget / len(tasks)
+    flags = task.experiment.flags
+    own = {word.partition("=")[0] for word in takewhile("--".__ne__, flags)}
+    words = task.experiment.verb.split()
+    if task.experiment.verb == RUN and 0 < share < math.inf and own.isdisjoint(_LENGTHS):
+        words += ["--budget", f"{max(share - _START_UP, 1):.0f}s"]
+    allocators = (word for text in task.allocators for word in ("-a", text))
+    return PlannedCommand([*words, *allocators, *flags], "", 0)
+
+
 def command(tasks: Sequence[Task], budget: float, sizes: Mapping[str, str]) -> PlannedCommand:
     """Return the command line of the first task. `sizes` holds the sizes that earlier tasks got."""
     task = tasks[0]
     experiment, workload = task.experiment, task.workload
+    if experiment.verbatim:
+        return _verbatim(tasks, budget)
     scale, seconds = _first_share(tasks, budget)
     if experiment.follows:
         scale = next((s for s in workload.scales if s.size == sizes.get(workload.name)), scale)

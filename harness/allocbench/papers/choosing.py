@@ -99,6 +99,9 @@ def _juliet_task(experiment: Experiment, wanted: Workload, machine: Machine) -> 
 
 def _task(experiment: Experiment, wanted: Workload, machine: Machine) -> Task:
     """Make an experiment's task, or raise UserError if none of the workload can run here."""
+    if experiment.verbatim:  # its allocators are for the machine that runs it to judge
+        allocators = list(experiment.allocators)
+        return Task(wanted.name, experiment, wanted, [], allocators, list(experiment.notes))
     if wanted.juliet:
         return _juliet_task(experiment, wanted, machine)
     workload = replace(wanted, threads=_threads(wanted.threads))
@@ -171,6 +174,8 @@ def choose(
             if swap := experiment.substitution(workload):
                 because = f": {'; '.join(reasons)}" if reasons else ""
                 task.swaps.append(f"{swap[0].upper()}{swap[1:]}{because}")
+            if experiment.verbatim:
+                break
             _add_allocators(task, experiment.allocators)
             if experiment.open:
                 task.allocators += [

@@ -55,6 +55,8 @@ class Experiment:
     open: bool = False  # whether the user's own allocators join it
     follows: bool = False  # it takes the size that the folder without its suffix has
     serial: bool = False  # its costs are so large that turns would only take longer
+    verbatim: bool = False  # its flags say everything, so no size or repeats are chosen for it
+    notes: tuple[str, ...] = ()  # what it is known to lack
 
     @property
     def in_turns(self) -> bool:

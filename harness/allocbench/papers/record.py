@@ -7,6 +7,7 @@ from pathlib import Path
 from allocbench.base.errors import UserError
 from allocbench.base.files import write_atomically
 from allocbench.papers.choosing import Machine
+from allocbench.papers.studyfile import Source
 from allocbench.store import documents
 from allocbench.store.reading import Version
 
@@ -19,6 +20,7 @@ class Entry:
     size: str
     notes: list[str]
     swaps: list[str] = field(default_factory=list)
+    asked: list[str] = field(default_factory=list)  # a study's words, without a share of the budget
 
 
 @dataclass
@@ -30,6 +32,9 @@ class Record:
     started: dict[str, Entry] = field(default_factory=dict)  # by folder
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by folder
     smallest: bool = False
+    study: Source | None = None  # if there is one, it replaces the papers' experiments
+    home: str = ""  # the folder that the commands run in
+    placement: list[str] = field(default_factory=list)  # flags such as --executor, for each command
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

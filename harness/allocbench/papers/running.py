@@ -1,21 +1,24 @@
 """Runs a reproduction's command lines one after another, inside its budget."""
 
 import ctypes
+import math
 import os
 import shlex
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from allocbench import papers, store
-from allocbench.base.errors import unknown
-from allocbench.papers import budgeting, choosing
+from allocbench.base.errors import UserError, unknown
+from allocbench.papers import budgeting, choosing, studyfile
 from allocbench.papers.choosing import Task
+from allocbench.papers.model import PROFILE, RUN
 from allocbench.papers.record import Entry, Record
+from allocbench.render.text import printable
 
 _GRACE = 3  # seconds for a command to see the terminal's interrupt by itself
 _RESERVE = 0.04  # this share of the budget is kept back, so the last task is seldom cut short
@@ -23,8 +26,14 @@ _PR_SET_PDEATHSIG = 1
 _SPENT = "the budget was spent"
 
 
-def command_line(words: list[str], folder: Path) -> str:
-    return shlex.join(["allocbench", *words, "--out", str(folder)])
+def command_line(words: list[str], folder: Path, placement: Sequence[str] = ()) -> str:
+    return shlex.join(["allocbench", *_with(words, *placement, "--out", str(folder))])
+
+
+def _with(words: list[str], *flags: str) -> list[str]:
+    """Add flags. Whatever follows a user's own command would belong to that, so they go before."""
+    own_command = words[0] in (RUN, PROFILE) and "--" in words
+    return [words[0], *flags, *words[1:]] if own_command else [*words, *flags]
 
 
 def _state(folder: Path) -> tuple[bool, bool]:
@@ -41,17 +50,19 @@ def _end_with(parent: int) -> None:
         os._exit(1)
 
 
-def _perform(words: list[str], seconds: float) -> int | None:
+def _perform(words: list[str], home: str, seconds: float) -> int | None:
     """Run a command and return its exit status, or None if its time ran out."""
-    command = [sys.executable, "-m", "allocbench", *words]
+    # -P keeps a study's own files, such as a random.py, from being imported.
+    command = [sys.executable, "-P", "-m", "allocbench", *words]
     with subprocess.Popen(
         command,
+        cwd=home or None,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         preexec_fn=partial(_end_with, os.getpid()),
     ) as child:
         try:
-            return child.wait(seconds)
+            return child.wait(seconds if seconds < math.inf else None)
         except subprocess.TimeoutExpired:
             child.terminate()  # which it takes as an interrupt, keeping every finished sample
             return None
@@ -69,9 +80,17 @@ class Reproduction:
 
     def __init__(self, record: Record, folder: Path, budget: float) -> None:
         self.record, self.folder, self.budget = record, folder, budget
+        self._reserve = _RESERVE * budget if budget < math.inf else 0
         experiments = [e for name in record.papers for e in papers.find(name).experiments]
+        self.study = record.study and studyfile.read(record.study, Path(studyfile.NAME))
         earlier = record.left_out
-        tasks, record.left_out = choosing.choose(experiments, record.machine)
+        tasks, record.left_out = choosing.choose(
+            self.study.experiments if self.study else experiments, record.machine
+        )
+        if self.study:
+            unset = self.study.left_out.items()
+            record.left_out |= {name: why for name, why in unset if not _state(folder / name)[0]}
+            self._check_unchanged(tasks)
         names = [task.name for task in tasks] + list(record.left_out)
         for name in (*record.only, *record.skip):
             if name not in names:
@@ -91,16 +110,28 @@ class Reproduction:
                 record.left_out[task.name] = f"the budget lacks the {least:.0f} s that it needs"
         # Timed experiments run first, and the time that they leave over goes to more trials. The
         # longest run first, so that shorter ones can absorb an error in the time estimate.
-        self.tasks.sort(key=lambda t: (not t.timed, not t.leading, -budgeting.least(t)))
+        if not self.study:
+            self.tasks.sort(key=lambda t: (not t.timed, not t.leading, -budgeting.least(t)))
+
+    def _check_unchanged(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            entry = self.record.started.get(task.name)
+            now = budgeting.command([task], math.inf, {}).words
+            if entry and _state(self.folder / task.name)[0] and entry.asked != now:
+                raise UserError(
+                    f"the experiment {task.name} has changed since it was measured; give it "
+                    "another name, or start a new folder"
+                )
 
     def _next(self, index: int, seconds: float) -> tuple[Entry, float]:
         """Plan a task, given the seconds left for it and the later ones. Return its cost too."""
         task, started = self.tasks[index], self.record.started
         sizes = {name: entry.size for name, entry in started.items()}
-        promised = 0 if self.record.smallest else seconds - _RESERVE * self.budget
+        promised = 0 if self.record.smallest else seconds - self._reserve
         made = budgeting.command(self.tasks[index:], promised, sizes)
         if not (task.name in started and _state(self.folder / task.name)[0]):
-            started[task.name] = Entry(made.words, made.size, task.notes, task.swaps)
+            asked = budgeting.command([task], math.inf, {}).words if self.study else []
+            started[task.name] = Entry(made.words, made.size, task.notes, task.swaps, asked)
         return started[task.name], made.seconds
 
     def rehearse(self) -> Iterator[tuple[str, Entry, float]]:
@@ -129,11 +160,13 @@ class Reproduction:
     def _one(self, task: Task, entry: Entry, left: float, say: Callable[[str], None]) -> bool:
         folder = self.folder / task.name
         self.record.write(self.folder)
-        words = [*entry.words, "--out", str(folder)]
+        # A study's commands run in its own folder.
+        target = str(folder.absolute() if self.study else folder)
+        words = _with(entry.words, *self.record.placement, "--out", target)
         if _state(folder)[0]:
-            words = [*task.experiment.verb.split(), "--resume", str(folder)]
-        say(shlex.join(["allocbench", *words]))
-        status = _perform(words, left)
+            words = [*task.experiment.verb.split(), "--resume", target]
+        say(printable(shlex.join(["allocbench", *words])))
+        status = _perform(words, self.record.study.home if self.record.study else "", left)
         if _state(folder)[1]:
             del self.record.left_out[task.name]
         elif status is None:

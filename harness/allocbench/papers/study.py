@@ -153,7 +153,10 @@ class Study:
                 figures.save(part, folder / name)
                 page.append(f"![{md.paragraph(heading)}]({name}.png)")
             if sheet.tables:
-                tables = [replace(table, caption=sheet.remarks) for table in sheet.tables]
+                label = f"{self.name} {stem}"
+                tables = [
+                    replace(table, caption=sheet.remarks, name=label) for table in sheet.tables
+                ]
                 text = formats.find("latex").render(
                     [Report(heading, pd.DataFrame(), tables)], False
                 )

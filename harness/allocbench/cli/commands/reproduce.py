@@ -2,35 +2,55 @@
 
 from __future__ import annotations
 
+import math
 import shlex
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from allocbench.base import paths
 from allocbench.base.errors import UserError
-from allocbench.cli import INTERRUPTED, values
+from allocbench.cli import INTERRUPTED, placement, values
 
 if TYPE_CHECKING:
+    from allocbench.model.provenance import Placement
     from allocbench.papers.record import Record
     from allocbench.papers.running import Reproduction
+    from allocbench.papers.studyfile import Source
 
 _say = partial(click.echo, err=True)
 _folder = partial(click.option, metavar="DIR", type=click.Path(path_type=Path))
 
 
+def _parameters(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    for text in (text for text in texts if "=" not in text):
+        raise click.BadParameter(f"'{text}' is not NAME=VALUE.")
+    pairs = (text.partition("=") for text in texts)
+    # The study's commands run in its own folder, and the user's path starts from this one.
+    return {
+        name: str(paths.expand(value).absolute())
+        if "/" in value and paths.expand(value).exists()
+        else value
+        for name, _sign, value in pairs
+    }
+
+
 @click.command(
     "reproduce",
     epilog="PAPER is freeguard, s2malloc, heapserver, dangzero, metalloc, overall for a "
-    "comparison of every allocator, or all. Several share the runs that they have in common.",
+    "comparison of every allocator, or all. Several share the runs that they have in common. "
+    "STUDY.toml describes experiments of your own, and ARCHIVE is a file that `pack` made.",
 )
-@click.argument("names", metavar="PAPER...", nargs=-1)
+@click.argument("names", metavar="PAPER...|STUDY.toml|ARCHIVE", nargs=-1)
 @click.option(
     "--budget",
     metavar="TIME",
     callback=values.duration,
-    help="Measure for at most this long, such as 90s or 2h.  [default: 10m]",
+    help="Measure for at most this long, such as 90s or 2h.  [default: 10m for papers]",
 )
 @_folder(
     "--suite-dir",
@@ -54,24 +74,39 @@ _folder = partial(click.option, metavar="DIR", type=click.Path(path_type=Path))
     is_flag=True,
     help="Take the smallest sizes and fewest repeats, to see that everything runs.",
 )
+@click.option(
+    "--set",
+    "parameters",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_parameters,
+    help="A value for one of the study's parameters; repeat for several.",
+)
+@click.option("--yes", is_flag=True, help="Build and run an archive without being asked.")
 @_folder("--out", help="A new folder for the results.  [default: under results/]")
 @_folder("--resume", help="Do what is left in this folder, with a new budget, and draw again.")
 @click.option("--dry-run", is_flag=True, help="Show the commands, and build and run nothing.")
+@placement.options
 def command(
+    where: Placement,
+    names: tuple[str, ...],
     budget: float | None,
     out: Path | None,
     resume: Path | None,
     dry_run: bool,
     smallest: bool,
-    **wishes: Any,
+    parameters: dict[str, str],
+    yes: bool,
+    **choices: Any,
 ) -> int:
-    """Run a paper's experiments, and write its figures and tables.
+    """Run a paper's experiments or your own, and write their figures and tables.
 
-    Sizes and repeats are chosen to fit the budget. What this machine lacks is replaced or left
-    out, and named with the reason.
+    A paper's sizes and repeats are chosen to fit the budget. What this machine lacks is replaced
+    or left out, and named with the reason.
     """
     from allocbench import store
-    from allocbench.papers import budgeting, record, running
+    from allocbench.cli import studies
+    from allocbench.papers import budgeting, packing, record, running, studyfile
 
     if out and resume:
         raise UserError("--resume continues in its own folder, so leave out --out")
@@ -79,10 +114,34 @@ def command(
         raise UserError(f"{out} already holds results; choose another --out, or use --resume {out}")
     if out:
         store.check_unused(out)
-    asked = _record(record.read(resume) if resume else None, **wishes)
-    folder = resume or out or Path("results", "reproduce-DATE")
-    asked.smallest |= smallest
-    work = running.Reproduction(asked, folder, budget or budgeting.DEFAULT)
+    earlier, file = record.read(resume) if resume else None, _file(names)
+    flags = placement.as_words(placement.settle(where, None))
+    with ExitStack() as stack:
+        drawn: list[str] = []
+        source = None
+        if file and packing.is_archive(file.name) and not earlier:
+            if not studies.agreed(file, parameters, yes, dry_run):
+                return int(not dry_run)
+            out = out or store.fresh_folder("reproduce")
+            drawn, source = stack.enter_context(studies.unpacked(file, out))
+        elif file and not packing.is_archive(file.name):
+            source = studyfile.Source.of(file, {})
+        if source or (earlier and earlier.study):
+            if smallest or choices["trees"] or choices["suite_config"] or (names and not file):
+                raise UserError(
+                    "papers, --smallest, --suite-dir and --suite-config do not go with a study, "
+                    "whose commands say what to run; its parameters take --set"
+                )
+            asked = _study(earlier, source, drawn, parameters, file, **choices)
+        elif parameters or file:
+            raise UserError("--set, studies and archives do not go with a paper's experiments")
+        else:
+            asked = _record(earlier, names, **choices)
+        asked.smallest |= smallest
+        asked.home, asked.placement = asked.home or str(Path.cwd()), flags or asked.placement
+        folder = resume or out or Path("results", "reproduce-DATE")
+        most = budget or (math.inf if asked.study else budgeting.DEFAULT)
+        work = running.Reproduction(asked, folder, most)
     if dry_run:
         _rehearse(work)
         return 0
@@ -96,10 +155,54 @@ def command(
     except KeyboardInterrupt:
         _say(f"Interrupted, with every finished sample kept. Continue with: {again}")
         return INTERRUPTED
-    _write(asked, work.folder)
+    succeeded &= _write(work)
     if asked.left_out:
-        _say(f"To go on with what was left out: {again} --budget TIME")
+        _say(f"To go on with what was left out: {again}{' --budget TIME' * (not work.study)}")
     return 0 if succeeded else 1
+
+
+def _file(names: tuple[str, ...]) -> Path | None:
+    """Return the study or archive among the names. No paper has a dot or a slash in its name."""
+    files = [Path(name) for name in names if "." in name or "/" in name]
+    if files and len(names) > 1:
+        raise UserError(f"give {files[0]} by itself, without papers or other files")
+    if files and not files[0].is_file():
+        raise UserError(f"{files[0]} is not a file; a folder of results goes after --resume")
+    return files[0] if files else None
+
+
+def _study(
+    earlier: Record | None,
+    source: Source | None,
+    drawn: list[str],
+    parameters: dict[str, str],
+    file: Path | None,
+    allocators: tuple[str, ...],
+    only: tuple[str, ...],
+    skip: tuple[str, ...],
+    **_: object,
+) -> Record:
+    """A resumed study may be given again, to add experiments and outputs to it."""
+    from allocbench import papers
+    from allocbench.cli import studies
+    from allocbench.papers import studyfile
+    from allocbench.papers.record import Record
+
+    if allocators:
+        raise UserError("a study names its own allocators, so leave out -a")
+    if earlier and not earlier.study:
+        raise UserError("that folder holds a paper's experiments; give --resume without the study")
+    asked = earlier or Record([name for name in drawn if name in papers.names()])
+    source = source or asked.study
+    assert source
+    kept = asked.study.parameters if asked.study else source.parameters
+    asked.study = replace(source, parameters=kept | parameters)
+    if not Path(source.home).is_dir():
+        raise UserError(f"the study's folder {source.home} is gone; give the study's file again")
+    path = file or Path(studyfile.NAME)
+    studies.check(studyfile.read(asked.study, path), source.home, path)
+    asked.only, asked.skip = list(only), list(skip)
+    return asked
 
 
 def _record(
@@ -160,16 +263,21 @@ def _rehearse(work: Reproduction) -> None:
     from allocbench.papers.running import command_line
 
     for name, entry, seconds in work.rehearse():
-        click.echo(f"{name}, about {duration(seconds)}")
+        click.echo(name if work.study else f"{name}, about {duration(seconds)}")
         for note in (*entry.swaps, *entry.notes):
             click.echo(f"  {note}.")
-        click.echo(f"  {command_line(entry.words, work.folder / name)}\n")
+        click.echo(f"  {command_line(entry.words, work.folder / name, work.record.placement)}\n")
     _left_out(work.record)
 
 
-def _write(record: Record, folder: Path) -> None:
+def _write(work: Reproduction) -> bool:
     from allocbench import papers
+    from allocbench.cli import studies
 
+    record, folder, succeeded = work.record, work.folder, True
+    if work.study:
+        studies.write_comparison(folder)
+        succeeded = studies.write_outputs(work.study, record, folder)
     for name in record.papers:
         study, target = papers.load(name, folder), folder / "figures" / name
         click.echo(f"\n{study.paper.title}: {target / 'README.md'}")
@@ -182,3 +290,4 @@ def _write(record: Record, folder: Path) -> None:
         for note in (*entry.swaps, *entry.notes):
             click.echo(f"{name}: {note}.")
     _left_out(record)
+    return succeeded
