@@ -26,7 +26,8 @@ def test_cases_are_listed(allocbench):
 def test_report_says_what_was_expected_and_observed(allocbench, broken):
     cases = ("-b", "calloc_zeroes", "-b", "free_null", "-b", "startup_time")
     done = allocbench("check", "-a", broken("dirty_calloc"), *cases, "--out", "out", status=1)
-    (failure,) = (line for line in done.stdout.splitlines() if "calloc_zeroes" in line)
+    failure, remedy = (line for line in done.stdout.splitlines() if "calloc_zeroes" in line)
+    assert remedy.endswith("allocbench debug out calloc_zeroes -a broken")
     assert contract.cases()["calloc_zeroes"].expected in failure
     assert "from calloc is 0x" in failure
     assert "breaks the contract" in done.stdout

@@ -132,9 +132,8 @@ def test_only_the_same_binary_is_the_same_benchmark(record, other):
 def test_the_page_counts_every_case_that_check_failed(record):
     verdicts = {"must 1": "fail", "must 2": "pass"}
     folder = record.check(verdicts | {f"glibc-compatible {n}": "fail" for n in range(3)})
-    (failures,) = (
-        t for t in make_report(*recording.analyses(folder)).tables if t.title == "Failures"
-    )
+    tables = make_report(*recording.analyses(folder), details=True).tables
+    (failures,) = (table for table in tables if table.title == "Each failure")
     contract = cells(ranking(folder))["malloc contract"]
     assert (contract.text, contract.detail, len(failures.rows)) == ("broken", "4 failed", 4)
 
