@@ -150,3 +150,13 @@ def test_a_block_shares_the_hash_seeds_that_the_user_left_unset(tmp_path):
 
     assert env("glibc", 1) == env("mine", 1) != env("glibc", 2)
     assert list(env("glibc", 1)) == ["PYTHONHASHSEED"]
+
+
+def test_a_turn_that_ends_before_the_workload_has_begun_takes_no_time_off(tmp_path):
+    for _ in range(10):
+        command = Command(["/bin/true"], in_turns=True)
+        with Tree(native.build_launcher(), command, tmp_path, {}) as tree:
+            tree.take_turn(1e-9)
+            time.sleep(0.05)
+            tree.proceed()
+            assert tree.wait().seconds > 0

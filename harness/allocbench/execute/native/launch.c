@@ -17,6 +17,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -45,6 +46,7 @@ static bool clearing;     /* whether we have begun to kill the tree */
 static struct start {
     int64_t time_ns;
     int error;
+    atomic_bool begun; /* until then, time_ns is only that of the fork */
 } *start;
 
 _Noreturn void fail(const char *what) {
@@ -113,6 +115,7 @@ static _Noreturn void become_workload(int argc, char **argv) {
     if (apply_workload_options(argc, argv) && (method != TRACED || tracer_install_filter()) &&
         (!counting || tracer_install_counter()) && (!screening || screen_install_filter())) {
         start->time_ns = now_ns();
+        start->begun = true;
         execvp(argv[optind], argv + optind);
     }
     start->error = errno;
@@ -248,7 +251,7 @@ static const char *supervise(int signals, int lifeline, int64_t timeout_at_ns) {
         /* The last turn goes on until the helpers have ended too. */
         int64_t time_ns = now_ns(), turn_due_ns = end_ns ? INT64_MAX : turns_due_ns();
         if (time_ns >= turn_due_ns) {
-            if (start->time_ns) /* a pause before the start would be taken off the time */
+            if (start->begun) /* a pause before the start would be taken off the time */
                 turns_end(start->time_ns);
             else
                 sched_yield();
