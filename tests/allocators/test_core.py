@@ -74,6 +74,7 @@ def test_set_user_id_program_ignores_options(library, program, tmp_path):
 
 
 @pytest.mark.parametrize("size", SIZES)
+@pytest.mark.full_except("rampart", "guarder", "dangzero")
 def test_double_free_is_reported_exactly(heap, hardened, size):
     h = heap(hardened)
     block, other = h.many(size, 2)

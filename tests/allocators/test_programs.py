@@ -146,6 +146,7 @@ def test_python_passes_its_own_regression_tests_under_ramparts_strict_preset(pyt
 
 
 @every_program
+@pytest.mark.full_except("rampart", "s2malloc", "heapserver", "dangzero")
 def test_results_are_unchanged(output_of, require, plugin, name):
     require(name)
     command, file, text = PROGRAMS[name]

@@ -144,6 +144,7 @@ def test_every_graded_case_has_a_fault():
 
 
 @pytest.mark.system
+@pytest.mark.full
 def test_without_a_fault_the_same_allocator_passes(check, broken):
     rows = check("-a", broken("none"))
     for label in ("glibc", "broken"):

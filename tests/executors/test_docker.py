@@ -81,6 +81,7 @@ def remote(docker_api):
     forwarder.cut()
 
 
+@pytest.mark.full
 def test_quick(allocbench, docker_api, docker, out):
     flags = ["-a", "guarder", "-a", "jemalloc", "--size", "test", "--repeat", 1, "--out", "out"]
     done = allocbench("run", *docker, *flags)
@@ -117,6 +118,7 @@ def test_nginx_is_the_images_own(allocbench, docker, out):
     assert all(float(row["value"]) > 0 for row in scores)
 
 
+@pytest.mark.full
 def test_protect(allocbench, docker):
     flags = ["-a", "guarder", "-b", "double_free", "--trials", 3, "--out", "out"]
     allocbench("protect", *docker, *flags)

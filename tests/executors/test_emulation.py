@@ -55,6 +55,7 @@ def test_only_glibc_failing_too_excuses_a_case(allocbench, out, failing, verdict
     assert named == (verdict == "skipped")
 
 
+@pytest.mark.full
 def test_quick_gives_ratios_only_when_asked(allocbench, out):
     allocbench("run", *emulated(16), "-a", "s2malloc", "--size", "test", "--repeat", 1)
     out.assert_complete()

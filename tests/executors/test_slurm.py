@@ -52,6 +52,7 @@ def waiting(out):
     return lambda: (out.folder.parent / "waiting").exists() and len(out.samples) == 3
 
 
+@pytest.mark.full
 def test_quick(allocbench, tmp_path, out):
     flags = ["-a", "guarder", "--size", "test", "--repeat", 2, "--array-size", 3, "--out", "out"]
     done = allocbench("run", "--executor", "slurm", "--sbatch=--time=20", *flags)

@@ -84,6 +84,7 @@ def test_no_attackers_twin_raises_an_alarm_under_any_allocator(protect):
 
 @pytest.mark.parametrize("sizes", ["40", pytest.param(None, marks=pytest.mark.full)])
 @pytest.mark.system
+@pytest.mark.full
 def test_no_twin_raises_an_alarm_under_any_allocator(protect, sizes):
     flags = [f"--sizes={sizes}"] if sizes else []
     rows = protect(["all"], ["probes", "game"], "--trials=1", "--rounds=20", *flags)
