@@ -82,8 +82,7 @@ def test_no_attackers_twin_raises_an_alarm_under_any_allocator(protect):
     assert {(row["status"], row["invalid"]) for row in rows} == {("ok", "0")}
 
 
-@pytest.mark.parametrize("sizes", ["40", pytest.param(None, marks=pytest.mark.full)])
-@pytest.mark.system
+@pytest.mark.parametrize("sizes", ["40", None])
 @pytest.mark.full
 def test_no_twin_raises_an_alarm_under_any_allocator(protect, sizes):
     flags = [f"--sizes={sizes}"] if sizes else []
