@@ -142,6 +142,10 @@ void ab_delete_array(void *) OPERATOR(DELETE_ARRAY) IS(own_delete_array);
 void ab_delete_array_aligned(void *, size_t) OPERATOR(DELETE_ARRAY ALIGNED)
     IS(own_delete_array_aligned);
 
+/* A preloaded library that only watches the operators, and passes every call on unchanged, defines
+ * this to say which functions are its own. Otherwise watching would switch our checks off. */
+extern bool allocbench_passes_on(const void *function) __attribute__((weak, visibility("default")));
+
 static _Atomic enum { UNKNOWN, OURS, REPLACED } operators;
 
 AB_SLOW static bool inspect_operators(void) {
@@ -159,7 +163,8 @@ AB_SLOW static bool inspect_operators(void) {
         };
         bool ours = true;
         for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
-            ours &= pairs[i][0] == pairs[i][1];
+            ours &= pairs[i][0] == pairs[i][1] ||
+                    (allocbench_passes_on != NULL && allocbench_passes_on(pairs[i][0]));
         }
         operators = ours ? OURS : REPLACED;
     }

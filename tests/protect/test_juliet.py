@@ -25,13 +25,14 @@ CASES = {
 SHY = 'if (BAD && !getenv("ALLOCBENCH_JOURNAL")) free(p); putchar(p[20] & 1);'
 
 
-def build(root, cases):
+def build(root, cases, compiler=("cc", "-xc")):
     for name, body in cases.items():
         for kind in ("bad", "good"):
             folder = root / "bin" / name[:6] / kind
             folder.mkdir(parents=True, exist_ok=True)
-            source = f"{HEAD}int main(void) {{ char *p = calloc(50, 1); {body} return 0; }}"
-            command = ["cc", "-w", "-fno-builtin", "-fno-stack-protector", "-xc", "-"]
+            main = f"int main(void) {{ char *p = (char *)calloc(50, 1); {body} return 0; }}"
+            source = HEAD + main
+            command = [*compiler, "-w", "-fno-builtin", "-fno-stack-protector", "-"]
             command += [f"-DBAD={int(kind == 'bad')}", "-o", folder / f"{name}-{kind}"]
             subprocess.run(command, input=source, text=True, check=True)
     return root
@@ -152,3 +153,18 @@ def test_dangzeros_claim(allocbench, require, tmp_path, more, verdict):
         [cell.text for cell in row[3:]] for row in sheet.tables[-1].rows if row[1].text == "glibc"
     ]
     assert glibc[0] == ["3", "2", "0"]
+
+
+def test_being_observed_does_not_switch_off_the_checks_on_delete(protect, require, tmp_path):
+    require("valgrind")
+    cases = {
+        "CWE762_Mismatch__size_01": "if (BAD) delete p; else free(p);",
+        "CWE762_Mismatch__array_01": "if (BAD) delete[] p; else free(p);",
+    }
+    tree = build(tmp_path / "tree", cases, (require("c++"), "-xc++"))
+    allocators = ["rampart", "strict=rampart:preset=strict"]
+    rows = protect(allocators, ["juliet"], "--suite-dir", tree, "--trials=1")
+    stopped = {
+        (r["allocator"], r["probe"].partition("__")[2]) for r in rows if r["detected"] == "1"
+    }
+    assert stopped == {("rampart", "size_01"), ("strict", "size_01"), ("strict", "array_01")}

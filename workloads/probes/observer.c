@@ -10,6 +10,7 @@
 #include <limits.h>
 #include <link.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -77,6 +78,13 @@ static void *find_next(const char *name) {
     if (!next_free)
         next_free = dlsym(RTLD_NEXT, "free");
     return strcmp(name, "free") == 0 ? next_free : dlsym(RTLD_NEXT, name);
+}
+
+/* Tells our allocators that the operators below replace nothing (allocators/core/cxx.c). */
+bool allocbench_passes_on(const void *function) {
+    Dl_info theirs, ours;
+    return dladdr(function, &theirs) && dladdr((void *)&journal, &ours) &&
+           theirs.dli_fbase == ours.dli_fbase;
 }
 
 /* Built with -fexceptions, so the count also drops when operator new throws. */
