@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from allocbench.base import host
-from allocbench.cli import placement
+from allocbench.cli import placement, values
 from allocbench.model.provenance import Placement
 
 ALLOC_HELP = (
@@ -89,10 +89,7 @@ def measuring(function: Callable[..., int]) -> Callable[..., int]:
         shared = {field.name: flags.pop(field.name) for field in fields(Measuring)}
         return function(Measuring(**shared), **flags)
 
-    command = placement.options(gathered)
-    for option in reversed(_MEASURING):
-        command = option(command)
-    return command
+    return values.declared(_MEASURING, placement.options(gathered))
 
 
 class Counts(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4

@@ -11,6 +11,7 @@ import click
 from click.core import ParameterSource
 
 from allocbench.base.errors import UserError
+from allocbench.cli import values
 from allocbench.execute import executors
 from allocbench.model.provenance import Placement, Provenance
 
@@ -83,10 +84,7 @@ def options(function: Callable[..., int]) -> Callable[..., int]:
         where = Placement(**{name: flags.pop(name) for name in NAMES})
         return function(where=where, **flags)
 
-    command: Callable[..., int] = gathered
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    return values.declared(_OPTIONS, gathered)
 
 
 def given(name: str) -> bool:
@@ -99,8 +97,8 @@ def as_words(placement: Placement) -> list[str]:
     for name in (field.name for field in fields(Placement) if given(field.name)):
         flag, value = f"--{name.replace('_', '-')}", getattr(placement, name)
         value = f"{value / 2**20:.3f}M" if name == "memory_limit" else value
-        values = value if isinstance(value, list | tuple) else [value]
-        words += [flag if each is True else f"{flag}={each}" for each in values]
+        several = value if isinstance(value, list | tuple) else [value]
+        words += [flag if each is True else f"{flag}={each}" for each in several]
     return words
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from allocbench.cli import values
 from allocbench.model.allocators import BASELINE
 
 if TYPE_CHECKING:
@@ -85,7 +86,4 @@ def options(function: Callable[..., _T]) -> Callable[..., _T]:
         chosen = Chosen(**{field.name: flags.pop(field.name) for field in fields(Chosen)})
         return function(chosen=chosen, **flags)
 
-    command: Callable[..., _T] = gathered
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    return values.declared(_OPTIONS, gathered)

@@ -58,7 +58,4 @@ def trial_options(function: Callable[..., int]) -> Callable[..., int]:
             raise UserError(f"--diagnostic is not a regular expression: {error}") from None
         return function(*arguments, rules=rules, **flags)
 
-    command: Callable[..., int] = gathered
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    return values.declared(_OPTIONS, gathered)

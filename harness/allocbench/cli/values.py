@@ -1,13 +1,22 @@
-"""Types of value that the flags of several commands take."""
+"""What the flags of several commands share: types of value, and a way to declare many."""
 
 import math
 import re
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import click
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)"
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def declared(options: Sequence[Callable[[Any], Any]], function: _F) -> _F:
+    """Give a command these options, in this order."""
+    for option in reversed(options):
+        function = option(function)
+    return function
 
 
 class Seconds(click.FloatRange):

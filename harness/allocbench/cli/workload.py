@@ -1,6 +1,7 @@
 """The options that say what `run` and `profile` are to measure, declared once."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -77,7 +78,10 @@ _OPTIONS = (
 )
 
 
+repeat = partial(
+    click.option, "--repeat", metavar="N", type=click.IntRange(min=1), default=5, show_default=True
+)
+
+
 def workload(function: _F) -> _F:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
+    return values.declared(_OPTIONS, function)

@@ -33,7 +33,7 @@ class Record:
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by folder
     smallest: bool = False
     study: Source | None = None  # if there is one, it replaces the papers' experiments
-    home: str = ""  # the folder that the commands run in
+    home: str = ""  # where a paper's commands were given, for `pack`
     placement: list[str] = field(default_factory=list)  # flags such as --executor, for each command
 
     def write(self, folder: Path) -> None:

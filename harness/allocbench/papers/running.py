@@ -36,6 +36,10 @@ def _with(words: list[str], *flags: str) -> list[str]:
     return [words[0], *flags, *words[1:]] if own_command else [*words, *flags]
 
 
+def _unbudgeted(task: Task) -> list[str]:
+    return budgeting.command([task], math.inf, {}).words
+
+
 def _state(folder: Path) -> tuple[bool, bool]:
     """Return whether the run there has begun, and whether it has finished."""
     if not (folder / "run.json").is_file():
@@ -116,8 +120,7 @@ class Reproduction:
     def _check_unchanged(self, tasks: list[Task]) -> None:
         for task in tasks:
             entry = self.record.started.get(task.name)
-            now = budgeting.command([task], math.inf, {}).words
-            if entry and _state(self.folder / task.name)[0] and entry.asked != now:
+            if entry and _state(self.folder / task.name)[0] and entry.asked != _unbudgeted(task):
                 raise UserError(
                     f"the experiment {task.name} has changed since it was measured; give it "
                     "another name, or start a new folder"
@@ -130,7 +133,7 @@ class Reproduction:
         promised = 0 if self.record.smallest else seconds - self._reserve
         made = budgeting.command(self.tasks[index:], promised, sizes)
         if not (task.name in started and _state(self.folder / task.name)[0]):
-            asked = budgeting.command([task], math.inf, {}).words if self.study else []
+            asked = _unbudgeted(task) if self.study else []
             started[task.name] = Entry(made.words, made.size, task.notes, task.swaps, asked)
         return started[task.name], made.seconds
 

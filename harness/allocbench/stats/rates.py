@@ -8,10 +8,14 @@ from statistics import NormalDist
 from allocbench.stats.interval import CONFIDENCE, Interval
 
 
+def normal_quantile(confidence: float = CONFIDENCE) -> float:
+    return NormalDist().inv_cdf((1 + confidence) / 2)
+
+
 @functools.lru_cache(maxsize=1 << 14)  # the rounds of a game repeat the same few counts
 def wilson(successes: float, trials: float, confidence: float = CONFIDENCE) -> Interval:
     """Return Wilson's score interval, which keeps its coverage near 0% and 100%."""
-    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    z = normal_quantile(confidence)
     share, weight = successes / trials, z**2 / trials
     centre = (share + weight / 2) / (1 + weight)
     margin = math.sqrt(weight * (share * (1 - share) + weight / 4)) / (1 + weight)

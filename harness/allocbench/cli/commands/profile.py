@@ -11,14 +11,7 @@ from allocbench.model.plan import Kind
 
 @click.command("profile", epilog=options.ALLOC_HELP, context_settings=workload.CONTEXT)
 @workload.workload
-@click.option(
-    "--repeat",
-    metavar="N",
-    type=click.IntRange(min=1),
-    default=5,
-    show_default=True,
-    help="Timed blocks, which measure the differences that the samples explain.",
-)
+@workload.repeat(help="Timed blocks, which measure the differences that the samples explain.")
 @options.measuring
 def command(flags: options.Measuring, **own: Any) -> int:
     """Show how a workload uses the allocator, and why one allocator is slower than another.

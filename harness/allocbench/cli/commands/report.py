@@ -3,7 +3,7 @@
 import contextlib
 import gc
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import click
@@ -91,7 +91,7 @@ def command(
         wanted, by = list(map(limits.Limit.parse, requirements)), RankBy(rank_by)
         scope = chosen.scope(dirs, emulated_ratios=emulated_ratios)
         analyses = selection.analyses(scope)
-        ranked = partial(selection.for_ranking, scope, analyses)
+        ranked = cache(partial(selection.for_ranking, scope, analyses))
         decision = [limits.report(wanted, tradeoff.rankings(ranked(), by))] if wanted else []
         if destination.format == "html":
             reports = decision + folders.page_reports(analyses, by, ranked())

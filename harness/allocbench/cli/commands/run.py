@@ -18,14 +18,7 @@ def _precision(_: click.Context, __: click.Parameter, fraction: float | None) ->
 
 @click.command("run", epilog=options.ALLOC_HELP, context_settings=workload.CONTEXT)
 @workload.workload
-@click.option(
-    "--repeat",
-    metavar="N",
-    type=click.IntRange(min=1),
-    default=5,
-    show_default=True,
-    help="Timed blocks; with --precision, the fewest.",
-)
+@workload.repeat(help="Timed blocks; with --precision, the fewest.")
 @click.option(
     "--memory-repeat",
     metavar="N",

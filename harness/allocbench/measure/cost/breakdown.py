@@ -9,12 +9,12 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean
+from statistics import fmean
 
 from allocbench.model.cost import CostSample, Spent, Stacks
-from allocbench.stats.interval import CONFIDENCE, Interval
+from allocbench.stats.interval import Interval
+from allocbench.stats.rates import normal_quantile
 
-_Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 _FEWEST_TICKS_A_SECOND = 100  # at which a kernel tells its own time from the program's
 _KERNEL = (Spent.KERNEL, Spent.PROGRAM_KERNEL)
 ALL_KERNEL = "kernel"
@@ -80,7 +80,7 @@ class Breakdown:
         value = self.ratio.value * own - base
         if self.ratio.high is None:
             return Interval(value)
-        sampling = _Z * math.sqrt(self.ratio.value**2 * own_variance + base_variance)
+        sampling = normal_quantile() * math.sqrt(self.ratio.value**2 * own_variance + base_variance)
         margin = math.hypot(sampling, own * (self.ratio.high - self.ratio.value))
         return Interval(value, value - margin, value + margin)
 

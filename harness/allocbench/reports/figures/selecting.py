@@ -93,7 +93,7 @@ class Scope:
 
     def check(self) -> None:
         labels = {label for run in self.runs for label in run.plan.labels}
-        for label in (*self.allocators, *{self.baseline} - {BASELINE}):
+        for label in (*self.allocators, self.baseline):
             if label not in labels:
                 raise unknown("allocator", label, labels)
         names = {name for run in self.runs for each in _aliases(run).values() for name in each}

@@ -171,7 +171,8 @@ def _conclusion(entries: list[_Entry], chosen: _Entry | None, rank_by: RankBy) -
         close = [
             e.name for e in within[1:] if e.protection and not e.protection.clearly_below(best)
         ]
-        yield from [f"It is not clearly ahead of {listed(close or [''])}."] * bool(close)
+        if close:
+            yield f"It is not clearly ahead of {listed(close)}."
     least = within[0].protection.value if within and within[0].protection else -1
     unsure = (entry for entry in entries if entry.fit is Fit.UNSURE)
     if hopeful := [e.name for e in unsure if not e.protection or e.protection.value > least]:
