@@ -134,12 +134,12 @@ def test_a_sweep_over_connections_with_counters(allocbench, require, tmp_path):
     "allocators", [OURS[2:], pytest.param(OURS[:2], marks=pytest.mark.full)], ids="-".join
 )
 def test_apps_give_glibcs_output(allocbench, require, tmp_path, allocators):
-    for program in ("sqlite3", "g++", "perl", "lua5.4", "pbzip2"):
+    for program in ("sqlite3", "g++", "perl", "lua5.4", "pbzip2", "jq", "clang++"):
         require(program)
     allocbench("run", "--suite", "apps", *flags(allocators), *BRIEFLY)
     stored = list(map(json.loads, (tmp_path / "out/samples.jsonl").read_text().splitlines()))
     digests = {(sample["case"], sample["output"]) for sample in stored}
-    assert len(digests) == len({digest for _, digest in digests}) == 7
+    assert len(digests) == len({digest for _, digest in digests}) == 10
 
 
 @pytest.mark.system

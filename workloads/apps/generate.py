@@ -1,6 +1,7 @@
 """Writes a benchmark's input, the same every time: generate.py KIND SCALE FILE."""
 
 import itertools
+import json
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -81,11 +82,32 @@ def bulk(scale: int) -> Iterator[str]:
     yield from RANDOM.choices(lines, k=8000 * scale)
 
 
+def graphs(scale: int) -> Iterator[str]:
+    """One graph to a line. Past scale 6 there are more graphs and no larger ones."""
+    count = 10_000 * min(scale, 6)
+    names = [f"node-{number}" for number in range(count)]
+    tags = [f"tag-{number}" for number in range(500)]
+    nodes = [
+        {
+            "name": name,
+            "rank": 1000 + number % 997,
+            "about": {"text": value(), "tags": RANDOM.choices(tags, k=1 + number % 4)},
+            "links": RANDOM.choices(names, k=1 + number % 5),
+        }
+        for number, name in enumerate(names)
+    ]
+    for _ in range((scale + 5) // 6):
+        RANDOM.shuffle(nodes)
+        yield json.dumps(nodes)
+
+
 KINDS: dict[str, Callable[[int], Iterator[str]]] = {
     "sqlite-write": sqlite_write,
     "sqlite-read": sqlite_read,
     "cxx": cxx,
+    "long-cxx": lambda scale: cxx(10 * scale),
     "text": text,
+    "graphs": graphs,
     "bulk": bulk,
 }
 

@@ -72,6 +72,7 @@ MIMALLOC_BENCH = Workload(
     ),
 )
 
+# The three long programs are left out, since each costs as much as all of these together.
 APPS = Workload(
     "apps",
     "the apps suite",
@@ -83,6 +84,7 @@ APPS = Workload(
         Scale("large", 70, 175),
     ),
     ("apps",),
+    ("sqlite_write", "sqlite_read", "cxx", "python", "perl", "lua", "pbzip2"),
 )
 # For experiments with many settings: the four that allocate most often for their length.
 FEW_APPS = replace(
