@@ -25,10 +25,18 @@ extern atomic_bool ab_started;
  * thread is itself in the middle of starting it. */
 bool ab_start(void);
 void *ab_out_of_memory(void);
+/* These start the allocator first. The entry points reach them by a tail call, so that their fast
+ * paths need to save no registers. An alignment of 0 means that no size is given. */
+void *ab_start_and_allocate(size_t size, size_t alignment, bool zeroed);
+void ab_start_and_release(void *block, size_t size, size_t alignment);
 #pragma GCC visibility pop
 
+static inline bool ab_has_started(void) {
+    return AB_LIKELY(atomic_load_explicit(&ab_started, memory_order_acquire));
+}
+
 static inline bool ab_ready(void) {
-    return AB_LIKELY(atomic_load_explicit(&ab_started, memory_order_acquire)) || ab_start();
+    return ab_has_started() || ab_start();
 }
 
 static inline size_t ab_effective_alignment(size_t alignment) {
@@ -37,22 +45,29 @@ static inline size_t ab_effective_alignment(size_t alignment) {
 
 /* `alignment` is a power of two. Sets errno on failure. */
 static inline void *ab_allocate(size_t size, size_t alignment, bool zeroed) {
-    if (AB_UNLIKELY(size > PTRDIFF_MAX || alignment > AB_MAX_ALIGNMENT || !ab_ready())) {
+    if (AB_UNLIKELY(size > PTRDIFF_MAX || alignment > AB_MAX_ALIGNMENT)) {
         return ab_out_of_memory();
+    }
+    if (!ab_has_started()) {
+        return ab_start_and_allocate(size, ab_effective_alignment(alignment), zeroed);
     }
     void *block = ab_plugin_allocate(size, ab_effective_alignment(alignment), zeroed);
     return AB_LIKELY(block != NULL) ? block : ab_out_of_memory();
 }
 
 static inline void ab_release(void *block) {
-    if (AB_LIKELY(block != NULL && ab_ready())) {
+    if (AB_LIKELY(block != NULL) && ab_has_started()) {
         ab_plugin_release(block);
+    } else if (block != NULL) {
+        ab_start_and_release(block, 0, 0);
     }
 }
 
 static inline void ab_release_sized(void *block, size_t size, size_t alignment) {
-    if (AB_LIKELY(block != NULL && ab_ready())) {
+    if (AB_LIKELY(block != NULL) && ab_has_started()) {
         ab_plugin_release_sized(block, size, ab_effective_alignment(alignment));
+    } else if (block != NULL) {
+        ab_start_and_release(block, size, ab_effective_alignment(alignment));
     }
 }
 

@@ -62,6 +62,22 @@ AB_SLOW void *ab_out_of_memory(void) {
     return NULL;
 }
 
+AB_SLOW void *ab_start_and_allocate(size_t size, size_t alignment, bool zeroed) {
+    void *block = ab_start() ? ab_plugin_allocate(size, alignment, zeroed) : NULL;
+    return block != NULL ? block : ab_out_of_memory();
+}
+
+AB_SLOW void ab_start_and_release(void *block, size_t size, size_t alignment) {
+    if (!ab_start()) {
+        return;
+    }
+    if (alignment != 0) {
+        ab_plugin_release_sized(block, size, alignment);
+    } else {
+        ab_plugin_release(block);
+    }
+}
+
 /* Starting here too refuses a bad option even in a program that never allocates. */
 __attribute__((constructor)) static void on_load(void) {
     ab_ready();
