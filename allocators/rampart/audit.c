@@ -61,7 +61,7 @@ void ab_plugin_exit(void) {
     }
     int kept_errno = errno;
     rp_caches_trim_all(); /* This checks every slot that a thread has. */
-    for (size_t offset = 0; rp_in_spans(offset); offset += rp_heap.unit_mask + 1) {
+    for (size_t offset = 0; rp_in_spans(offset); offset += rp_unit_size()) {
         audit_span(rp_span_at(offset));
     }
     for (size_t offset = 0; offset < rp_circle.bytes; offset += RP_STEP) {

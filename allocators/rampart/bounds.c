@@ -28,9 +28,9 @@ static inline size_t room_at(const void *pointer) {
                    : UNLIMITED;
     }
     const rp_span *span = rp_span_at(offset);
-    size_t within = offset & rp_heap.unit_mask;
+    size_t within = offset % rp_unit_size();
     if (AB_UNLIKELY(span->slots == 0)) {
-        within += (size_t)span->back << rp_heap.unit_shift;
+        within += (size_t)span->back << rp_unit_shift();
         span -= span->back;
         if (span->slots == 0) {
             return span->kind >= RP_CLASSES ? room_in_extent(&span->extent, address) : UNLIMITED;

@@ -19,18 +19,23 @@ static size_t later_of(size_t one, size_t other) {
     return one > other ? one : other;
 }
 
-static inline void check_unwritten(rp_ticket ticket) {
-    unsigned class = rp_ticket_class(ticket);
-    if (class != RP_EMPTY_CLASS) {
-        rp_check_unwritten(rp_heap.base + rp_ticket_offset(ticket), rp_classes[class].stride);
+static inline void check_unwritten(char *base, rp_ticket ticket) {
+    size_t class = rp_ticket_class(ticket);
+    if (AB_LIKELY(class - 1 < RP_TINY_CLASSES)) {
+        rp_check_unwritten(base + rp_ticket_offset(ticket), rp_tiny_stride(class));
+    } else if (class != RP_EMPTY_CLASS) {
+        rp_check_unwritten(base + rp_ticket_offset(ticket), rp_classes[class].stride);
     }
 }
 
 /* A slot may lie in its arena for good, so it is checked now, while it is still in the CPU cache.
  */
-AB_SLOW static void check_all_unwritten(const rp_ticket *tickets, size_t count) {
-    for (size_t i = 0; rp_checks_freed && i < count; i++) {
-        check_unwritten(tickets[i]);
+AB_SLOW __attribute__((flatten)) static void check_all_unwritten(const rp_ticket *tickets,
+                                                                 size_t count) {
+    char *base = rp_heap.base;
+    const rp_ticket *end = rp_checks_freed ? tickets + count : tickets;
+    for (; tickets < end; tickets++) {
+        check_unwritten(base, *tickets);
     }
 }
 
@@ -161,18 +166,20 @@ void rp_caches_init(void) {
                                     .steps_per_checkpoint = STEPS_PER_CHECKPOINT});
 }
 
-/* This is one step of Fisher and Yates's shuffle, so a stack in random order stays so. */
-static inline void push(rp_ticket *tickets, uint32_t top, rp_ticket ticket, rp_entropy *entropy) {
-    uint32_t place = top - rp_choose(entropy, top + 1);
-    tickets[top] = tickets[place];
-    tickets[place] = ticket;
+/* With a random depth up to `top`, this is one step of Fisher and Yates's shuffle, so a stack in
+ * random order stays so. */
+static inline void push(rp_ticket *tickets, size_t top, rp_ticket ticket, size_t depth) {
+    tickets[top] = tickets[top - depth];
+    tickets[top - depth] = ticket;
 }
 
 /* Pushes the tickets that lie from position `top` of a stack up to position `end`. */
 static void shuffle_in(rp_ticket *tickets, uint32_t top, uint32_t end, rp_entropy *entropy) {
+    size_t draws = entropy->left;
     for (; top < end; top++) {
-        push(tickets, top, tickets[top], entropy);
+        push(tickets, top, tickets[top], rp_choose_with(entropy, &draws, top + 1));
     }
+    entropy->left = draws;
 }
 
 static void lay_out(rp_thread *self) {
@@ -251,24 +258,47 @@ static void send(parcel *leaving) {
     leaving->count = 0;
 }
 
-/* A slot of another arena is sent home. Reusing it here would leave two threads sharing cache lines
- * for good. */
-static inline void recycle(rp_thread *self, unsigned home, rp_ticket ticket, parcel *leaving) {
-    rp_cache *cache = &self->caches[rp_ticket_class(ticket)];
-    if (rp_slab_of(ticket)->arena != home || cache->keep == 0) {
-        leaving->tickets[leaving->count++] = ticket;
-        if (leaving->count == RP_MAX_BATCH) {
-            send(leaving);
+static inline void add_to_parcel(parcel *leaving, rp_ticket ticket) {
+    leaving->tickets[leaving->count++] = ticket;
+    if (leaving->count == RP_MAX_BATCH) {
+        send(leaving);
+    }
+}
+
+/* Moves the oldest slots to their caches, until their charges make up the excess. Returns what is
+ * left of the excess, which is zero or less.
+ *
+ * A slot of another arena is sent home. Reusing it here would leave two threads sharing cache lines
+ * for good. A slot that must be held has no home, so it never goes straight back to a cache. */
+AB_SLOW __attribute__((flatten)) static ptrdiff_t recycle(rp_thread *self, ptrdiff_t excess) {
+    unsigned home = ab_options.sweep ? RP_ARENAS : rp_home_arena(&self->thread);
+    const rp_ticket *ring = self->quarantine.ring;
+    size_t oldest = self->quarantine.oldest, mask = self->quarantine.mask;
+    size_t draws = self->entropy.left;
+    parcel leaving;
+    leaving.count = 0;
+    while (excess > 0) {
+        rp_ticket ticket = ring[oldest++ & mask];
+        rp_cache *cache = &self->caches[rp_ticket_class(ticket)];
+        excess -= rp_classes[rp_ticket_class(ticket)].charge;
+        uint32_t count = (uint32_t)AB_LOAD(&cache->count);
+        if (AB_UNLIKELY(rp_ticket_arena(ticket) != home || count >= cache->keep)) {
+            if (rp_ticket_arena(ticket) != home || cache->keep == 0) {
+                add_to_parcel(&leaving, ticket);
+                continue;
+            }
+            count /= 2;
+            spill(cache->tickets + count, count);
         }
-        return;
+        AB_STORE(&cache->count, (int32_t)count + 1);
+        push(cache->tickets, count, ticket, rp_choose_with(&self->entropy, &draws, count + 1));
     }
-    uint32_t count = (uint32_t)AB_LOAD(&cache->count);
-    if (AB_UNLIKELY(count == cache->keep)) {
-        count /= 2;
-        spill(cache->tickets + count, count);
+    self->quarantine.oldest = oldest;
+    self->entropy.left = draws;
+    if (leaving.count != 0) {
+        send(&leaving);
     }
-    AB_STORE(&cache->count, (int32_t)count + 1);
-    push(cache->tickets, count, ticket, &self->entropy);
+    return excess;
 }
 
 /* A long stay in quarantine must not delay the report of a write, so each slot that stays is also
@@ -280,8 +310,11 @@ static void patrol(rp_quarantine *quarantine) {
     for (; next < quarantine->parked && next < end; next++) {
         with_parking(CHECK, quarantine->ring[next & quarantine->mask]);
     }
-    for (; next < end; next++) {
-        check_unwritten(quarantine->ring[next & quarantine->mask]);
+    while (next < end) { /* twice if the slots wrap round the ring */
+        size_t first = next & quarantine->mask, to_wrap = quarantine->mask + 1 - first;
+        size_t count = end - next < to_wrap ? end - next : to_wrap;
+        check_all_unwritten(quarantine->ring + first, count);
+        next += count;
     }
     quarantine->patrolled = next;
 }
@@ -323,34 +356,20 @@ AB_SLOW __attribute__((flatten)) void rp_quarantine_tend(rp_thread *self) {
         count_filling(self);
     }
     ptrdiff_t credit = (ptrdiff_t)(budget / 2048 * (64 - rp_choose(&self->entropy, 49)));
-    ptrdiff_t promised = quarantine->promised - quarantine->credit + credit;
-    size_t oldest = quarantine->oldest;
-    if (promised > (ptrdiff_t)budget) {
+    ptrdiff_t excess = quarantine->promised - quarantine->credit + credit - (ptrdiff_t)budget;
+    if (excess > 0) {
         stir(quarantine, &self->entropy);
     }
-    while (AB_UNLIKELY(oldest < quarantine->parked) && promised > (ptrdiff_t)budget) {
-        rp_ticket ticket = quarantine->ring[oldest++ & quarantine->mask];
-        promised -= rp_classes[rp_ticket_class(ticket)].charge;
+    while (AB_UNLIKELY(quarantine->oldest < quarantine->parked) && excess > 0) {
+        rp_ticket ticket = quarantine->ring[quarantine->oldest++ & quarantine->mask];
+        excess -= rp_classes[rp_ticket_class(ticket)].charge;
         if (ab_options.sweep) {
             rp_slot_hold_parked(ticket);
         } else {
             with_parking(UNPARK, ticket);
         }
     }
-    /* A slot that must be held has no home, so it never goes straight back to a cache. */
-    unsigned home = ab_options.sweep ? RP_ARENAS : rp_home_arena(&self->thread);
-    parcel leaving;
-    leaving.count = 0;
-    while (promised > (ptrdiff_t)budget) {
-        rp_ticket ticket = quarantine->ring[oldest++ & quarantine->mask];
-        promised -= rp_classes[rp_ticket_class(ticket)].charge;
-        recycle(self, home, ticket, &leaving);
-    }
-    if (leaving.count != 0) {
-        send(&leaving);
-    }
-    quarantine->oldest = oldest;
-    quarantine->promised = promised;
+    quarantine->promised = (ptrdiff_t)budget + recycle(self, excess);
     quarantine->credit = credit;
     if (rp_checks_freed && ab_options.patrol_after != 0) {
         patrol(quarantine);

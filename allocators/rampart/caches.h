@@ -10,6 +10,8 @@
 #include "slabs.h"
 #include "toolkit/idle.h"
 
+#define RP_MOST_PREFETCHED ((size_t)1024)
+
 /* A stack of slots in random order. */
 typedef struct {
     rp_ticket *tickets;
@@ -35,7 +37,7 @@ typedef struct {
 
 typedef struct {
     ab_thread thread;
-    uint64_t until_sample;
+    int64_t until_sample;
     rp_quarantine quarantine;
     rp_cache caches[RP_CLASSES];
     rp_entropy entropy;
@@ -78,12 +80,23 @@ static inline bool rp_cache_take(rp_cache *cache, rp_ticket *ticket) {
     return true;
 }
 
-static inline void rp_quarantine_add(rp_thread *self, rp_ticket ticket) {
+/* Fetches the rest of the slot that will be taken next. The processor finds the later lines of a
+ * long slot by itself. */
+static inline void rp_cache_prefetch(const rp_cache *cache, size_t stride) {
+    const char *next = rp_heap.base + rp_ticket_offset(cache->tickets[AB_LOAD(&cache->count) - 1]);
+    size_t length = stride < RP_MOST_PREFETCHED ? stride : RP_MOST_PREFETCHED;
+    for (size_t offset = 64; offset < length + 64; offset += 128) {
+        __builtin_prefetch(next + offset, 1);
+        __builtin_prefetch(next + offset + 64, 1);
+    }
+}
+
+static inline void rp_quarantine_add(rp_thread *self, rp_ticket ticket, ptrdiff_t charge) {
     rp_quarantine *quarantine = &self->quarantine;
     size_t end = AB_LOAD(&quarantine->end);
     quarantine->ring[end & quarantine->mask] = ticket;
     atomic_store_explicit(&quarantine->end, end + 1, memory_order_release);
-    quarantine->credit -= rp_classes[rp_ticket_class(ticket)].charge;
+    quarantine->credit -= charge;
     if (AB_UNLIKELY(quarantine->credit <= 0)) {
         rp_quarantine_tend(self);
     }

@@ -15,7 +15,7 @@ static size_t clamp(size_t value, size_t least, size_t most) {
 
 static rp_class describe(size_t stride, size_t unit_size) {
     size_t batch = clamp(BATCH_BYTES / stride, 1, RP_MAX_BATCH);
-    size_t slots = clamp((unit_size - ab_page_size) / stride, 1, UINT16_MAX);
+    size_t slots = clamp((unit_size - ab_page_size) / stride, 1, RP_MAX_SLOTS);
     return (rp_class){
         .stride = (uint32_t)stride,
         .charge = (uint32_t)clamp(stride, RP_MIN_CHARGE, (ab_options.quarantine_kib << 10) / 32),

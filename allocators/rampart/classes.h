@@ -17,6 +17,7 @@
 #define RP_MAX_SLOT_ALIGNMENT ((size_t)4096)
 #define RP_MAX_TABLED_SIZE ((size_t)4096 - RP_FENCE)
 #define RP_TABLED_CLASSES 28
+#define RP_MAX_SLOTS 4096 /* in a slab */
 #define RP_MAX_BATCH 64
 #define RP_MIN_CHARGE 256
 
@@ -40,11 +41,15 @@ void rp_classes_init(size_t unit_size);
 
 #pragma GCC visibility pop
 
+static inline unsigned rp_tabled_class(size_t size) {
+    return rp_class_table[(size + 7) / 8];
+}
+
 /* Strides rise in steps of 16 up to 128. Each doubling then has four steps up to 4,096, and eight
  * beyond that. */
 static inline unsigned rp_class_of(size_t size) {
     if (AB_LIKELY(size <= RP_MAX_TABLED_SIZE)) {
-        return rp_class_table[(size + 7) / 8];
+        return rp_tabled_class(size);
     }
     return RP_TABLED_CLASSES + ab_step_of(size + RP_FENCE - 1, 12, 3);
 }

@@ -15,6 +15,7 @@
 
 /* Slots up to this stride are read and wiped with no loop and no branch. */
 #define RP_TINY_STRIDE ((size_t)80)
+#define RP_TINY_CLASSES 4 /* from class 1 on */
 
 typedef uint64_t rp_word __attribute__((aligned(1)));
 typedef uint64_t rp_vector __attribute__((vector_size(16)));
@@ -48,9 +49,9 @@ typedef struct {
 
 static inline rp_canary_place rp_place_canary(char *block, size_t size, size_t stride) {
     static const unsigned char masks[16] = {[8] = 255, 255, 255, 255, 255, 255, 255, 255};
-    size_t last = stride - 2 * RP_FENCE, offset = size < last ? size : last;
-    return (rp_canary_place){(rp_word *)(block + offset),
-                             *(const rp_word *)(masks + 8 - (size - offset))};
+    size_t slack = stride - RP_FENCE - size, length = slack < 8 ? slack : 8;
+    return (rp_canary_place){(rp_word *)(block + size + length - 8),
+                             *(const rp_word *)(masks + length)};
 }
 
 static inline bool rp_canaries_intact(uint64_t secret, char *block, size_t size, size_t stride,
@@ -69,11 +70,15 @@ static inline bool rp_is_tiny(size_t stride) {
     return stride - RP_MIN_STRIDE <= RP_TINY_STRIDE - RP_MIN_STRIDE;
 }
 
+static inline size_t rp_tiny_stride(size_t class) {
+    return (class + 1) * AB_MIN_ALIGNMENT;
+}
+
 /* A tiny slot holds one to four vectors and then a word. These four addresses, some of which may be
  * the same, cover the vectors. */
 #define RP_VECTORS(block, stride)                                                                  \
-    {(rp_vector *)(block), (rp_vector *)((block) + ((stride) - RP_MIN_STRIDE) / 32 * 16),          \
-     (rp_vector *)((block) + ((stride) / 64 * 32)),                                                \
+    {(rp_vector *)(block), (rp_vector *)((block) + ((stride) >> 2 & 16)),                          \
+     (rp_vector *)((block) + 2 * ((stride) >> 2 & 16)),                                            \
      (rp_vector *)((block) + (stride) - RP_MIN_STRIDE)}
 
 static inline bool rp_slot_is_zero(char *block, size_t stride) {

@@ -1,5 +1,6 @@
 #include "density.h"
 
+#include "pages.h"
 #include "toolkit/classes.h"
 #include "toolkit/prefault.h"
 #include "toolkit/zeros.h"
@@ -42,14 +43,24 @@ bool rp_density_withdraw_advice(char *start, size_t size) {
     return advise(start, size, MADV_NOHUGEPAGE);
 }
 
-/* Goes by the contents, because a huge page is resident however little of it is used, and because
- * common sandboxes kill a process that calls mincore. The program may have protected the page, so
- * the kernel tries it first. */
-static bool is_used(char *page) {
+static long page_faults(void) {
+    struct rusage usage = {0};
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_minflt + usage.ru_majflt : -1;
+}
+
+typedef enum { UNUSED, ZEROED, WRITTEN } page_use;
+
+/* Common sandboxes kill a process that calls mincore, so a page counts as resident if reading it
+ * causes no fault. The program may have protected the page, so the kernel tries it first. */
+static page_use use_of(char *page) {
     int kept_errno = errno;
-    bool readable = ab_prefault_for_reading(page, ab_page_size);
+    long before = rp_is_unconfined(page) ? page_faults() : -1;
+    page_use use = !ab_prefault_for_reading(page, ab_page_size) ? UNUSED
+                   : !ab_is_zero(page, ab_page_size)            ? WRITTEN
+                   : before >= 0 && page_faults() == before     ? ZEROED
+                                                                : UNUSED;
     errno = kept_errno;
-    return readable && !ab_is_zero(page, ab_page_size);
+    return use;
 }
 
 /* The samples are one page from each eighth of the block. They start from the end, where a scratch
@@ -60,31 +71,35 @@ static char *sample(char *start, size_t size, uint64_t random, size_t number) {
     return start + (part * pages_in_part + within) * ab_page_size;
 }
 
-bool rp_density_learn(char *start, size_t size, uint64_t random) {
+/* A huge page is resident however little of it is used, so zeros prove nothing in a block that had
+ * them. Such a block earns back only part of its cost. Small pages then come up now and again, and
+ * show whether the program still fills its blocks. */
+bool rp_density_learn(char *start, size_t size, bool advised, uint64_t random) {
     if (size < LEAST_SIZE || ab_options.huge_pages == NEVER) {
         return false;
     }
-    for (size_t number = 0; number < SAMPLES; number++) {
-        if (!is_used(sample(start, size, random, number))) {
-            return false;
-        }
+    page_use least = WRITTEN;
+    for (size_t number = 0; number < SAMPLES && least != UNUSED; number++) {
+        page_use use = use_of(sample(start, size, random, number));
+        least = use < least ? use : least;
     }
-    credits[ab_log2(size)] += size;
-    return true;
-}
-
-static long page_faults(void) {
-    struct rusage usage = {0};
-    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_minflt + usage.ru_majflt : -1;
+    if (least != UNUSED) {
+        credits[ab_log2(size)] += least == ZEROED && advised ? size - size / 32 : size;
+    }
+    return least == WRITTEN;
 }
 
 /* A page that starts with a zero was in memory if reading it has caused no fault. */
-bool rp_is_resident(char *start, size_t size, uint64_t random) {
+size_t rp_resident_prefix(char *start, size_t size, uint64_t random) {
     long before = page_faults();
-    for (size_t number = 0; before >= 0 && number < SAMPLES; number++) {
-        if (*(volatile long *)sample(start, size, random, number) == 0 && page_faults() != before) {
-            return false;
+    if (before < 0) {
+        return 0;
+    }
+    for (size_t part = 0; part < SAMPLES; part++) {
+        char *page = sample(start, size, random, SAMPLES - 1 - part);
+        if (*(volatile long *)page == 0 && page_faults() != before) {
+            return part * (size / ab_page_size / SAMPLES) * ab_page_size;
         }
     }
-    return before >= 0;
+    return size;
 }

@@ -17,11 +17,12 @@ bool rp_density_advise(char *start, size_t size);
 bool rp_density_withdraw_advice(char *start, size_t size);
 
 /* Samples the pages of a block that is being freed, at places that `random` chooses, and returns
- * whether the block was filled. */
-bool rp_density_learn(char *start, size_t size, uint64_t random);
+ * whether it had contents throughout. `advised` says whether it had asked for huge pages. */
+bool rp_density_learn(char *start, size_t size, bool advised, uint64_t random);
 
-/* Samples readable pages in the same way, and returns whether all of those were in memory. */
-bool rp_is_resident(char *start, size_t size, uint64_t random);
+/* Samples readable pages in the same way, and returns the length of the first part of the block, in
+ * which all of those were in memory. */
+size_t rp_resident_prefix(char *start, size_t size, uint64_t random);
 
 #pragma GCC visibility pop
 

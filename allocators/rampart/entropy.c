@@ -30,7 +30,6 @@ AB_SLOW void rp_entropy_refill(rp_entropy *entropy) {
         ab_block block = next_block(entropy);
         memcpy(&entropy->draws[i], &block, sizeof block);
     }
-    entropy->left = RP_DRAWS;
 }
 
 uint64_t rp_random_word(rp_entropy *entropy) {

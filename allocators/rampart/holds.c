@@ -23,9 +23,9 @@ static void hold(rp_span *slab, size_t index) {
 AB_SLOW void rp_slots_hold(const rp_ticket *tickets, size_t count) {
     size_t bytes = 0;
     for (const rp_ticket *end = tickets + count; tickets < end;) {
-        unsigned arena = rp_slab_of(*tickets)->arena;
+        unsigned arena = rp_ticket_arena(*tickets);
         rp_arena_lock(arena);
-        for (; tickets < end && rp_slab_of(*tickets)->arena == arena; tickets++) {
+        for (; tickets < end && rp_ticket_arena(*tickets) == arena; tickets++) {
             rp_span *slab = rp_slab_of(*tickets);
             bytes += slab->stride;
             hold(slab, rp_ticket_index(*tickets));

@@ -255,7 +255,7 @@ AB_SLOW void rp_huge_release(void *block, rp_claim claim) {
     }
     step *first = &steps[index_of(block)];
     size_t bytes = rp_bytes_to_hold(block, size), mapped = mapped_bytes(first, bytes);
-    bool filled = rp_density_learn(start_of(first), bytes, random);
+    bool filled = rp_density_learn(start_of(first), bytes, first->advised, random);
     /* Huge pages are resident however little was used, and their advice would move with them. */
     bool may_keep =
         !first->end_to_end &&
@@ -341,7 +341,7 @@ AB_SLOW void *rp_huge_resize(char *block, size_t size, rp_entropy *entropy) {
     if (new_bytes < bytes) {
         ab_unmap(start_of(first) + new_bytes, bytes - new_bytes);
     } else if (new_bytes > bytes && !extend(first, bytes, new_bytes)) {
-        bool movable = !first->end_to_end && rp_may_move_pages(start_of(first));
+        bool movable = !first->end_to_end && rp_is_unconfined(start_of(first));
         home = movable ? move(first, bytes, new_bytes, entropy) : NULL;
     }
     errno = kept_errno;

@@ -29,13 +29,13 @@ void rp_large_init(void) {
 }
 
 bool rp_large_fits(size_t size, size_t alignment) {
-    return size <= MAX_SIZE - ab_page_size && alignment <= rp_heap.unit_mask + 1;
+    return size <= MAX_SIZE - ab_page_size && alignment <= rp_unit_size();
 }
 
 /* Returns the longest length of which a chunk holds as many spans as it would of the exact one.
  * Rounding up so wastes no place, and leaves few kinds of span. */
 static unsigned units_for(size_t bytes) {
-    size_t units = (bytes + ab_page_size + rp_heap.unit_mask) >> rp_heap.unit_shift;
+    size_t units = (bytes + ab_page_size + rp_unit_size() - 1) >> rp_unit_shift();
     return (unsigned)(RP_CHUNK_UNITS / (RP_CHUNK_UNITS / units));
 }
 
@@ -44,7 +44,7 @@ static rp_span **in_quarantine(size_t age_rank) {
 }
 
 static size_t length_of(const rp_span *span) {
-    return (size_t)(span->kind - RP_CLASSES) << rp_heap.unit_shift;
+    return (size_t)(span->kind - RP_CLASSES) << rp_unit_shift();
 }
 
 static void push(rp_span **list, rp_span *span) {

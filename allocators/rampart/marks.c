@@ -2,11 +2,10 @@
 
 #include "huge.h"
 #include "spans.h"
+#include "toolkit/sieve.h"
 
 #define GRANULE_SHIFT 4
-#define BATCH 256
-/* Programs keep flags and type tags above the 48 bits of an address, and so does tagging. */
-#define ADDRESS_BITS (((uintptr_t)1 << 48) - 1)
+#define BATCH 512
 
 rp_range rp_swept[RP_RANGES];
 
@@ -33,22 +32,15 @@ bool rp_marks_begin(void) {
     return true;
 }
 
-/* Whether a word is a pointer cannot be predicted, so a first loop gathers the likely ones without
- * a branch. The program may be writing to the words. */
-__attribute__((no_sanitize("thread"))) void rp_marks_add(const uintptr_t *words, size_t count) {
+void rp_marks_add(const uintptr_t *words, size_t count) {
     const rp_range spans = rp_swept[RP_SPANS], huge = rp_swept[RP_HUGE_BLOCKS];
     /* The huge blocks lie above the spans, because their region was opened later. */
     const size_t reach = huge.start + huge.size - spans.start;
     uint64_t *bits = granules;
-    for (const uintptr_t *end = words + count; words < end;) {
+    for (size_t done = 0; done < count; done += BATCH) {
         uintptr_t found[BATCH];
-        size_t length = 0;
-        const uintptr_t *stop = end - words > BATCH ? words + BATCH : end;
-#pragma GCC unroll 4
-        for (; words < stop; words++) {
-            found[length] = (*words & ADDRESS_BITS) - spans.start;
-            length += found[length] < reach;
-        }
+        size_t length = ab_sieve(words + done, count - done < BATCH ? count - done : BATCH,
+                                 spans.start, reach, found);
         for (size_t i = 0; i < length; i++) {
             size_t granule = found[i] >> GRANULE_SHIFT,
                    beyond = found[i] + spans.start - huge.start;

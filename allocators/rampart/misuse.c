@@ -35,7 +35,7 @@ static void describe_slot(ab_misuse *misuse, const rp_span *slab) {
     uint16_t state = AB_LOAD(&slab->states[index]);
     if (state != RP_NEVER_USED) {
         misuse->block = start + index * slab->stride;
-        misuse->freed = misuse->size_is_limit = state == RP_FREED;
+        misuse->freed = misuse->size_is_limit = state < RP_LIVE;
         misuse->size = rp_size_in(misuse->freed ? RP_LIVE : state, slab->stride);
     }
 }

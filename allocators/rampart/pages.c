@@ -19,9 +19,9 @@ rp_opening rp_map(char *start, size_t size, int protection) {
     return got == start ? RP_OPENED : got == MAP_FAILED ? RP_NO_MEMORY : RP_UNUSABLE;
 }
 
-/* OpenSSH's sandbox kills a process that passes MREMAP_FIXED. It merely refuses unusual advice, so
- * advice on an empty range shows safely whether such a sandbox is there. */
-bool rp_may_move_pages(char *start) {
+/* OpenSSH's sandbox kills a process that passes MREMAP_FIXED or calls getrusage. It merely refuses
+ * unusual advice, so advice on an empty range shows safely whether such a sandbox is there. */
+bool rp_is_unconfined(char *start) {
     return madvise(start, 0, MADV_RANDOM) == 0;
 }
 

@@ -21,8 +21,8 @@ typedef enum {
 /* Maps pages at exactly this address. It never replaces a mapping that the program has made. */
 rp_opening rp_map(char *start, size_t size, int protection);
 
-/* Whether it is safe to try mremap with a fixed address. It may change errno. */
-bool rp_may_move_pages(char *start);
+/* Whether it is safe to call getrusage, and mremap with a fixed address. It may change errno. */
+bool rp_is_unconfined(char *start);
 
 /* The open pages of a span are always its first ones. These two move their end from `from` bytes to
  * `to` bytes. The caller is the span's only user. */

@@ -36,7 +36,7 @@ void ab_plugin_init(void) {
 static void schedule_sample(rp_thread *self) {
     uint64_t period = ab_options.sample;
     self->until_sample =
-        period != 0 ? 1 + rp_random_word(&self->entropy) % (2 * period - 1) : UINT64_MAX;
+        period != 0 ? 1 + (int64_t)(rp_random_word(&self->entropy) % (2 * period - 1)) : INT64_MAX;
 }
 
 void ab_plugin_thread_start(ab_thread *thread) {
@@ -63,17 +63,18 @@ void ab_plugin_fork_child(void) {
 
 AB_SLOW static void *hand_out_written(rp_ticket ticket, size_t size);
 
-static inline void *hand_out(rp_ticket ticket, size_t size, bool zeroed, bool tiny) {
-    const rp_span *slab = rp_span_at(rp_ticket_offset(ticket));
+/* The caller knows the stride from the size, sooner than it could be read from the slab. */
+static inline void *hand_out(rp_ticket ticket, size_t size, size_t stride, bool zeroed) {
+    const rp_span *slab = rp_slab_of(ticket);
     char *block = rp_heap.base + rp_ticket_offset(ticket);
     _Atomic uint16_t *state = &slab->states[rp_ticket_index(ticket)];
-    size_t stride = slab->stride;
-    if (tiny && !rp_is_tiny(stride)) {
+    if (block == NULL) {
         __builtin_unreachable();
     }
-    if (tiny || slab->kind != RP_EMPTY_CLASS) {
+    if (stride >= RP_MIN_STRIDE) { /* the slot is not that of an empty block */
         /* A new slot that is alone between guards needs no check: no write can have reached it. */
-        bool untouched = !tiny && slab->slots == 1 && AB_LOAD(state) == RP_NEVER_USED;
+        bool untouched = stride > RP_MAX_TABLED_SIZE + RP_FENCE && slab->slots == 1 &&
+                         AB_LOAD(state) == RP_NEVER_USED;
         if (AB_LIKELY(rp_checks_freed && !untouched) &&
             AB_UNLIKELY(!rp_slot_is_zero(block, stride))) {
             return hand_out_written(ticket, size);
@@ -89,9 +90,9 @@ static inline void *hand_out(rp_ticket ticket, size_t size, bool zeroed, bool ti
 
 /* A report may return. Making it from a tail call spares the fast path from saving registers. */
 AB_SLOW static void *hand_out_written(rp_ticket ticket, size_t size) {
-    rp_report_written(rp_heap.base + rp_ticket_offset(ticket),
-                      rp_classes[rp_ticket_class(ticket)].stride);
-    return hand_out(ticket, size, false, false);
+    size_t stride = rp_classes[rp_ticket_class(ticket)].stride;
+    rp_report_written(rp_heap.base + rp_ticket_offset(ticket), stride);
+    return hand_out(ticket, size, stride, false);
 }
 
 static bool gets_whole_pages(size_t size) {
@@ -130,7 +131,9 @@ static inline void *place(rp_thread *self, request wanted) {
     if (AB_UNLIKELY(!rp_cache_take(&self->caches[class], &ticket))) {
         ticket = rp_cache_refill_and_take(self, class);
     }
-    return AB_LIKELY(ticket != RP_NO_TICKET) ? hand_out(ticket, size, wanted.zeroed, false) : NULL;
+    return AB_LIKELY(ticket != RP_NO_TICKET)
+               ? hand_out(ticket, size, rp_classes[class].stride, wanted.zeroed)
+               : NULL;
 }
 
 /* Memory may have been refused because of a limit that rampart's spare pages count against. A
@@ -166,14 +169,40 @@ AB_SLOW __attribute__((flatten)) static void *allocate_any(size_t size, size_t r
     return rp_is_tagging() && block != NULL ? rp_tags_begin(block, size, &self->entropy) : block;
 }
 
-void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
+/* Returns false if the block must be sampled or tagged, or if its cache is low. */
+static inline bool take_cached(size_t class, rp_ticket *ticket) {
     rp_thread *self = (rp_thread *)ab_current_thread;
+    if (AB_UNLIKELY(self == NULL || self->until_sample <= 1 || rp_is_tagging() ||
+                    !rp_cache_take(&self->caches[class], ticket))) {
+        return false;
+    }
+    self->until_sample--;
+    return true;
+}
+
+AB_SLOW __attribute__((flatten)) static void *allocate_tabled(size_t size, bool zeroed) {
+    size_t class = rp_tabled_class(size);
     rp_ticket ticket;
-    if (AB_LIKELY(size - 1 < RP_TINY_STRIDE - RP_FENCE && alignment == AB_MIN_ALIGNMENT &&
-                  self != NULL && self->until_sample > 1 && !rp_is_tagging() &&
-                  rp_cache_take(&self->caches[rp_class_of(size)], &ticket))) {
-        self->until_sample--;
-        return hand_out(ticket, size, zeroed, true);
+    if (AB_LIKELY(take_cached(class, &ticket))) {
+        rp_cache_prefetch(&((rp_thread *)ab_current_thread)->caches[class],
+                          rp_classes[class].stride);
+        return hand_out(ticket, size, rp_classes[class].stride, zeroed);
+    }
+    return allocate_any(size, size, AB_MIN_ALIGNMENT, zeroed);
+}
+
+void *ab_plugin_allocate(size_t size, size_t alignment, bool zeroed) {
+    if (alignment == AB_MIN_ALIGNMENT && AB_LIKELY(size - 1 < RP_TINY_STRIDE - RP_FENCE)) {
+        size_t class = rp_tabled_class(size);
+        rp_ticket ticket;
+        if (class - 1 >= RP_TINY_CLASSES) {
+            __builtin_unreachable();
+        }
+        if (AB_LIKELY(take_cached(class, &ticket))) {
+            return hand_out(ticket, size, rp_tiny_stride(class), zeroed);
+        }
+    } else if (alignment == AB_MIN_ALIGNMENT && size <= RP_MAX_TABLED_SIZE) {
+        return allocate_tabled(size, zeroed);
     }
     return allocate_any(size, size, alignment, zeroed);
 }
@@ -194,42 +223,19 @@ static inline size_t bytes_in_use(size_t size, size_t stride) {
     return size + RP_FENCE < stride - RP_FENCE ? size + RP_FENCE : stride - RP_FENCE;
 }
 
-/* If there is no memory for a quarantine, the slot is never reused. */
-AB_SLOW static void retire_on_new_thread(rp_ticket ticket) {
-    rp_thread *self = rp_this_thread();
-    if (self != NULL) {
-        rp_quarantine_add(self, ticket);
+static inline void wipe_and_check(const rp_span *slab, size_t index, char *block, size_t size) {
+    if (AB_LIKELY(slab->kind < RP_FENCED_CLASSES)) {
+        rp_check_surroundings(slab, index, block, size);
     }
-}
-
-static inline void retire(rp_ticket ticket) {
-    rp_thread *self = (rp_thread *)ab_current_thread;
-    if (AB_LIKELY(self != NULL)) {
-        rp_quarantine_add(self, ticket);
-    } else {
-        retire_on_new_thread(ticket);
+    size_t used = bytes_in_use(size, slab->stride), spare = slab->stride - RP_FENCE - used;
+    /* A write to a shorter gap is found later, by the check before the slot is reused. */
+    if (AB_UNLIKELY(spare >= 256) && rp_checks_freed && !ab_is_zero(block + used, spare)) {
+        rp_report_stray_write(block, size, rp_first_nonzero(block + used, spare));
+        used += spare;
     }
-}
-
-/* Frees a slot of any size, and makes any report that is due. */
-AB_SLOW __attribute__((flatten)) static void
-release_any(char *block, size_t size, const rp_span *slab, rp_ticket ticket, rp_claim claim) {
-    rp_check_claim(claim, size, block);
-    if (AB_LIKELY(slab->kind != RP_EMPTY_CLASS)) {
-        if (AB_LIKELY(slab->kind < RP_FENCED_CLASSES)) {
-            rp_check_surroundings(slab, rp_ticket_index(ticket), block, size);
-        }
-        size_t used = bytes_in_use(size, slab->stride), spare = slab->stride - RP_FENCE - used;
-        /* A write to a shorter gap is found later, by the check before the slot is reused. */
-        if (spare >= 256 && rp_checks_freed && !ab_is_zero(block + used, spare)) {
-            rp_report_stray_write(block, size, rp_first_nonzero(block + used, spare));
-            used += spare;
-        }
-        if (AB_LIKELY(ab_options.wipe)) {
-            rp_wipe(block, used);
-        }
+    if (AB_LIKELY(ab_options.wipe)) {
+        rp_wipe(block, used);
     }
-    retire(ticket);
 }
 
 AB_SLOW static void release_other(void *block, rp_span *span, rp_claim claim) {
@@ -246,14 +252,14 @@ AB_SLOW static void release_other(void *block, rp_span *span, rp_claim claim) {
     }
 }
 
-static inline void release(char *block, rp_claim claim) {
+/* Frees any block, and makes any report that is due. */
+AB_SLOW __attribute__((flatten)) static void release_any(char *block, rp_claim claim) {
     rp_location at = rp_locate(block);
     if (AB_UNLIKELY(!at.is_slot)) {
         release_other(block, at.span, claim);
         return;
     }
     size_t stride = at.span->stride;
-    rp_ticket ticket = rp_ticket_for(at.offset, at.index, at.span->kind);
     /* The atomic claim holds up every later load, so the fences are fetched before it. */
     __builtin_prefetch(block - RP_FENCE);
     __builtin_prefetch(block + stride - RP_FENCE);
@@ -264,15 +270,50 @@ static inline void release(char *block, rp_claim claim) {
         return;
     }
     size_t size = rp_size_in(state, stride);
-    if (AB_UNLIKELY(!rp_is_tiny(stride) || !rp_is_exact(claim, size) ||
-                    !rp_is_undamaged(at.span, at.index, block, size))) {
-        release_any(block, size, at.span, ticket, claim);
-        return;
+    rp_check_claim(claim, size, block);
+    if (AB_LIKELY(at.span->kind != RP_EMPTY_CLASS)) {
+        wipe_and_check(at.span, at.index, block, size);
+    }
+    rp_thread *self = rp_this_thread();
+    if (AB_LIKELY(self != NULL)) { /* with no memory for a quarantine, the slot is never reused */
+        rp_quarantine_add(self, rp_ticket_for(at.span, at.offset, at.index),
+                          rp_classes[at.span->kind].charge);
+    }
+}
+
+/* Frees a tiny block with which nothing is wrong. Otherwise it changes nothing and returns false.
+ */
+static inline bool release_tiny(char *block, rp_claim claim) {
+    size_t offset = rp_offset_of(block);
+    if (AB_UNLIKELY(!rp_in_spans(offset))) {
+        return false;
+    }
+    const rp_span *slab = rp_span_at(offset);
+    size_t stride = slab->stride, index;
+    if (AB_UNLIKELY(!rp_is_tiny(stride) || !rp_starts_tiny_slot(slab, offset, &index) ||
+                    ab_current_thread == NULL)) {
+        return false;
+    }
+    _Atomic uint16_t *place = &slab->states[index];
+    uint16_t state = AB_LOAD(place);
+    size_t size = rp_size_in(state, stride);
+    if (AB_UNLIKELY(state < RP_LIVE || !rp_is_exact(claim, size) ||
+                    !rp_is_undamaged(slab, index, block, size) ||
+                    !AB_CLAIM(place, state, RP_FREED))) {
+        return false;
     }
     if (AB_LIKELY(ab_options.wipe)) {
         rp_wipe_tiny(block, stride);
     }
-    retire(ticket);
+    rp_quarantine_add((rp_thread *)ab_current_thread, rp_ticket_for(slab, offset, index),
+                      RP_MIN_CHARGE);
+    return true;
+}
+
+static inline void release(char *block, rp_claim claim) {
+    if (!release_tiny(block, claim)) {
+        release_any(block, claim);
+    }
 }
 
 /* A live slot with another tag has been freed and reused since the pointer was made. */

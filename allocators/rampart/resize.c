@@ -47,8 +47,9 @@ static void *resize_in_slot(rp_location at, char *block, size_t size) {
     uint16_t state = AB_LOAD(place);
     size_t stride = at.span->stride, old_size = rp_size_in(state, stride);
     /* If another thread has just freed the block, the core's own call to free will report it. The
-     * slot looks freed while its canary moves, so that the check at exit passes it by. */
-    if (state < RP_LIVE || !suits(at.span, old_size, size) || !AB_CLAIM(place, state, RP_FREED)) {
+     * slot does not look live while its canary moves, so that the check at exit passes it by. */
+    if (state < RP_LIVE || !suits(at.span, old_size, size) ||
+        !AB_CLAIM(place, state, RP_RESIZING)) {
         return NULL;
     }
     if (!rp_is_tagging()) {

@@ -187,13 +187,12 @@ static size_t take_from(rp_span *slab, rp_ticket *tickets, size_t wanted, rp_ent
     size_t count = wanted < slab->free_slots ? wanted : slab->free_slots;
     size_t words = rp_bitmap_words(slab->slots), offset = rp_offset_of(rp_span_start(slab));
     size_t stride = slab->stride, first = rp_choose(entropy, slab->slots);
-    unsigned class = slab->kind;
+    rp_ticket start = rp_ticket_for(slab, offset, 0), step = rp_ticket_step(stride);
     uint64_t *bits = rp_free_bitmap(slab), allowed = UINT64_MAX << first % 64;
     for (size_t word = first / 64, taken = 0; taken < count; allowed = UINT64_MAX) {
         uint64_t left = bits[word] & allowed;
         for (; left != 0 && taken < count; left &= left - 1) {
-            size_t index = word * 64 + (size_t)__builtin_ctzl(left);
-            tickets[taken++] = rp_ticket_for(offset + index * stride, index, class);
+            tickets[taken++] = start + (word * 64 + (size_t)__builtin_ctzl(left)) * step;
         }
         bits[word] = (bits[word] & ~allowed) | left;
         word = word + 1 < words ? word + 1 : 0;
@@ -236,17 +235,16 @@ static void put_back(arena *owner, rp_span *slab, size_t index) {
     }
 }
 
-AB_SLOW void rp_slots_return(const rp_ticket *tickets, size_t count) {
+AB_SLOW __attribute__((flatten)) void rp_slots_return(const rp_ticket *tickets, size_t count) {
     rp_ticket others[2 * RP_MAX_BATCH];
     /* Each pass returns the slots of one arena. */
     while (count > 0) {
-        unsigned number = rp_slab_of(tickets[0])->arena;
+        unsigned number = rp_ticket_arena(tickets[0]);
         size_t left = 0;
         ab_lock_acquire(&arenas[number].lock);
         for (size_t i = 0; i < count; i++) {
-            rp_span *slab = rp_slab_of(tickets[i]);
-            if (AB_LIKELY(slab->arena == number)) {
-                put_back(&arenas[number], slab, rp_ticket_index(tickets[i]));
+            if (AB_LIKELY(rp_ticket_arena(tickets[i]) == number)) {
+                put_back(&arenas[number], rp_slab_of(tickets[i]), rp_ticket_index(tickets[i]));
             } else {
                 others[left++] = tickets[i];
             }

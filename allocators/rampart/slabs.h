@@ -8,15 +8,22 @@
 #define RP_ARENAS 16
 
 /* A slot's state. That of a live slot is RP_LIVE plus the room that its block leaves unused. */
-enum { RP_NEVER_USED, RP_FREED, RP_LIVE };
+enum { RP_NEVER_USED, RP_FREED, RP_RESIZING, RP_LIVE };
 
-/* A ticket stands for a free slot on its way through caches and quarantines. It packs the slot's
- * offset in the heap, its index in its slab, and its size class. */
+/* A ticket stands for a free slot on its way through caches and quarantines. From the top, it packs
+ * the slot's offset in the heap (40 bits), its index in its slab (12), its arena (4) and its size
+ * class (8). A slab keeps its arena for as long as any of its slots is not free. */
 typedef uint64_t rp_ticket;
 #define RP_NO_TICKET UINT64_MAX
+_Static_assert(RP_ARENAS <= 16 && RP_MAX_SLOTS <= 1 << 12, "a ticket has too few bits");
 
-static inline rp_ticket rp_ticket_for(size_t offset, size_t index, unsigned class) {
-    return offset << 24 | index << 8 | class;
+static inline rp_ticket rp_ticket_for(const rp_span *slab, size_t offset, size_t index) {
+    return offset << 24 | index << 12 | (uint16_t)(slab->arena << 8 | slab->kind);
+}
+
+/* The difference between the tickets of two neighbouring slots. */
+static inline rp_ticket rp_ticket_step(size_t stride) {
+    return stride << 24 | 1 << 12;
 }
 
 static inline size_t rp_ticket_offset(rp_ticket ticket) {
@@ -24,15 +31,17 @@ static inline size_t rp_ticket_offset(rp_ticket ticket) {
 }
 
 static inline size_t rp_ticket_index(rp_ticket ticket) {
-    return (uint16_t)(ticket >> 8);
+    return ticket >> 12 & (RP_MAX_SLOTS - 1);
+}
+
+static inline unsigned rp_ticket_arena(rp_ticket ticket) {
+    return ticket >> 8 & (RP_ARENAS - 1);
 }
 
 static inline unsigned rp_ticket_class(rp_ticket ticket) {
     return (uint8_t)ticket;
 }
 
-/* A slab keeps its arena for as long as any of its slots is not free, so a ticket's holder may read
- * `arena` without a lock. */
 static inline rp_span *rp_slab_of(rp_ticket ticket) {
     return rp_span_at(rp_ticket_offset(ticket));
 }

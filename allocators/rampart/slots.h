@@ -21,7 +21,7 @@ static inline rp_thread *rp_this_thread(void) {
 }
 
 static inline rp_location rp_locate(const void *block) {
-    size_t offset = rp_offset_of(block), within = offset & rp_heap.unit_mask;
+    size_t offset = rp_offset_of(block), within = offset % rp_unit_size();
     if (AB_UNLIKELY(!rp_in_spans(offset))) {
         return (rp_location){0};
     }
@@ -31,12 +31,20 @@ static inline rp_location rp_locate(const void *block) {
     return (rp_location){span, offset, index, is_slot};
 }
 
+/* The product's upper half is the index. A tiny stride has a reciprocal that is larger than any
+ * offset in a unit, and then the lower half is below the reciprocal only at the start of a slot. */
+static inline bool rp_starts_tiny_slot(const rp_span *slab, size_t offset, size_t *index) {
+    uint64_t product = offset % rp_unit_size() * slab->reciprocal;
+    *index = product >> 32;
+    return (uint32_t)product < slab->reciprocal && *index < slab->slots;
+}
+
 static inline uint16_t rp_live_state(size_t size, size_t stride) {
     return (uint16_t)(RP_LIVE + stride - RP_FENCE - size);
 }
 
 static inline size_t rp_size_in(uint16_t state, size_t stride) {
-    return stride - RP_FENCE - (size_t)(state - RP_LIVE);
+    return stride - RP_FENCE - ((size_t)state - RP_LIVE);
 }
 
 static inline bool rp_is_undamaged(const rp_span *slab, size_t index, char *block, size_t size) {

@@ -28,7 +28,7 @@ static size_t own_mappings; /* that rampart has chosen to use where markers migh
 static bool no_markers, memory_refused;
 
 static size_t chunk_size(void) {
-    return (size_t)RP_CHUNK_UNITS << rp_heap.unit_shift;
+    return (size_t)RP_CHUNK_UNITS << rp_unit_shift();
 }
 
 static unsigned units_of(unsigned kind) {
@@ -63,15 +63,15 @@ static void judge_cost_of_guards(void) {
 }
 
 void rp_spans_init(void) {
-    size_t unit = ab_page_size <= 4096 ? 32 << 10 : ab_page_size <= 16384 ? 64 << 10 : 0;
-    unit = unit != 0 ? unit : 2 * ab_page_size;
+    size_t unit = ab_page_size <= 4096    ? (size_t)1 << RP_LEAST_UNIT_SHIFT
+                  : ab_page_size <= 16384 ? 64 << 10
+                                          : 2 * ab_page_size;
     ab_lock_init(&lock);
     ab_region_open(&addresses, CAPACITY);
     ab_region_open(&table, addresses.capacity / unit * sizeof(rp_span) + ab_page_size);
     rp_heap.base = addresses.base;
     rp_heap.spans = (rp_span *)table.base;
     rp_heap.unit_shift = (unsigned)__builtin_ctzl(unit);
-    rp_heap.unit_mask = unit - 1;
     no_markers = !may_choose();
     judge_cost_of_guards();
     rp_classes_init(unit);
@@ -131,7 +131,7 @@ static bool add_chunk(supply *from, unsigned units, rp_entropy *entropy) {
     size_t offset = rp_heap.used == 0 && ab_options.sweep ? chunk_size() : rp_heap.used;
     size_t end = offset + chunk_size();
     if (end > addresses.capacity ||
-        !ab_region_grow(&table, (end >> rp_heap.unit_shift) * sizeof(rp_span))) {
+        !ab_region_grow(&table, (end >> rp_unit_shift()) * sizeof(rp_span))) {
         return false;
     }
     bool by_choice = prefers_mappings();
@@ -223,7 +223,7 @@ static bool cut_hole(char *start, size_t size) {
 }
 
 bool rp_span_unmap(rp_span *span, size_t kept) {
-    size_t size = (size_t)units_of(span->kind) << rp_heap.unit_shift;
+    size_t size = (size_t)units_of(span->kind) << rp_unit_shift();
     if (!cut_hole(rp_span_start(span) + kept, size - kept)) {
         return false;
     }
@@ -239,14 +239,14 @@ bool rp_span_set_apart(rp_span *span, size_t kept) {
 
 static void unmap_skipped_units(void) {
     static size_t next; /* the units before this one have been dealt with */
-    size_t units = rp_heap.used >> rp_heap.unit_shift;
+    size_t units = rp_heap.used >> rp_unit_shift();
     for (; next < units && prefers_mappings(); next++) {
         size_t first = next;
         while (next < units && rp_heap.spans[next].barrier == RP_SKIPPED) {
             next++;
         }
         own_mappings += next != first && cut_hole(rp_span_start(&rp_heap.spans[first]),
-                                                  (next - first) << rp_heap.unit_shift);
+                                                  (next - first) << rp_unit_shift());
     }
 }
 

@@ -15,6 +15,7 @@
 
 #include <sys/queue.h>
 
+#define RP_LEAST_UNIT_SHIFT 15
 #define RP_CHUNK_UNITS 64
 /* A slab's kind is its size class. The kinds above those are large spans, by their length. */
 #define RP_LARGE_KIND(units) (RP_CLASSES + (units))
@@ -39,11 +40,11 @@ struct rp_span {
     uint16_t slots;      /* 0 in anything but a slab */
     uint16_t free_slots;
     uint8_t kind;
-    _Atomic uint8_t barrier;
     union {
         uint8_t arena;  /* of a slab */
         rp_label label; /* of a large block */
     };
+    _Atomic uint8_t barrier;
     uint8_t back; /* in the entry of a later unit, the distance to the first unit of its span */
     union {
         struct { /* of a slab */
@@ -63,8 +64,7 @@ typedef struct {
     char *base;
     rp_span *spans;
     _Atomic size_t used; /* the bytes of address space that have been cut into chunks */
-    unsigned unit_shift;
-    size_t unit_mask;
+    unsigned unit_shift; /* read it with rp_unit_shift */
     atomic_bool guards_are_cheap;
 } rp_space;
 
@@ -99,6 +99,19 @@ void rp_spans_visit(void (*visit)(const rp_span *span, ab_usage *usage), ab_usag
 
 #pragma GCC visibility pop
 
+/* x86-64 has only one page size, and a constant saves several instructions in each call. */
+static inline unsigned rp_unit_shift(void) {
+#ifdef __x86_64__
+    return RP_LEAST_UNIT_SHIFT;
+#else
+    return rp_heap.unit_shift;
+#endif
+}
+
+static inline size_t rp_unit_size(void) {
+    return (size_t)1 << rp_unit_shift();
+}
+
 static inline size_t rp_offset_of(const void *address) {
     return (uintptr_t)address - (uintptr_t)rp_heap.base;
 }
@@ -114,7 +127,7 @@ static inline bool rp_guards_are_cheap(void) {
 }
 
 static inline rp_span *rp_span_at(size_t offset) {
-    return &rp_heap.spans[offset >> rp_heap.unit_shift];
+    return &rp_heap.spans[offset >> rp_unit_shift()];
 }
 
 /* Returns the span that any address lies in, or NULL. */
@@ -128,7 +141,7 @@ static inline rp_span *rp_span_holding(const void *address) {
 }
 
 static inline char *rp_span_start(const rp_span *span) {
-    return rp_heap.base + ((size_t)(span - rp_heap.spans) << rp_heap.unit_shift);
+    return rp_heap.base + ((size_t)(span - rp_heap.spans) << rp_unit_shift());
 }
 
 static inline bool rp_has_markers(const rp_span *span) {

@@ -1,13 +1,13 @@
 #include "spares.h"
 
+#include "contents.h"
 #include "density.h"
 #include "pages.h"
-#include "toolkit/unchecked.h"
 
 #include <errno.h>
 #include <sys/mman.h>
 
-#define SHELVES 8
+#define SHELVES 32
 #define SHELF_SPACING ((size_t)128 << 20)
 #define LEAST_BYTES ((size_t)128 << 10)
 #define MOST_BYTES (SHELF_SPACING / 2)
@@ -138,9 +138,10 @@ static bool set_apart(rp_span *span, size_t bytes) {
 }
 
 /* The program may have changed the protection of its block. */
-static bool is_worth_keeping(char *start, size_t bytes, uint64_t random) {
-    return rp_may_move_pages(start) && mprotect(start, bytes, PROT_READ | PROT_WRITE) == 0 &&
-           rp_is_resident(start, bytes, random);
+static size_t bytes_worth_keeping(char *start, size_t bytes, uint64_t random) {
+    bool readable = rp_is_unconfined(start) && mprotect(start, bytes, PROT_READ | PROT_WRITE) == 0;
+    size_t resident = readable ? rp_resident_prefix(start, bytes, random) : 0;
+    return resident >= LEAST_BYTES && resident >= bytes / 2 ? resident : 0;
 }
 
 /* The shelf is mapped first, so that the move cannot replace a mapping of the program's. */
@@ -152,7 +153,7 @@ static bool shelve(char *start, size_t bytes, char *place) {
         ab_unmap(place, bytes);
         return false;
     }
-    ab_unchecked.fill(place, 0, bytes);
+    rp_wipe(place, bytes);
     return true;
 }
 
@@ -167,10 +168,13 @@ AB_SLOW bool rp_spares_take_pages(rp_span *span, char *start, size_t bytes, uint
         return false;
     }
     int kept_errno = errno;
-    bool taken = is_worth_keeping(start, bytes, random) && set_apart(span, bytes) &&
-                 shelve(start, bytes, start_of(empty));
+    size_t piece = bytes_worth_keeping(start, bytes, random);
+    bool taken = piece != 0 && set_apart(span, bytes) && shelve(start, piece, start_of(empty));
+    if (taken && piece < bytes) {
+        ab_unmap(start + piece, bytes - piece);
+    }
     errno = kept_errno;
-    finish_with(empty, taken ? bytes : 0);
+    finish_with(empty, taken ? piece : 0);
     return taken;
 }
 
@@ -191,7 +195,7 @@ AB_SLOW bool rp_spares_give_pages(rp_span *span, char *start, size_t bytes) {
         return true;
     }
     int kept_errno = errno;
-    bool tried = rp_may_move_pages(start) && set_apart(span, bytes);
+    bool tried = rp_is_unconfined(start) && set_apart(span, bytes);
     bool moved = tried && move(start_of(full), piece, start, bytes);
     errno = kept_errno;
     if (!moved) {
@@ -208,7 +212,7 @@ void rp_spares_yield(size_t bytes) {
     if (AB_LOAD(&held) != 0) {
         ab_lock_acquire(&lock);
         slab_growth += bytes;
-        if (slab_growth >= held / SHELVES) {
+        if (slab_growth >= held / 8) {
             slab_growth = 0;
             drop_oldest();
         }

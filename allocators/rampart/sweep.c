@@ -1,22 +1,22 @@
 #include "sweep.h"
 
-#include "books.h"
 #include "holds.h"
 #include "huge.h"
 #include "large.h"
 #include "marks.h"
-#include "spares.h"
+#include "reading.h"
 #include "toolkit/procfs.h"
-#include "toolkit/roots.h"
 #include "toolkit/world.h"
 #include "toolkit/writes.h"
 
 #include <errno.h>
+#include <time.h>
 
 #define STEP_NS 1000000
 /* The rounds end when one has found this little to read. A program that writes faster than they
  * read would never get there, so their number is limited too. */
 #define SETTLED_BYTES ((size_t)4 << 20)
+#define MOST_BACKOFFS 3
 #define MOST_ROUNDS 12
 #define MOST_DOUBLINGS 20
 #define UNWATCHED_AT_ONCE ((size_t)32 << 20)
@@ -36,59 +36,23 @@ static _Atomic phase now;
 static _Atomic size_t due; /* the held bytes at which a sweep begins */
 static size_t interval;    /* what `due` is while sweeps succeed */
 static unsigned failures;  /* in a row */
-static ab_scanner scanner;
+static bool emulated;
+
+/* CPU times since the last sweep began, and how often the interval has been doubled on their
+ * account. */
+static struct {
+    uint64_t began_ns, spent_ns;
+    unsigned doublings;
+} pace;
 
 /* The sweep that is under way. */
 static struct sweep {
     bool watching; /* the pages that have not been written to since they were read are known */
     bool complete; /* every pointer has been found */
-    bool stopped;
     unsigned range, round;
     ab_scan_progress progress;
     size_t next_unit;
 } sweep;
-
-/* ---- Finding pointers ---- */
-
-static bool lies_in(rp_range range, uintptr_t start, uintptr_t end) {
-    return start >= range.start && end <= range.start + range.size;
-}
-
-/* The allocator's own records hold the addresses of freed blocks. */
-static ab_reading choose(uintptr_t start, uintptr_t end, bool shared) {
-    const void *first = (const void *)start;
-    if (rp_marks_lie_at(start) || rp_span_table_lies_at(first) || rp_huge_table_lies_at(first) ||
-        rp_spares_lie_at(first) || ab_is_metadata(first)) {
-        return AB_READ_NOTHING;
-    }
-    /* The heap may have grown past the watched range, which is then a mapping of its own. */
-    bool watched =
-        lies_in(rp_swept[RP_SPANS], start, end) || lies_in(rp_swept[RP_HUGE_BLOCKS], start, end);
-    return sweep.watching && watched && !shared ? AB_READ_WRITTEN : AB_READ_ALL;
-}
-
-/* No program can protect a page that holds several slots, so an open slab of those cannot fault. */
-static bool mark_in_place(uintptr_t start, uintptr_t end) {
-    const rp_span *slab = rp_span_holding((const void *)start);
-    if (slab == NULL || !rp_has_book(slab) || slab->stride >= ab_page_size || rp_is_tagging() ||
-        end > (uintptr_t)rp_span_start(slab) + rp_classes[slab->kind].slab_bytes ||
-        !(sweep.stopped ? rp_book_of(slab)->open : rp_slab_lock_if_open(slab))) {
-        return false;
-    }
-    rp_marks_add((const uintptr_t *)start, (end - start) / sizeof(uintptr_t));
-    if (!sweep.stopped) {
-        rp_arena_unlock(slab->arena);
-    }
-    return true;
-}
-
-static bool scan_while_stopped(void) {
-    sweep.watching = sweep.watching && ab_writes_are_watched();
-    sweep.stopped = true;
-    bool complete = ab_scan_memory(&scanner);
-    sweep.stopped = false;
-    return complete;
-}
 
 /* ---- The phases, each of which returns the next ---- */
 
@@ -126,17 +90,44 @@ static void schedule(void) {
     due = failures == 0 ? interval : (interval + ab_page_size) << failures;
 }
 
+static uint64_t cpu_ns(clockid_t clock) {
+    struct timespec time = {0};
+    ab_clock_gettime(clock, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+/* Sweeps back off while they take over a quarter of the process's CPU time, and return once they
+ * take less than a tenth. */
+static void review_pace(void) {
+    uint64_t began = cpu_ns(CLOCK_PROCESS_CPUTIME_ID), whole = began - pace.began_ns;
+    if (pace.spent_ns > whole / 4 && pace.doublings < MOST_BACKOFFS && ab_options.sweep_backoff) {
+        pace.doublings++;
+    } else if (pace.spent_ns < whole / 10 && pace.doublings > 0) {
+        pace.doublings--;
+    }
+    pace.began_ns = began;
+    pace.spent_ns = 0;
+}
+
+/* The held bytes are part of what is resident. The share is doubled only once, so backing off
+ * costs a large process little, and a small one a few megabytes. */
+static size_t interval_for(size_t resident) {
+    size_t percent = ab_options.sweep_percent << (pace.doublings != 0);
+    size_t share = resident / (100 + percent) * percent;
+    size_t least = ab_options.sweep_least_kib << 10 << pace.doublings;
+    return share > least ? share : least;
+}
+
 static phase begin(bool forced) {
-    size_t bytes = private_bytes(), least = ab_options.sweep_least_kib << 10;
-    /* The held bytes are part of what is resident. */
-    size_t share = bytes / (100 + ab_options.sweep_percent) * ab_options.sweep_percent;
+    size_t bytes = private_bytes();
     if (bytes != 0) {
-        interval = share > least ? share : least;
+        interval = interval_for(bytes);
         schedule();
         if (!forced && rp_held_bytes < due - due / 8) {
             return IDLE;
         }
     }
+    review_pace();
     sweep = (struct sweep){0};
     rp_holds_begin_epoch();
     rp_large_begin_epoch();
@@ -150,7 +141,7 @@ static phase begin(bool forced) {
 }
 
 static phase read_ahead(uint64_t deadline) {
-    sweep.watching = ab_scan_ahead(&scanner, &sweep.progress, deadline);
+    sweep.watching = rp_read_ahead(&sweep.progress, deadline);
     if (!sweep.watching) {
         return STOPPING;
     }
@@ -165,6 +156,11 @@ static phase read_ahead(uint64_t deadline) {
         sweep.progress.bytes_read = 0;
     }
     return READING_AHEAD;
+}
+
+static bool scan_while_stopped(void) {
+    sweep.watching = sweep.watching && ab_writes_are_watched();
+    return rp_read_while_stopped(sweep.watching);
 }
 
 static phase stop(void) {
@@ -201,7 +197,7 @@ static phase finish(void) {
 }
 
 static phase judge_a_chunk(void) {
-    if (sweep.next_unit >= rp_swept[RP_SPANS].size >> rp_heap.unit_shift) {
+    if (sweep.next_unit >= rp_swept[RP_SPANS].size >> rp_unit_shift()) {
         return finish();
     }
     size_t kept = 0;
@@ -231,7 +227,7 @@ static void work_until(uint64_t deadline) {
 /* The caller holds the lock, and this releases it. */
 AB_SLOW static void take_step(bool whole) {
     int kept_errno = errno;
-    uint64_t start = ab_now_ns();
+    uint64_t start = ab_now_ns(), cpu_before = cpu_ns(CLOCK_THREAD_CPUTIME_ID);
     if (whole) {
         work_until(UINT64_MAX); /* A sweep that is under way does not judge the latest blocks. */
     }
@@ -241,6 +237,7 @@ AB_SLOW static void take_step(bool whole) {
     work_until(whole ? UINT64_MAX : start + STEP_NS);
     uint64_t taken = ab_now_ns() - start;
     ab_count(&sweep_ns, taken);
+    pace.spent_ns += whole ? 0 : cpu_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_before;
     if (!whole && taken > longest_sweep_step_ns.value) {
         longest_sweep_step_ns.value = taken;
     }
@@ -279,8 +276,8 @@ void rp_sweep_init(void) {
     ab_world_init();
     process = getpid();
     due = interval = ab_options.sweep_least_kib << 10;
-    bool emulated = AB_SINGLE_THREADED && ab_world_note_foreign_threads();
-    scanner = (ab_scanner){rp_marks_add, choose, mark_in_place, emulated};
+    emulated = AB_SINGLE_THREADED && ab_world_note_foreign_threads();
+    rp_reading_init(emulated);
 }
 
 /* The child's pages are not watched, so a sweep that relies on that begins again. */
@@ -291,7 +288,7 @@ void rp_sweep_fork_child(void) {
     if (now == READING_AHEAD || now == STOPPING) {
         now = IDLE;
     }
-    if (scanner.emulated) {
+    if (emulated) {
         ab_world_note_foreign_threads();
     }
     errno = kept_errno;

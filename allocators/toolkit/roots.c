@@ -59,11 +59,7 @@ static long copy_to_buffer(uintptr_t start, size_t size) {
     return syscall(SYS_process_vm_readv, scan.self, &to, 1L, &from, 1L, 0L);
 }
 
-static void scan_range(uintptr_t start, uintptr_t end) {
-    if (start < end && scan.scanner->mark_in_place != NULL &&
-        scan.scanner->mark_in_place(start, end)) {
-        return;
-    }
+static void copy_and_mark(uintptr_t start, uintptr_t end) {
     while (start < end) {
         long got = copy_to_buffer(start, end - start < sizeof buffer ? end - start : sizeof buffer);
         if (got > 0) {
@@ -75,6 +71,14 @@ static void scan_range(uintptr_t start, uintptr_t end) {
             /* The program may have protected the page, which must then be read during the stop. */
             scan.failed |= scan.is_ahead && !ab_writes_assume(start - ab_page_size, start);
         }
+    }
+}
+
+/* Only pages that the kernel has said are in use may be read in place. */
+static void scan_used_range(uintptr_t start, uintptr_t end) {
+    const ab_scanner *scanner = scan.scanner;
+    if (start < end && (scanner->mark_in_place == NULL || !scanner->mark_in_place(start, end))) {
+        copy_and_mark(start, end);
     }
 }
 
@@ -104,13 +108,13 @@ static bool find_used_pages(uintptr_t start, size_t pages, bool shared, unsigned
 
 /* process_vm_readv respects a mapping's protection, so an unreadable mapping is opened for the time
  * of its scan. The other threads are stopped, and cannot notice. */
-static void scan_part(mapping *area, uintptr_t start, uintptr_t end) {
+static void scan_part(mapping *area, uintptr_t start, uintptr_t end, bool used) {
     if (start < end && !(area->protection & PROT_READ) && !area->opened && scan.memory < 0) {
         area->opened = mprotect((void *)area->start, area->end - area->start,
                                 area->protection | PROT_READ) == 0;
         scan.failed |= !area->opened;
     }
-    scan_range(start, end);
+    (used ? scan_used_range : copy_and_mark)(start, end);
 }
 
 static void scan_used_pages(mapping *area) {
@@ -120,7 +124,7 @@ static void scan_used_pages(mapping *area) {
         pages = pages < BATCH_PAGES ? pages : BATCH_PAGES;
         if (pages == 0 || !find_used_pages(start, pages, area->shared, used)) {
             scan.failed |= area->protection == PROT_NONE && area->end - start > LONGEST_BLIND_READ;
-            scan_part(area, start, scan.failed ? start : area->end);
+            scan_part(area, start, scan.failed ? start : area->end, false);
             return;
         }
         for (size_t page = 0; page < pages; page++) {
@@ -128,7 +132,7 @@ static void scan_used_pages(mapping *area) {
             while (page < pages && used[page] & 1) {
                 page++;
             }
-            scan_part(area, start + first * ab_page_size, start + page * ab_page_size);
+            scan_part(area, start + first * ab_page_size, start + page * ab_page_size, true);
         }
         start += pages * ab_page_size;
     }
@@ -162,7 +166,7 @@ static void scan_listed_pages(mapping *area, bool only_written) {
         long count = list_pages(&next, area->end, without, only_written ? AB_PAGE_WRITTEN : 0);
         scan.failed |= count < 0;
         for (long i = 0; i < count; i++) {
-            scan_part(area, runs[i].start, runs[i].end);
+            scan_part(area, runs[i].start, runs[i].end, true);
             runs[i] = (ab_page_run){0}; /* or the scan would find these addresses in its own data */
         }
     }
@@ -286,7 +290,7 @@ AB_SLOW bool ab_scan_ahead(const ab_scanner *scanner, ab_scan_progress *progress
         long count = list_pages(&progress->next, end, 0, AB_PAGE_WRITTEN);
         scan.failed |= count < 0;
         for (long i = 0; i < count; i++) {
-            scan_range(runs[i].start, runs[i].end);
+            scan_used_range(runs[i].start, runs[i].end);
             progress->bytes_read += runs[i].end - runs[i].start;
         }
         if (ab_now_ns() > deadline) {

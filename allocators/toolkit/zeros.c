@@ -62,13 +62,13 @@ DEFINE_SLOTS_SCAN(scan_slots_16, 16, )
 #define AVX2 __attribute__((target("avx2")))
 DEFINE_RANGE_SCAN(scan_range_32, 32, AVX2, _mm256_testz_si256(seen, seen))
 DEFINE_SLOTS_SCAN(scan_slots_32, 32, AVX2)
-static bool has_avx2;
+bool ab_has_avx2;
 #endif
 
 void ab_zeros_init(void) {
 #if defined(__x86_64__)
     __builtin_cpu_init();
-    has_avx2 = __builtin_cpu_supports("avx2");
+    ab_has_avx2 = __builtin_cpu_supports("avx2");
 #endif
 }
 
@@ -85,7 +85,7 @@ AB_SLOW static bool scan_without_avx2(const char *start, size_t size) {
 
 bool ab_is_zero(const char *start, size_t size) {
 #if defined(__x86_64__)
-    if (AB_LIKELY(has_avx2 && size >= 32)) {
+    if (AB_LIKELY(ab_has_avx2 && size >= 32)) {
         return scan_range_32(start, size);
     }
 #endif
@@ -94,7 +94,7 @@ bool ab_is_zero(const char *start, size_t size) {
 
 bool ab_slots_are_zero(char *const *slots, size_t count, size_t size) {
 #if defined(__x86_64__)
-    if (AB_LIKELY(has_avx2) && size >= 32) {
+    if (AB_LIKELY(ab_has_avx2) && size >= 32) {
         return scan_slots_32(slots, count, size);
     }
 #endif

@@ -8,6 +8,7 @@
 
 /* Call from ab_plugin_init. */
 void ab_zeros_init(void);
+extern bool ab_has_avx2; /* only on x86-64 */
 
 /* Whether a range of any size and alignment is all zeros. */
 bool ab_is_zero(const char *start, size_t size);

@@ -198,6 +198,14 @@ def test_neither_allocations_nor_the_end_of_a_thread_bring_a_slot_back(heap):
         assert block not in h.many(48, 2000)
 
 
+@pytest.mark.parametrize("size", [24, 40, 56, 72])
+def test_no_pointer_into_a_tiny_slot_passes_for_its_start(heap, size):
+    for offset in (1, *range(8, size + 8, 8)):
+        h = heap("rampart", canary=0)
+        block = max(h.many(size, 300), key=lambda each: each % (32 * KIB))
+        assert h.report("free", block + offset) == "invalid free"
+
+
 def test_placement_is_random(heap):
     def neighbours(**options):
         blocks = heap("rampart", **options).many(40, 500)
@@ -351,6 +359,20 @@ def test_pages_are_reused_but_not_their_addresses_or_contents(heap, page, way, s
 
     assert faults_of_cycles(retain_kib=0) >= 20 * (size // page)
     assert faults_of_cycles() < 100
+
+
+@pytest.mark.native
+def test_block_that_is_only_partly_used_passes_on_the_pages_that_it_has(heap, page):
+    h = heap("rampart")
+    for _ in range(4):
+        block = h.fill(h.malloc(MIB), 7, MIB * 3 // 4)
+        h.free(block)
+    assert not any(h.readable(block + at) for at in range(0, MIB, page))
+    before = resident(h)
+    block = h.fill(h.malloc(MIB), 0, 1)
+    assert {h.peek(block + at) for at in range(0, MIB, page)} == {0}
+    h.fill(block, 7, MIB * 3 // 4)
+    assert resident(h) - before < MIB // 4
 
 
 @pytest.mark.native

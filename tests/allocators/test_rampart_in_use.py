@@ -349,6 +349,18 @@ def test_filled_blocks_earn_huge_pages_for_as_many_more(heap, on_huge_pages, opt
 
 
 @pytest.mark.native
+def test_blocks_that_are_filled_with_zeros_get_huge_pages_most_of_the_time(heap, on_huge_pages):
+    h = heap("rampart", retain_kib=0)
+    advised = []
+    for _ in range(40):
+        block = h.fill(h.malloc(4 * MIB), 0, 4 * MIB)
+        advised.append(on_huge_pages(h, [block]))
+        h.free(block)
+    assert advised[:2] == [0, 1]
+    assert 30 < sum(advised) < 39
+
+
+@pytest.mark.native
 @pytest.mark.parametrize("used", [[0], [0, 2 * MIB, 4 * MIB - 4096], range(0, 4 * MIB, 64 * KIB)])
 def test_barely_used_buffer_gets_no_huge_pages(heap, on_huge_pages, used):
     h = heap("rampart")

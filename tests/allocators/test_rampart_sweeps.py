@@ -1,5 +1,6 @@
 """With `sweep=1`, rampart reuses no block while a pointer into it remains."""
 
+import json
 import os
 import platform
 import re
@@ -12,6 +13,7 @@ EAGER = {
     "sweep": 1,
     "sweep_percent": 0,
     "sweep_least_kib": 64,
+    "sweep_backoff": 0,
     "quarantine_kib": 0,
     "large_quarantine": 0,
 }
@@ -124,6 +126,38 @@ def test_pointer_with_flags_in_its_top_bits_is_found(heap):
 
 
 @native
+@pytest.mark.parametrize("way", [{}, {"mapped_spans": 0}], ids=["small_heap", "large_heap"])
+@pytest.mark.parametrize("size", [136, 376, 1016, 5112, 8192, 20_472])
+def test_pointer_is_found_at_each_place_in_a_holder_among_free_slots(heap, way, size):
+    h = heap("rampart", **EAGER, **way)
+    places = [*range(0, 128, 8), size // 16 * 8, size - 8]
+    holders, blocks = h.many(size, 2 * len(places)), h.many(40, 2 * len(places))
+    h.malloc(40)  # keeps their slab open
+    for holder, block, place in zip(holders, blocks, sorted(2 * places), strict=True):
+        store(h, holder + place, block)
+    for block in [*holders[1::2], *blocks]:
+        h.free(block)
+    h.churn(40, 1000)
+    h.trim()
+    reused = set(blocks) & set(h.many(40, 5000))
+    assert not reused & set(blocks[::2])
+    assert len(reused) > len(places) // 2
+
+
+@native
+def test_sweeps_back_off_when_they_take_most_of_the_time(heap, tmp_path):
+    def sweeps(backoff):
+        file = tmp_path / str(backoff)
+        h = heap("rampart", env={"ALLOCBENCH_COUNTERS": file}, **EAGER | {"sweep_backoff": backoff})
+        h.many(1000, 8000)
+        h.churn(1000, 10_000)
+        h.finish()
+        return json.loads(file.read_text())["counters"]["sweeps"]
+
+    assert sweeps(0) > 2 * sweeps(1) > 0
+
+
+@native
 def test_write_to_a_held_slot_is_found_by_the_next_sweep(heap):
     h = heap("rampart", **EAGER)
     holder, block = h.many(100, 2)
@@ -136,10 +170,11 @@ def test_write_to_a_held_slot_is_found_by_the_next_sweep(heap):
 
 @native
 @pytest.mark.parametrize("size", [100, 5000, 300_000])
-def test_memory_stays_level_over_many_sweeps(heap, size):
-    h = heap("rampart", preset="strict")
+@pytest.mark.parametrize(("backoff", "most_growth"), [(0, 2 * MIB), (1, 20 * MIB)])
+def test_memory_stays_level_over_many_sweeps(heap, size, backoff, most_growth):
+    h = heap("rampart", preset="strict", sweep_backoff=backoff)
     rounds = min(40 * MIB // size, 200_000) if size < 100_000 else 2000
     h.churn(size, rounds)
     settled = h.resident_bytes()
     h.churn(size, 4 * rounds)
-    assert h.resident_bytes() < settled + 2 * MIB
+    assert h.resident_bytes() < settled + most_growth
