@@ -1,6 +1,7 @@
 """`protect -b juliet`, on a stand-in tree that has Juliet's layout and none of its code."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -60,7 +61,7 @@ def words(text):
 
 
 def test_confirmed_cases_are_counted_by_functional_variant(
-    protect, tree, valgrind_calls, tmp_path, monkeypatch
+    allocbench, protect, tree, valgrind_calls, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("WITNESS", str(tmp_path / "ran"))
     rows = protect(["dangzero"], ["juliet"], "--suite-dir", tree, "--trials=3")
@@ -88,6 +89,11 @@ def test_confirmed_cases_are_counted_by_functional_variant(
     assert "Not counted: 1 Juliet case in which valgrind" in shown
     assert "not run: 1 that use a socket." in shown
     assert not (tmp_path / "ran").exists()
+
+    beside = allocbench("report", protect.folder, "--table=tradeoff", "--format=md").stdout
+    assert "Juliet stopped" in beside
+    shares = re.findall(r"^\| (\w+) .* (\d+)% \(5 cases\)", beside, re.M)
+    assert dict(shares) == {"glibc": "25", "dangzero": "75"}
 
     calls = valgrind_calls()
     assert len(protect(["glibc"], ["CWE122"], "--suite-dir", tree, "--trials=1")) == 1

@@ -1,4 +1,4 @@
-"""The columns that stand beside a ranking without entering it: CVE cases and `check`."""
+"""The columns that stand beside a ranking without entering it: Juliet, CVEs and `check`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from allocbench.measure.check.analysis import CheckAnalysis, Conclusion, Conformance
 from allocbench.measure.cve.analysis import CveBatch, is_totalled, program_of, totals
 from allocbench.measure.names import AllocatorNames
+from allocbench.measure.protect.analysis import ProbeBatch, score
 from allocbench.model.check import Verdict
 from allocbench.model.cve import CveKind
 from allocbench.render.cells import ABSENT, counted, percent
@@ -15,6 +16,22 @@ from allocbench.reports.tradeoff.model import common_ground
 
 Columns = dict[str, dict[str, Cell]]  # by heading, and then by allocator
 _HEADINGS = {CveKind.REAL: "real cases stopped", CveKind.MODEL: "models stopped"}
+
+
+def juliet_columns(batches: Sequence[ProbeBatch]) -> Columns:
+    """Return the total of Juliet's table, over the cases that the allocators have in common."""
+    ran: dict[str, dict[str, ProbeBatch]] = defaultdict(dict)
+    for batch in batches:
+        ran[batch.allocator][batch.job.case] = batch
+    common = common_ground(ran)
+    cells = {}
+    for name, own in ran.items():
+        if common <= own.keys():
+            total = score([own[case] for case in sorted(common)])
+            if total.invalid < total.batches:
+                share = total.stop_rate.value
+                cells[name] = Cell(percent(share), counted(len(common), "case"), value=share)
+    return {"Juliet stopped": cells} if cells else {}
 
 
 def cve_columns(batches: Sequence[CveBatch]) -> Columns:

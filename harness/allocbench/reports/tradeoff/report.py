@@ -16,6 +16,7 @@ from allocbench.measure.names import AllocatorNames
 from allocbench.measure.protect.analysis import ProtectAnalysis
 from allocbench.measure.trials.analysis import pool
 from allocbench.model.plan import Kind
+from allocbench.model.protect import Part
 from allocbench.model.runs import AnyRun
 from allocbench.render.report import Figure, Report
 from allocbench.reports.tradeoff import chart, evidence, ranking, sweeps, tables
@@ -103,12 +104,15 @@ def _rank(
     names = AllocatorNames(used)
     costs, protection = Costs(costed, names), Protection(protected, names, rank_by)
     cves = pool((batch for each in replayed for batch in each.batches), names)
-    beside = evidence.cve_columns(cves.batches) | evidence.check_columns(checked, names)
+    juliet = pool((batch for each in protected for batch in each.batches[Part.JULIET]), names)
+    beside = evidence.juliet_columns(juliet.batches) | evidence.cve_columns(cves.batches)
+    beside |= evidence.check_columns(checked, names)
     warnings = [
         *_provisos([each.run for each in costed], [each.run for each in protected], anchor),
         *_shortfalls(used, [each.run for each in analyses], anchor),
         *names.warnings,
     ]
+    of_evidence = [*juliet.warnings, *cves.warnings]
     caveats = dict.fromkeys(f"{a.name}: {a.caveat}" for a in names.allocators.values() if a.caveat)
     for benchmarks in costs.benchmark_sets() or [BenchmarkSet("none measured")]:
         candidates = [Candidate(name, a.origin, a) for name, a in names.allocators.items()]
@@ -126,7 +130,7 @@ def _rank(
             protection.rank_by,
             candidates,
             [*benchmarks.basis, *protection.basis(), *caveats],
-            [*warnings, *benchmarks.warnings, *protection.warnings(), *cves.warnings],
+            [*warnings, *benchmarks.warnings, *protection.warnings(), *of_evidence],
             benchmarks.metrics,
         )
 
