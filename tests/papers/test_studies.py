@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import tarfile
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -155,3 +156,10 @@ def test_an_archive_cannot_reach_outside_its_folder(tmp_path, lacking, files, sa
     with pytest.raises(UserError, match=said):
         packing.unpack(tmp_path / "a.tar.gz", tmp_path / "into")
     assert not (tmp_path / "escaped").exists()
+
+
+def test_the_study_behind_the_published_results_is_valid(tmp_path):
+    text = (Path(__file__).parents[2] / "benchmarks/results.toml").read_text()
+    study = tomllib.loads(text)
+    everything = dict.fromkeys(study["parameters"], str(tmp_path))
+    assert planned(tmp_path, text, **everything).keys() == study["experiments"].keys()
