@@ -1,5 +1,6 @@
 """`protect -b juliet`, on a stand-in tree that has Juliet's layout and none of its code."""
 
+import json
 import os
 import re
 import shutil
@@ -159,6 +160,15 @@ def test_dangzeros_claim(allocbench, require, tmp_path, more, verdict):
         [cell.text for cell in row[3:]] for row in sheet.tables[-1].rows if row[1].text == "glibc"
     ]
     assert glibc[0] == ["3", "2", "0"]
+
+    # Only results that were stored without the papers' presets carry the warning about that.
+    assert "without the presets" not in " ".join(sheet.remarks)
+    header = out / "juliet" / "run.json"
+    stored = json.loads(header.read_text())
+    for allocator in stored["plan"]["allocators"]:
+        allocator["env"].pop("DANGZERO_PRESET", None)
+    header.write_text(json.dumps(stored))
+    assert "without the presets" in " ".join(papers.load("dangzero", out)["section 6.1"].remarks)
 
 
 def test_being_observed_does_not_switch_off_the_checks_on_delete(protect, require, tmp_path):

@@ -27,6 +27,11 @@ class Allocator:
         return not self.folder and not self.library
 
     @property
+    def preset(self) -> str:
+        """The preset that was chosen, if any. `options` holds only its effects."""
+        return self.env.get(f"{self.name}_preset".upper(), "")
+
+    @property
     def variables(self) -> dict[str, str]:
         """The environment variables that do something other than set one of `options`."""
         names = (*self.options, "preset") if self.options else ()

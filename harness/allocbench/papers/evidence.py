@@ -115,7 +115,7 @@ class Results:
         own = {BASELINE, *map(self.label, self.experiment.allocators)}
         presets = {self.label(a) for a in self.experiment.allocators if "preset=" in a}
         ran = (a for a in run.plan.allocators if a.label in presets)
-        if any("paper" not in str(allocator.options.get("preset")) for allocator in ran):
+        if any("paper" not in allocator.preset for allocator in ran):
             text += " These allocators ran without the presets that give their papers' designs."
         names = {
             key: case.benchmark for key, case in run.plan.cases.items() if self.workload.suites
