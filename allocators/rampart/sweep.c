@@ -26,6 +26,7 @@ AB_COUNTER(sweeps_failed);
 AB_COUNTER(sweeps_in_rounds);
 AB_COUNTER(sweep_ns);
 AB_COUNTER(longest_sweep_step_ns);
+AB_COUNTER(sweep_rests_cut_short);
 AB_COUNTER(bytes_kept_by_sweeps);
 
 typedef enum { IDLE, READING_AHEAD, STOPPING, UNWATCHING, JUDGING } phase;
@@ -36,6 +37,7 @@ static _Atomic phase now;
 static _Atomic size_t due; /* the held bytes at which a sweep begins */
 static size_t interval;    /* what `due` is while sweeps succeed */
 static unsigned failures;  /* in a row */
+static _Atomic uint64_t rest_until_ns;
 static bool emulated;
 
 /* CPU times since the last sweep began, and how often the interval has been doubled on their
@@ -224,6 +226,14 @@ static void work_until(uint64_t deadline) {
     }
 }
 
+/* Without a rest, a program that frees often would do little but sweep until the sweep ends. What
+ * it writes while the sweep rests must be read again, so later rounds rest less, or they would
+ * never settle and the final pause would be long. */
+static uint64_t rest_after(uint64_t step_ns) {
+    uint64_t rest = step_ns / 100 * ab_options.sweep_rest_percent;
+    return now == READING_AHEAD || now == STOPPING ? rest / (sweep.round + 1) : rest;
+}
+
 /* The caller holds the lock, and this releases it. */
 AB_SLOW static void take_step(bool whole) {
     int kept_errno = errno;
@@ -236,6 +246,7 @@ AB_SLOW static void take_step(bool whole) {
     }
     work_until(whole ? UINT64_MAX : start + STEP_NS);
     uint64_t taken = ab_now_ns() - start;
+    AB_STORE(&rest_until_ns, start + taken + rest_after(taken));
     ab_count(&sweep_ns, taken);
     pace.spent_ns += whole ? 0 : cpu_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_before;
     if (!whole && taken > longest_sweep_step_ns.value) {
@@ -250,11 +261,13 @@ AB_SLOW static void take_step(bool whole) {
     errno = kept_errno;
 }
 
-/* A thread normally leaves the work to one that is already doing it. It waits only if the held
- * memory is running away from the sweeps. */
+/* What is freed during a sweep stays held until the next one, so the rests end once that is half
+ * of the usual amount. A thread normally leaves the work to one that is already doing it. It waits
+ * only if the held memory is running away from the sweeps. */
 void rp_sweep_tend(void) {
     size_t held = AB_LOAD(&rp_held_bytes), limit = AB_LOAD(&due);
-    if (AB_LOAD(&now) == IDLE && held < limit) {
+    bool idle = AB_LOAD(&now) == IDLE, resting = !idle && ab_now_ns() < AB_LOAD(&rest_until_ns);
+    if ((idle && held < limit) || (resting && held < limit / 2)) {
         return;
     }
     if (held / 2 > limit) {
@@ -262,6 +275,7 @@ void rp_sweep_tend(void) {
     } else if (pthread_mutex_trylock(&lock.mutex) != 0) {
         return;
     }
+    ab_count(&sweep_rests_cut_short, resting);
     take_step(false);
 }
 

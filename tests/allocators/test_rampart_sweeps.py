@@ -14,6 +14,7 @@ EAGER = {
     "sweep_percent": 0,
     "sweep_least_kib": 64,
     "sweep_backoff": 0,
+    "sweep_rest_percent": 0,
     "quarantine_kib": 0,
     "large_quarantine": 0,
 }
@@ -77,7 +78,9 @@ def test_blocks_stay_held_where_no_sweep_can_run(fates, size):
 )
 def test_pointer_is_found_in_a_heap_that_is_read_beside_the_program(run_under, program, scene):
     options = EAGER | {"quarantine_kib": 64, "sweep_least_kib": 512, "sweep_at_once_mib": 0}
-    done = run_under("rampart", program("sweeps.c"), "heap", scene, **options)
+    done = run_under(
+        "rampart", program("sweeps.c"), "heap", scene, **options | {"sweep_rest_percent": 100}
+    )
     assert (done.status, done.said, done.stderr) == (0, ["kept", "reused"], "")
     if KERNEL < (6, 15):
         pytest.skip("before Linux 6.15, the heap is read only while the program is stopped")
@@ -155,6 +158,26 @@ def test_sweeps_back_off_when_they_take_most_of_the_time(heap, tmp_path):
         return json.loads(file.read_text())["counters"]["sweeps"]
 
     assert sweeps(0) > 2 * sweeps(1) > 0
+
+
+@native
+def test_sweep_rests_between_steps_unless_too_much_is_held(heap, tmp_path):
+    """The long rests take seconds, so the memory stays level only if they are cut short."""
+
+    def rests_cut_short(rest_percent):
+        file = tmp_path / str(rest_percent)
+        options = {"sweep_rest_percent": rest_percent, "sweep_at_once_mib": 0, "sweep_backoff": 0}
+        h = heap("rampart", env={"ALLOCBENCH_COUNTERS": file}, sweep=1, **options)
+        h.many(1000, 20_000)
+        live = h.resident_bytes()
+        h.churn(1000, 200_000)
+        assert h.resident_bytes() < 2 * live
+        h.finish()
+        return json.loads(file.read_text())["counters"]["sweep_rests_cut_short"]
+
+    if KERNEL < (6, 15):
+        pytest.skip("before Linux 6.15, the heap is read only while the program is stopped")
+    assert rests_cut_short(1_000_000) > rests_cut_short(0) == 0
 
 
 @native

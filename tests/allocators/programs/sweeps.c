@@ -156,23 +156,36 @@ static void disturb(int round) {
     }
 }
 
-static const char *fate(int rounds) {
+static bool is_victim(const void *block) {
+    for (size_t victim = 0; victim < VICTIMS; victim++) {
+        if (((uintptr_t)block ^ DISGUISE) == disguised[victim]) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Each round frees its blocks unless `growing` is set. A heap that does not grow may have no need
+ * of a free slot. */
+static bool finds_a_victim(int rounds, bool growing) {
     for (int round = 0; round < rounds; round++) {
         for (int i = 0; i < 50; i++) {
             void *block = malloc(SIZE);
-            for (size_t victim = 0; victim < VICTIMS; victim++) {
-                if (((uintptr_t)block ^ DISGUISE) == disguised[victim]) {
-                    return "reused";
-                }
+            if (is_victim(block)) {
+                return true;
             }
-            free(block);
+            free(growing ? NULL : block);
         }
         if (!done) {
             disturb(round);
         }
         wipe_stack();
     }
-    return "kept";
+    return false;
+}
+
+static const char *fate(int rounds) {
+    return finds_a_victim(rounds, false) || finds_a_victim(2000, true) ? "reused" : "kept";
 }
 
 static void sweep_a_large_heap(void) {
