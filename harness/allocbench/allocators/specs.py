@@ -11,7 +11,7 @@ from allocbench.allocators import catalogue, options, peers
 from allocbench.allocators.catalogue import Entry
 from allocbench.base import elf, host, paths
 from allocbench.base.errors import UserError, unknown
-from allocbench.model.allocators import BASELINE, Allocator
+from allocbench.model.allocators import BASELINE, Allocator, option_variable
 
 DEFAULT = ("freeguard", "guarder", "s2malloc")
 MOST_IN_SWEEP = 256
@@ -54,7 +54,7 @@ def _read_settings(entry: Entry, settings: str | None) -> tuple[dict[str, str], 
     declared = dict(entry.declared)
     if entry.presets:
         declared[options.PRESET] = options.preset_option(entry.presets)
-    variables = {f"{entry.name}_{name}".upper(): name for name in declared}
+    variables = {option_variable(entry.name, name): name for name in declared}
     given, env = {}, {}
     for setting in re.split(rf",(?={_KEY})", settings) if settings else ():
         key, _, value = setting.partition("=")
@@ -62,7 +62,7 @@ def _read_settings(entry: Entry, settings: str | None) -> tuple[dict[str, str], 
         if key.startswith("env.") and variable not in variables:
             if variable == "LD_PRELOAD":
                 raise UserError("env.LD_PRELOAD would replace the allocator; use label=/path.so")
-            if entry.folder and variable.startswith(f"{entry.name}_".upper()):
+            if entry.folder and variable.startswith(option_variable(entry.name)):
                 raise unknown(f"{entry.name} variable", variable, variables)
             env[variable] = value
             continue
@@ -74,7 +74,7 @@ def _read_settings(entry: Entry, settings: str | None) -> tuple[dict[str, str], 
         if key not in declared:
             raise unknown(f"{entry.name} option", key, declared)
         given[key] = declared[key].validate(entry.name, value)
-        env[f"{entry.name}_{key}".upper()] = given[key]
+        env[option_variable(entry.name, key)] = given[key]
     return given, env
 
 
@@ -159,5 +159,5 @@ def without_tuning(env: Mapping[str, str], allocators: Iterable[Allocator]) -> d
     """Drop every variable that could choose or tune an allocator without the run recording it."""
     plugins = {a.name for a in allocators if a.folder}
     plugins |= {entry.name for entry in catalogue.entries().values() if entry.folder}
-    prefixes = tuple(f"{name.upper()}_" for name in plugins)
+    prefixes = tuple(map(option_variable, plugins))
     return {k: v for k, v in env.items() if not _TUNING.match(k) and not k.startswith(prefixes)}

@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 BASELINE = "glibc"
 
 
+def option_variable(plugin: str, option: str = "") -> str:
+    """Return the variable that sets a plugin's option, or the prefix that all of them have."""
+    return f"{plugin}_{option}".upper()
+
+
 @dataclass(frozen=True)
 class Allocator:
     """One column of a report. It is plain data, so that another machine can build it."""
@@ -29,11 +34,11 @@ class Allocator:
     @property
     def preset(self) -> str:
         """The preset that was chosen, if any. `options` holds only its effects."""
-        return self.env.get(f"{self.name}_preset".upper(), "")
+        return self.env.get(option_variable(self.name, "preset"), "")
 
     @property
     def variables(self) -> dict[str, str]:
         """The environment variables that do something other than set one of `options`."""
         names = (*self.options, "preset") if self.options else ()
-        carriers = {f"{self.name}_{option}".upper() for option in names}
+        carriers = {option_variable(self.name, option) for option in names}
         return {name: value for name, value in self.env.items() if name not in carriers}

@@ -13,6 +13,7 @@ from allocbench.execute import messages
 from allocbench.execute.launcher import Command, LauncherError
 from allocbench.execute.native import build_idler, build_repeater
 from allocbench.execute.workbench import Workbench
+from allocbench.model.allocators import option_variable
 from allocbench.model.samples import Failure
 from allocbench.model.trials import GuardMethod, TrialRules
 
@@ -83,8 +84,8 @@ class TrialRunner:
         allocator = self.bench.allocators[label]
         text = f"{self.seed}/{allocator.options.get('seed')}/{name}"
         first, second = struct.unpack_from("=2Q", hashlib.sha256(text.encode()).digest())
-        own = {f"{allocator.name.upper()}_SEED": (second >> 2) + 1} if allocator.folder else {}
-        return {"PROBE_SEED": first >> 2} | own
+        own = {option_variable(allocator.name, "seed"): (second >> 2) + 1}
+        return {"PROBE_SEED": first >> 2} | (own if allocator.folder else {})
 
     def drain(self, label: str) -> dict[str, str]:
         """Return the variable that makes a trial wait for an asynchronous allocator."""
