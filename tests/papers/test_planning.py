@@ -107,6 +107,25 @@ def test_a_tree_is_used_when_given_and_its_absence_explained(plan, parsec):
     assert any("canneal" in note and "not built" in note for note in entry.notes)
 
 
+def test_inputs_that_a_tree_lacks_are_generated_on_request(plan, parsec, allocbench):
+    package = parsec / "pkgs" / "apps" / "blackscholes"
+    shutil.copytree(package.with_name("swaptions"), package)
+    programs = package / "inst/any-linux.gcc/bin"
+    (programs / "swaptions").rename(programs / "blackscholes")
+    runconf = 'run_exec="bin/blackscholes"\nrun_args="${NTHREADS} in_4K.txt prices.txt"\n'
+    (package / "parsec" / "simsmall.runconf").write_text(runconf)
+
+    def entry(**choice):
+        machine = choosing.Machine(choosing.trees([parsec]), **choice)
+        return plan(["overall"], 10**4, machine=machine)[1]["parsec"][0]
+
+    assert any("blackscholes" in note for note in entry().notes)
+    generating = entry(generate_inputs=True)
+    assert "--generate-inputs" in generating.words
+    assert not any("blackscholes" in note for note in generating.notes)
+    assert "needs a PARSEC tree" in allocbench.refuses("reproduce", "overall", "--generate-inputs")
+
+
 def test_a_missing_server_is_left_out_with_its_package(plan, monkeypatch):
     monkeypatch.setattr("allocbench.base.target.which", lambda *_, **__: None)
     work, planned = plan(["s2malloc"])

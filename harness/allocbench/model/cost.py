@@ -22,6 +22,7 @@ SCORE = "score"
 CONTROL = "control"  # the label of the second glibc that --control adds
 ALLOCATOR_FRAME = "[allocator]"  # stands in a call path where the allocator is entered
 CALLS = ("malloc", "calloc", "realloc", "aligned", "free")  # what a census counts
+GENERATED_INPUT = {"input": "generated"}  # as a case's params, this is part of its name everywhere
 
 
 class Pass(StrEnum):
@@ -133,6 +134,10 @@ class BenchmarkCase:
     @property
     def params_text(self) -> str:
         return ",".join(f"{name}={value}" for name, value in self.params.items())
+
+    @property
+    def has_generated_input(self) -> bool:
+        return GENERATED_INPUT.items() <= self.params.items()
 
     @property
     def identity(self) -> dict[str, str | int]:

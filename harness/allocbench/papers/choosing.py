@@ -26,6 +26,7 @@ class Machine:
     trees: Mapping[str, str] = field(default_factory=dict)  # folders, by suite
     config: str | None = None  # SPEC's
     allocators: Sequence[str] = ()
+    generate_inputs: bool = False  # for PARSEC
 
 
 @dataclass
@@ -112,6 +113,7 @@ def _task(experiment: Experiment, wanted: Workload, machine: Machine) -> Task:
         counts = (",".join(map(str, each.threads)) for each in (workload, wanted))
         task.notes.append("--threads {} in place of {}, for lack of CPUs".format(*counts))
     suite, tree, config = workload.suites[0], None, None
+    generated = machine.generate_inputs and suite == "parsec"
     if suite in _TREES:
         if suite not in machine.trees:
             raise UserError(f"no {workload.title} tree was given")
@@ -119,6 +121,7 @@ def _task(experiment: Experiment, wanted: Workload, machine: Machine) -> Task:
         config = machine.config if suite.startswith("spec") else None
         task.tree_flags = ["--suite-dir", str(tree)]
         task.tree_flags += ["--suite-config", config] if config else []
+        task.tree_flags += ["--generate-inputs"] * generated
 
     counted, notes, error = {}, {}, UserError()
     for scale in workload.scales:
@@ -128,6 +131,7 @@ def _task(experiment: Experiment, wanted: Workload, machine: Machine) -> Task:
             suite_config=config,
             benchmarks=workload.benchmarks,
             size=scale.size or None,
+            generate_inputs=generated,
             threads=list(workload.threads) or None,
         )
         try:

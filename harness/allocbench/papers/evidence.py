@@ -112,6 +112,9 @@ class Results:
         text = f"Measured on {host.cpu}, {host.cpus} CPUs: {', '.join(parts)}."
         if swap := self.experiment.substitution(self.workload):
             text += f" This is {swap}, so the paper's numbers are not for the same programs."
+        cases = run.plan.cases.values() if self.workload.suites else ()
+        if generated := sorted({case.benchmark for case in cases if case.has_generated_input}):
+            text += f" These had generated inputs, not the official ones: {', '.join(generated)}."
         own = {BASELINE, *map(self.label, self.experiment.allocators)}
         presets = {self.label(a) for a in self.experiment.allocators if "preset=" in a}
         ran = (a for a in run.plan.allocators if a.label in presets)

@@ -81,6 +81,9 @@ class Study:
             raise UserError(f"{folder} is not a folder; give one that `allocbench reproduce` wrote")
         self._evidence = Evidence(folder)
 
+    def __repr__(self) -> str:
+        return f"papers.load({self.name!r}, {str(self._evidence.folder)!r})"
+
     def __getitem__(self, name: str) -> Sheet:
         exhibits = {exhibit.name: exhibit for exhibit in self.paper.exhibits}
         if name.lower() not in exhibits:

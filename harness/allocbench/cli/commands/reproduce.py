@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import shlex
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,25 @@ if TYPE_CHECKING:
 
 _say = partial(click.echo, err=True)
 _folder = partial(click.option, metavar="DIR", type=click.Path(path_type=Path))
+
+
+@dataclass(frozen=True)
+class _Choices:
+    """The arguments that say what to measure."""
+
+    names: tuple[str, ...]
+    trees: tuple[Path, ...]
+    suite_config: str | None
+    generate_inputs: bool
+    allocators: tuple[str, ...]
+    only: tuple[str, ...]
+    skip: tuple[str, ...]
+    smallest: bool
+    parameters: dict[str, str]
+
+    @property
+    def about_trees(self) -> bool:
+        return bool(self.trees or self.suite_config or self.generate_inputs)
 
 
 def _parameters(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -60,6 +80,11 @@ def _parameters(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -
 )
 @click.option("--suite-config", metavar="NAME", help="The SPEC config that built the tree.")
 @click.option(
+    "--generate-inputs",
+    is_flag=True,
+    help="Use generated stand-ins for the PARSEC inputs that your tree lacks.",
+)
+@click.option(
     "-a",
     "--allocator",
     "allocators",
@@ -89,15 +114,12 @@ def _parameters(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -
 @placement.options
 def command(
     where: Placement,
-    names: tuple[str, ...],
     budget: float | None,
     out: Path | None,
     resume: Path | None,
     dry_run: bool,
-    smallest: bool,
-    parameters: dict[str, str],
     yes: bool,
-    **choices: Any,
+    **arguments: Any,
 ) -> int:
     """Run a paper's experiments or your own, and write their figures and tables.
 
@@ -106,38 +128,21 @@ def command(
     """
     from allocbench import store
     from allocbench.cli import studies
-    from allocbench.papers import budgeting, packing, record, running, studyfile
+    from allocbench.papers import budgeting, packing, record, running
 
-    if out and resume:
-        raise UserError("--resume continues in its own folder, so leave out --out")
-    if out and (out / record.NAME).exists():
-        raise UserError(f"{out} already holds results; choose another --out, or use --resume {out}")
-    if out:
-        store.check_unused(out)
-    earlier, file = record.read(resume) if resume else None, _file(names)
+    choices = _Choices(**arguments)
+    _check_folders(out, resume)
+    earlier, file = record.read(resume) if resume else None, _file(choices.names)
     flags = placement.as_words(placement.settle(where, None))
     with ExitStack() as stack:
-        drawn: list[str] = []
-        source = None
         if file and packing.is_archive(file.name) and not earlier:
-            if not studies.agreed(file, parameters, yes, dry_run):
+            if not studies.agreed(file, choices.parameters, yes, dry_run):
                 return int(not dry_run)
             out = out or store.fresh_folder("reproduce")
             drawn, source = stack.enter_context(studies.unpacked(file, out))
-        elif file and not packing.is_archive(file.name):
-            source = studyfile.Source.of(file, {})
-        if source or (earlier and earlier.study):
-            if smallest or choices["trees"] or choices["suite_config"] or (names and not file):
-                raise UserError(
-                    "papers, --smallest, --suite-dir and --suite-config do not go with a study, "
-                    "whose commands say what to run; its parameters take --set"
-                )
-            asked = _study(earlier, source, drawn, parameters, file, **choices)
-        elif parameters or file:
-            raise UserError("--set, studies and archives do not go with a paper's experiments")
+            asked = _study(None, source, file, choices, drawn)
         else:
-            asked = _record(earlier, names, **choices)
-        asked.smallest |= smallest
+            asked = _asked(earlier, file, choices)
         asked.home, asked.placement = asked.home or str(Path.cwd()), flags or asked.placement
         folder = resume or out or Path("results", "reproduce-DATE")
         most = budget or (math.inf if asked.study else budgeting.DEFAULT)
@@ -149,6 +154,22 @@ def command(
         reasons = "; ".join(f"{name}: {why}" for name, why in asked.left_out.items())
         raise UserError(f"nothing can be run ({reasons})")
     work.folder = resume or out or store.fresh_folder("reproduce")
+    return _carry_out(work)
+
+
+def _check_folders(out: Path | None, resume: Path | None) -> None:
+    from allocbench import store
+    from allocbench.papers import record
+
+    if out and resume:
+        raise UserError("--resume continues in its own folder, so leave out --out")
+    if out and (out / record.NAME).exists():
+        raise UserError(f"{out} already holds results; choose another --out, or use --resume {out}")
+    if out:
+        store.check_unused(out)
+
+
+def _carry_out(work: Reproduction) -> int:
     again = f"allocbench reproduce --resume {shlex.quote(str(work.folder))}"
     try:
         succeeded = work.carry_out(_say)
@@ -156,7 +177,7 @@ def command(
         _say(f"Interrupted, with every finished sample kept. Continue with: {again}")
         return INTERRUPTED
     succeeded &= _write(work)
-    if asked.left_out:
+    if work.record.left_out:
         _say(f"To go on with what was left out: {again}{' --budget TIME' * (not work.study)}")
     return 0 if succeeded else 1
 
@@ -171,72 +192,89 @@ def _file(names: tuple[str, ...]) -> Path | None:
     return files[0] if files else None
 
 
+def _asked(earlier: Record | None, file: Path | None, choices: _Choices) -> Record:
+    """Return the record of a study or of papers, which may continue an earlier one."""
+    from allocbench.papers import packing, studyfile
+
+    if file and not packing.is_archive(file.name):
+        return _study(earlier, studyfile.Source.of(file, {}), file, choices)
+    if earlier and earlier.study:
+        return _study(earlier, earlier.study, file, choices)
+    if choices.parameters or file:
+        raise UserError("--set, studies and archives do not go with a paper's experiments")
+    asked = _papers(earlier, choices)
+    asked.smallest |= choices.smallest
+    return asked
+
+
 def _study(
     earlier: Record | None,
-    source: Source | None,
-    drawn: list[str],
-    parameters: dict[str, str],
+    source: Source,
     file: Path | None,
-    allocators: tuple[str, ...],
-    only: tuple[str, ...],
-    skip: tuple[str, ...],
-    **_: object,
+    choices: _Choices,
+    drawn: Sequence[str] = (),
 ) -> Record:
-    """A resumed study may be given again, to add experiments and outputs to it."""
+    """A resumed study may be given again, to add experiments and outputs to it.
+
+    `drawn` names the papers whose figures an archive's results serve.
+    """
     from allocbench import papers
     from allocbench.cli import studies
     from allocbench.papers import studyfile
     from allocbench.papers.record import Record
 
-    if allocators:
+    if choices.smallest or choices.about_trees or (choices.names and not file):
+        raise UserError(
+            "papers, --smallest, --generate-inputs, --suite-dir and --suite-config do not go with "
+            "a study, whose commands say what to run; its parameters take --set"
+        )
+    if choices.allocators:
         raise UserError("a study names its own allocators, so leave out -a")
     if earlier and not earlier.study:
         raise UserError("that folder holds a paper's experiments; give --resume without the study")
     asked = earlier or Record([name for name in drawn if name in papers.names()])
-    source = source or asked.study
-    assert source
     kept = asked.study.parameters if asked.study else source.parameters
-    asked.study = replace(source, parameters=kept | parameters)
+    asked.study = replace(source, parameters=kept | choices.parameters)
     if not Path(source.home).is_dir():
         raise UserError(f"the study's folder {source.home} is gone; give the study's file again")
     path = file or Path(studyfile.NAME)
     studies.check(studyfile.read(asked.study, path), source.home, path)
-    asked.only, asked.skip = list(only), list(skip)
+    asked.only, asked.skip = list(choices.only), list(choices.skip)
     return asked
 
 
-def _record(
-    earlier: Record | None,
-    names: tuple[str, ...],
-    trees: tuple[Path, ...],
-    suite_config: str | None,
-    allocators: tuple[str, ...],
-    only: tuple[str, ...],
-    skip: tuple[str, ...],
-) -> Record:
+def _papers(earlier: Record | None, choices: _Choices) -> Record:
     from allocbench import papers
     from allocbench.allocators.specs import select
     from allocbench.papers import choosing
     from allocbench.papers.record import Record
 
-    chosen = list(dict.fromkeys(n for name in names for n in _expanded(name)))
+    chosen = list(dict.fromkeys(n for name in choices.names for n in _expanded(name)))
     for name in chosen:
         papers.find(name)
-    select(allocators)
-    machine = choosing.Machine(choosing.trees(trees), suite_config, list(allocators))
+    select(choices.allocators)
+    machine = choosing.Machine(
+        choosing.trees(choices.trees),
+        choices.suite_config,
+        list(choices.allocators),
+        choices.generate_inputs,
+    )
+    if machine.generate_inputs and "parsec" not in machine.trees:
+        raise UserError("--generate-inputs needs a PARSEC tree, given with --suite-dir")
+    only, skip = list(choices.only), list(choices.skip)
     if earlier is None:
         if not chosen:
             raise UserError(f"name a paper: {', '.join(papers.names())} or all")
-        return Record(chosen, machine, list(only), list(skip))
+        return Record(chosen, machine, only, skip)
     if (chosen and chosen != earlier.papers) or (
-        (trees or suite_config or allocators) and machine != earlier.machine
+        (choices.about_trees or choices.allocators) and machine != earlier.machine
     ):
         raise UserError(
             "those papers, trees or allocators are not the ones that this folder was started "
             "with; give --resume without them, or start a new folder"
         )
     if only or skip:
-        earlier.only, earlier.skip = list(only), list(skip)
+        earlier.only, earlier.skip = only, skip
     return earlier
 
 

@@ -15,7 +15,7 @@ from allocbench.base.errors import UserError
 from allocbench.base.toml import Table, read_text
 from allocbench.measure.cost.suites.manifest import Suite, read_outputs
 from allocbench.measure.cost.suites.selection import Selection, SuiteRequest
-from allocbench.model.cost import BenchmarkCase, Details, Step
+from allocbench.model.cost import GENERATED_INPUT, BenchmarkCase, Details, Step
 from allocbench.model.plan import Program
 
 _KEYS = (
@@ -24,7 +24,6 @@ _KEYS = (
     *("generated_file", "generated_sizes"),
 )
 _GENERATOR = "parsec/generate"
-_GENERATED = {"input": "generated"}  # as a case's params, this is part of its name everywhere
 _ASSIGNMENT = re.compile(r"\s*(export\s+)?([A-Za-z_]\w*)=(.*)")
 
 
@@ -181,7 +180,7 @@ def _case(
         size=size,
         threads=threads,
         threaded=True,
-        params=dict(_GENERATED) if generated else {},
+        params=dict(GENERATED_INPUT) if generated else {},
         program=_GENERATOR if generated else "",
         env={variable: template.escape(value) for variable, value in env.items()},
         timeout=suite.timeout,
