@@ -65,13 +65,16 @@ def test_valgrind_sees_the_bug_and_nothing_in_its_twin(probe, require, name):
     "name", [n for n in CASES if n.startswith("persistent") and n == CASES[n].probe]
 )
 def test_valgrind_sees_each_attackers_bug_and_nothing_in_its_twin(probe, require, name):
-    def status(mode):
+    def status(mode, seed=0):
         command = [require("valgrind"), "-q", "--error-exitcode=99", "--exit-on-first-error=yes"]
+        env = os.environ | {"PROBE_SEED": str(seed)}
         return subprocess.run(
-            [*command, probe, name, "48", mode, "3000"], capture_output=True
+            [*command, probe, name, "48", mode, "3000"], env=env, capture_output=True
         ).returncode
 
-    assert (status("twin"), status("bug")) == (0, 99)
+    assert status("twin") == 0
+    # A skipping attacker may succeed at once, with a write that Memcheck takes for a valid one.
+    assert any(status("bug", seed) == 99 for seed in range(8))
 
 
 @pytest.mark.full

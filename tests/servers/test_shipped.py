@@ -22,6 +22,7 @@ SERVERS = {
 }
 BRIEFLY = ("--size", "test", "--repeat", 1, "--out", "out")
 SOONER_IN_TURNS = ("workers",)  # turns take longer, so the others have them only in the full tests
+FIXED_WORK = ("redis", "memcached")  # at the size test, their loads are too short for turns
 ONLY_IN_FULL = ("single", "threaded", "memaslap")  # each server has another benchmark
 
 
@@ -46,10 +47,10 @@ def flags(allocators):
 def test_server(allocbench, require, tmp_path, suite, benchmark, allocators, timing):
     for program in SERVERS[suite][0]:
         require(servers.locate(program, {}))
-    method = f"--timing={timing}"
-    done = allocbench(
-        "run", "--suite", suite, "-b", benchmark, *flags(allocators), method, *BRIEFLY
-    )
+    method = [*BRIEFLY, f"--timing={timing}"]
+    if timing == "turns" and suite in FIXED_WORK:
+        method += ["--size", "small"]
+    done = allocbench("run", "--suite", suite, "-b", benchmark, *flags(allocators), *method)
     rows = allocbench.rows("out")
     assert {row["timing"] for row in rows if row["metric"] == "score"} == {timing}, done.stdout
     assert {row["timing"] for row in rows if row["metric"].startswith("latency")} <= {"serial"}

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import socket
+import statistics
 import subprocess
 import time
 import tomllib
@@ -132,5 +133,5 @@ def test_nginx_memory_is_level_across_reclaims(library, require, tmp_path, backe
     assert late["reclaims"] - early["reclaims"] >= 15
     assert late["reclaims_abandoned"] == 0
     assert late["alias_pages_peak"] <= early["alias_pages_peak"] * 1.2
-    # The least of several, since a reading may catch a class between two chunks.
-    assert min(memory[-3:]) <= min(memory[2:5]) + 64
+    # The median of several, since a reading may catch a class between two chunks.
+    assert statistics.median(memory[-3:]) <= statistics.median(memory[2:5]) + 64

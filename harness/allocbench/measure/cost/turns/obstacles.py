@@ -37,7 +37,9 @@ def in_score(alone: Samples) -> str:
     """Return such a reason if a server's score is not its requests over the time of the load."""
     least, most = _LOAD_OVERHEAD
     share = figures.load_overhead(alone[BASELINE]) / figures.seconds(alone[BASELINE])
-    return "" if least <= share <= most else "has a score other than its load's requests a second"
+    if least <= share <= most:
+        return ""
+    return "has a very short load, or a score other than its load's requests a second"
 
 
 def in_length(seconds: float | None) -> str:
