@@ -21,7 +21,8 @@ size_t ab_plugin_usable_size(const void *block) {
 /* A block stays in a slot of its own size class. It also stays in a larger one, such as a growing
  * block is given, unless it shrinks by much or would fill less than half of the slot. */
 static bool suits(const rp_span *slab, size_t old_size, size_t size) {
-    if (slab->kind >= RP_FENCED_CLASSES || size > slab->stride - RP_FENCE) {
+    if (slab->kind == RP_EMPTY_CLASS || slab->kind >= RP_FENCED_CLASSES ||
+        size > slab->stride - RP_FENCE) {
         return false;
     }
     return (size >= slab->stride / 2 && size >= old_size - old_size / 8) ||

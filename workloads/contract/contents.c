@@ -63,6 +63,16 @@ static void *resize(void *block, size_t from, size_t to) {
     return block;
 }
 
+/* The size classes are closest together here, and an empty block may have no memory behind it. */
+static void resize_between_small_sizes(void) {
+    enum { MOST = 80 };
+    for (size_t from = 0; from <= MOST; from++) {
+        step("reallocating %zu bytes to each size up to %d", from, MOST);
+        for (size_t to = 1; to <= MOST; to++)
+            free(resize(from != 0 ? allocate_filled(from, from) : hide(malloc(0)), from, to));
+    }
+}
+
 CASE(realloc_keeps_contents) {
     static const size_t sizes[] = {1, 24, 100, 4000, 4096, 70000, 300000, MIB + 1, 5 * MIB};
     step("growing one block across every boundary to 256 KiB");
@@ -74,6 +84,7 @@ CASE(realloc_keeps_contents) {
     for (; size > 1; size -= size / 16 + 1)
         block = resize(block, size, size - size / 16 - 1);
     free(block);
+    resize_between_small_sizes();
 
     const EntryPoint *entries;
     size_t count = entry_points(&entries);
