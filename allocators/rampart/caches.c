@@ -355,7 +355,8 @@ AB_SLOW __attribute__((flatten)) void rp_quarantine_tend(rp_thread *self) {
     if (AB_UNLIKELY(quarantine->to_fill > 0)) {
         count_filling(self);
     }
-    ptrdiff_t credit = (ptrdiff_t)(budget / 2048 * (64 - rp_choose(&self->entropy, 49)));
+    /* A full ring with no credit would take one slot too many, so this must not round to zero. */
+    ptrdiff_t credit = (ptrdiff_t)(budget * (64 - rp_choose(&self->entropy, 49)) / 2048);
     ptrdiff_t excess = quarantine->promised - quarantine->credit + credit - (ptrdiff_t)budget;
     if (excess > 0) {
         stir(quarantine, &self->entropy);
