@@ -172,13 +172,15 @@ def test_the_debian_package_in_a_container(docker_api, image, tmp_path):
     assert list(tmp_path.glob("installed/lib*/librampart.so.0"))
     (package,) = tmp_path.glob(f"rampart_{__version__}_*.deb")
     assert "libc6 (>=" in succeeds(f"dpkg-deb --field {package.name} Depends", tmp_path)
-    (tmp_path / "Dockerfile").write_text(example("FROM").replace("debian:bookworm-slim", image()))
+    base = f"{image()}\nUSER root"  # as in Debian's own image
+    (tmp_path / "Dockerfile").write_text(example("FROM").replace("debian:bookworm-slim", base))
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
         for name in ("Dockerfile", package.name):
             archive.add(tmp_path / name, name)
     context.seek(0)
     steps = list(docker_api.build(fileobj=context, custom_context=True, decode=True, forcerm=True))
+    assert not any("error" in step for step in steps), steps
     (built,) = (step["aux"]["ID"] for step in steps if "aux" in step)
 
     def inside(script):

@@ -49,6 +49,7 @@ def fuzz(require, library, program, tmp_path):
     def run(seed, runs, **options):
         env = {f"RAMPART_{name.upper()}": str(value) for name, value in options.items()}
         flags = [f"-seed={seed}", f"-runs={runs}", "-max_len=600", "-len_control=0"]
+        flags += ["-timeout=60"]
         env["RAMPART_SEED"] = str(seed)
         return subprocess.run(
             [fuzzer, *flags], env=env, cwd=tmp_path, capture_output=True, errors="replace"

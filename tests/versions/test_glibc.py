@@ -84,5 +84,6 @@ def test_every_workload_builds():
         request = SuiteRequest(list(suite.benchmarks), None, [1], None, "x86_64")
         programs |= adapt(suite, request).programs
     assert len(programs) >= 10
-    for name, program in programs.items():
+    # A program that uses the LLVM pass is built by clang, whatever CC is.
+    for name, program in (each for each in programs.items() if not each[1].llvm_pass):
         assert b"/sysroot/lib64/ld-linux" in build_program(name, program, "x86_64").read_bytes()

@@ -81,7 +81,8 @@ def test_limits_of_the_secondary_stacks_give_one_line(run, stacks):
 @native
 def test_secondary_stacks_are_charged_as_they_grow_and_trimmed_afterwards(run, stacks):
     shallow, deep, resident, trimmed = map(int, run(stacks(), "stack_memory").passed())
-    assert shallow < 1024 < 8192 < deep < 16384
+    # Stacks that happen to lie in a new GiB of addresses also need 2 MiB of the table.
+    assert shallow < 1024 + 2048 < 8192 < deep < 16384
     assert trimmed < resident - 7000
 
 
