@@ -227,7 +227,8 @@ def select(suite: Suite, request: SuiteRequest) -> Selection:
         )
     if unoptimised:
         selection.notes.append(
-            f"Unoptimised build of {', '.join(unoptimised)} (no -O flag in build-info): slow code "
-            "makes every allocator's overhead look smaller. Rebuild with -O3."
+            f"Unoptimised build of {', '.join(unoptimised)} (CFLAGS or CXXFLAGS in its build-info "
+            "has no -O flag): slow code makes every allocator's overhead look smaller. Rebuild "
+            "with -O3 in both."
         )
     return selection
