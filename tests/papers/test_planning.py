@@ -7,7 +7,7 @@ import pytest
 
 from allocbench import UserError, papers
 from allocbench.cli import cli
-from allocbench.papers import budgeting, choosing, record
+from allocbench.papers import budgeting, choosing, record, running
 from allocbench.papers.running import Reproduction
 
 # These plan experiments on sqlite3, perl and lua, which are left out where those are missing.
@@ -140,6 +140,17 @@ def test_what_does_not_fit_is_named_with_what_it_needs(plan):
     work, planned = plan(["metalloc"], needed - 1)
     assert "apps-metalloc" not in planned
     assert f"{needed:.0f} s" in work.record.left_out["apps-metalloc"]
+
+
+@needs_apps
+def test_time_that_an_experiment_saves_goes_to_one_that_did_not_fit(plan, monkeypatch):
+    everything, _ = plan(["metalloc"], 600)
+    work, planned = plan(["metalloc"], 0.99 * sum(map(budgeting.least, everything.tasks)))
+    assert len(planned) == len(everything.tasks) - 1
+    started = []
+    monkeypatch.setattr(running, "_perform", lambda words, *_: started.append(words[-1]) or 0)
+    work.carry_out(print)
+    assert sorted(started) == sorted(str(work.folder / task.name) for task in everything.tasks)
 
 
 def test_bad_input_is_refused_by_name(plan, tmp_path):

@@ -23,7 +23,7 @@ from allocbench.render.text import printable
 _GRACE = 3  # seconds for a command to see the terminal's interrupt by itself
 _RESERVE = 0.04  # this share of the budget is kept back, so the last task is seldom cut short
 _PR_SET_PDEATHSIG = 1
-_SPENT = "the budget was spent"
+_SPENT, _INTERRUPTED = "the budget was spent", "the run was interrupted"
 
 
 def command_line(words: list[str], folder: Path, placement: Sequence[str] = ()) -> str:
@@ -107,15 +107,28 @@ class Reproduction:
                 record.left_out[task.name] = earlier.get(task.name, "not asked for")
             else:
                 waiting.append(task)
-        self.tasks = budgeting.affordable(waiting, budget)
-        for task in waiting:
-            if task not in self.tasks:
-                least = budgeting.least(task)
-                record.left_out[task.name] = f"the budget lacks the {least:.0f} s that it needs"
-        # Timed experiments run first, and the time that they leave over goes to more trials. The
-        # longest run first, so that shorter ones can absorb an error in the time estimate.
-        if not self.study:
-            self.tasks.sort(key=lambda t: (not t.timed, not t.leading, -budgeting.least(t)))
+        self.tasks = self._in_order(budgeting.affordable(waiting, budget))
+        self._unaffordable = [task for task in waiting if task not in self.tasks]
+        for task in self._unaffordable:
+            least = budgeting.least(task)
+            record.left_out[task.name] = f"the budget lacks the {least:.0f} s that it needs"
+
+    def _in_order(self, tasks: list[Task]) -> list[Task]:
+        """Timed experiments run first, and the time that they leave over goes to more trials.
+
+        The longest run first, so that shorter ones can absorb an error in the time estimate.
+        """
+        if self.study:
+            return tasks
+        return sorted(tasks, key=lambda t: (not t.timed, not t.leading, -budgeting.least(t)))
+
+    def _admit(self, done: int, seconds: float) -> None:
+        """Give the time that the finished tasks have saved to those that did not fit."""
+        spare = seconds - self._reserve - sum(map(budgeting.least, self.tasks[done:]))
+        admitted = budgeting.affordable(self._unaffordable, spare)
+        self._unaffordable = [task for task in self._unaffordable if task not in admitted]
+        self.tasks[done:] = self._in_order([*self.tasks[done:], *admitted])
+        self.record.left_out |= {task.name: _INTERRUPTED for task in admitted}
 
     def _check_unchanged(self, tasks: list[Task]) -> None:
         for task in tasks:
@@ -149,14 +162,15 @@ class Reproduction:
         """Run the tasks, and return whether every command that ran succeeded."""
         deadline, succeeded = time.monotonic() + self.budget, True
         # Should this process be killed, the record says why the rest are missing.
-        self.record.left_out |= {task.name: "the run was interrupted" for task in self.tasks}
+        self.record.left_out |= {task.name: _INTERRUPTED for task in self.tasks}
         self.record.write(self.folder)
-        for index, task in enumerate(self.tasks):
+        for index, task in enumerate(self.tasks):  # which `_admit` may lengthen
             if (left := deadline - time.monotonic()) <= 0:
                 self.record.left_out[task.name] = _SPENT
             else:
                 say(f"\n[{index + 1}/{len(self.tasks)}] {task.name}")
                 succeeded &= self._one(task, self._next(index, left)[0], left, say)
+                self._admit(index + 1, deadline - time.monotonic())
             self.record.write(self.folder)
         return succeeded
 
