@@ -1,5 +1,6 @@
 """Reports on recorded samples, whose right answers are known."""
 
+import gzip
 import json
 
 import pytest
@@ -147,6 +148,23 @@ def test_every_prefix_of_a_run_can_be_reported(record):
         (folder / "samples.jsonl").write_text("".join(lines[:count]))
         assert "Incomplete" in render(folder, "table")
         assert len(api.load(folder)) == count
+
+
+def test_compressed_samples_are_read_but_not_added_to(record):
+    plain = record() / "samples.jsonl"
+    folder, compressed = plain.parent, plain.with_name("samples.jsonl.gz")
+    before = store.read(folder)
+    documents = store.read_documents(before)
+    compressed.write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    assert store.read(folder).samples == before.samples
+    assert store.read_documents(before) == documents
+    with pytest.raises(UserError, match="gunzip"):
+        store.Writer(folder)
+    assert not plain.exists()
+    compressed.write_bytes(compressed.read_bytes()[:-20])
+    with pytest.raises(UserError, match=r"samples\.jsonl\.gz: damaged"):
+        store.read(folder)
 
 
 def test_a_torn_last_line_is_skipped_and_then_mended(record):

@@ -50,9 +50,13 @@ class Destination:
 
 
 def _destination(format_name: str | None, path: Path | None) -> Destination:
-    from allocbench.store.reading import HEADER, SAMPLES, STOP
+    from allocbench.store.reading import COMPRESSED_SAMPLES, HEADER, SAMPLES, STOP
 
-    if path and path.resolve().name in (HEADER, SAMPLES, STOP) and path.exists():
+    if (
+        path
+        and path.resolve().name in (HEADER, SAMPLES, COMPRESSED_SAMPLES, STOP)
+        and path.exists()
+    ):
         raise UserError(f"{path} holds results, which are never overwritten; choose another name")
     extension = path.suffix.removeprefix(".").lower() if path else ""
     implied = _EXTENSIONS.get(extension, extension)

@@ -1,8 +1,10 @@
 """Reads a result folder, and refuses one that is damaged."""
 
 import gc
+import gzip
 import itertools
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +25,7 @@ from allocbench.store.documents import Damage
 
 FORMAT = 1
 HEADER, SAMPLES, STOP = "run.json", "samples.jsonl", "stop.json"
+COMPRESSED_SAMPLES = f"{SAMPLES}.gz"
 
 
 class StoreWarning(UserWarning):
@@ -51,7 +54,7 @@ def read(folder: Path, quietly: bool = False) -> AnyRun:
     with _no_collection():
         plan, provenance = _read_header(folder)
         plan = _cut_short(plan, folder / STOP)
-        return Run(folder, plan, provenance, _read_samples(folder / SAMPLES, plan, quietly))
+        return Run(folder, plan, provenance, _read_samples(samples_file(folder), plan, quietly))
 
 
 def read_runs(dirs: Iterable[str | PathLike[str]], emulated_ratios: bool = False) -> list[AnyRun]:
@@ -64,9 +67,24 @@ def read_runs(dirs: Iterable[str | PathLike[str]], emulated_ratios: bool = False
 
 def read_documents(run: AnyRun) -> list[dict[str, Any]]:
     """Return `run.samples` as they are stored, with any keys that this version does not know."""
-    with (run.folder / SAMPLES).open("rb") as lines:
+    with _lines(samples_file(run.folder)) as lines:
         stored = itertools.islice((line for line in lines if not line.isspace()), len(run.samples))
         return list(map(documents.parse, stored))
+
+
+def samples_file(folder: Path) -> Path:
+    """Return the file of samples, which the user may have compressed."""
+    plain, compressed = folder / SAMPLES, folder / COMPRESSED_SAMPLES
+    return compressed if compressed.exists() and not plain.exists() else plain
+
+
+@contextmanager
+def _lines(path: Path) -> Iterator[Iterable[bytes]]:
+    try:
+        with gzip.open(path) if path.name == COMPRESSED_SAMPLES else path.open("rb") as file:
+            yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path}: damaged: {error}; restore it from a copy") from None
 
 
 @contextmanager
@@ -127,7 +145,7 @@ def _read_samples(path: Path, plan: AnyPlan, quietly: bool) -> list[Sample]:
     if not path.is_file():
         raise UserError(f"{path} is missing; copy the whole result folder")
     samples: dict[str, Sample] = {}
-    with path.open("rb") as lines:
+    with _lines(path) as lines:
         for number, line in enumerate(lines, 1):
             if line.isspace():
                 continue

@@ -20,7 +20,7 @@ from allocbench.model.provenance import Provenance
 from allocbench.model.runs import AnyRun
 from allocbench.model.samples import Sample
 from allocbench.store import records
-from allocbench.store.reading import FORMAT, HEADER, SAMPLES, STOP, Stop
+from allocbench.store.reading import FORMAT, HEADER, SAMPLES, STOP, Stop, samples_file
 
 
 def fresh_folder(kind: str) -> Path:
@@ -102,6 +102,8 @@ class Writer:
     """Appends samples. Holding one keeps every other allocbench from writing to the folder."""
 
     def __init__(self, folder: Path) -> None:
+        if (path := samples_file(folder)).name != SAMPLES:
+            raise UserError(f"cannot add samples to {path}; unpack it with gunzip first")
         self._folder = folder
         self._file = (folder / SAMPLES).open("a+b")
         self._mended = False
