@@ -3,6 +3,7 @@
 Run it on a quiet machine. If it is interrupted, the same --work continues it.
 """
 
+import gzip
 import json
 import os
 import re
@@ -18,8 +19,7 @@ import nbclient
 import nbformat
 
 from allocbench import papers, store
-from allocbench.papers import record
-from allocbench.papers.model import PROTECT, REPLAY
+from allocbench.papers import choosing, record
 
 HERE = Path(__file__).resolve().parent
 SHIPPED = HERE / "results"
@@ -30,14 +30,10 @@ _TOPS = "|".join(re.escape(top.name) for top in Path("/").iterdir() if top.name 
 _PATH = re.compile(rf"""(?:(?<![\w}}/.])|(?<=-[IL]))/(?:{_TOPS})(?:/[^\s"':,;]*)+""")
 
 
-def experiments(juliet: Path | None) -> dict[str, bool]:
+def experiments(machine: choosing.Machine) -> dict[str, bool]:
     """Return whether each experiment is timed, by the name of its folder in the shipped set."""
     every = (e for name in papers.names() for e in papers.find(name).experiments)
-    return {
-        e.folder(e.workloads[-1]): e.verb not in (PROTECT, REPLAY)
-        for e in every
-        if juliet or not e.workloads[-1].juliet
-    }
+    return {task.name: task.timed for task in choosing.choose(every, machine)[0]}
 
 
 def measure(
@@ -48,8 +44,6 @@ def measure(
     flags: list[str],
 ) -> None:
     """The timed experiments within the first budget, and then the others within the second."""
-    for tree in ("PARSECDIR", "SPEC", "MIMALLOC_BENCH_DIR"):  # so that anyone can repeat it
-        os.environ.pop(tree, None)
     allocbench = [sys.executable, "-m", "allocbench"]
     subprocess.run([*allocbench, "build", "-a", "all"], check=True, stdout=subprocess.DEVNULL)
     for timed, budget in zip((True, False), minutes, strict=True):
@@ -80,7 +74,8 @@ def _write(path: Path, *documents: Any) -> None:
         return value
 
     lines = (json.dumps(anonymous(each), separators=(",", ":")) + "\n" for each in documents)
-    path.write_text("".join(lines))
+    data = "".join(lines).encode()
+    path.write_bytes(gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
 
 
 def _trim_batch(sample: dict[str, Any], keep_endings: bool) -> None:
@@ -97,7 +92,7 @@ def _pack_run(source: Path, target: Path) -> None:
     # A run that stopped by itself had planned many more blocks.
     del header["plan"]["blocks"][len(run.plan.blocks) :]
     header["plan"]["checkpoints"] = []
-    unused = {"log", "served", "inputs", "started", "exit_status", "signal"}
+    unused = {"log", "served", "inputs", "started", "exit_status", "signal", "stacks"}
     if source.name != "nginx-watermarks":
         unused |= {"timeline", "series"}
     stored = map(json.loads, (source / "samples.jsonl").read_text().splitlines())
@@ -117,7 +112,7 @@ def _pack_run(source: Path, target: Path) -> None:
             _trim_batch(sample, keep_endings=run.plan.kind != "protect")
     target.mkdir(parents=True)
     _write(target / "run.json", header)
-    _write(target / "samples.jsonl", *samples)
+    _write(target / "samples.jsonl.gz", *samples)
     if (source / "stop.json").exists():
         shutil.copy(source / "stop.json", target)
 
@@ -165,12 +160,19 @@ _FOLDER = click.Path(path_type=Path, file_okay=False, resolve_path=True)
 @click.command(help=__doc__)
 @click.option("--work", type=_FOLDER, required=True, help="For the full results, with their logs.")
 @click.option("--into", type=_FOLDER, default=HERE, help="Where to write, if not this folder.")
-@click.option("--timed", default=24.0, show_default=True, help="Minutes for the timed runs.")
+@click.option("--timed", default=40.0, show_default=True, help="Minutes for the timed runs.")
 @click.option("--untimed", default=6.0, show_default=True, help="Minutes for the trials.")
 @click.option(
     "--cves", type=_FOLDER, help="A folder of `cve replay`, to take in place of a new one."
 )
-@click.option("--juliet", type=_FOLDER, help="A built Juliet tree, to measure that again too.")
+@click.option(
+    "--suite-dir",
+    "--juliet",
+    "trees",
+    type=_FOLDER,
+    multiple=True,
+    help="A built tree of PARSEC, mimalloc-bench or Juliet; repeat for several.",
+)
 @click.option("--only", multiple=True, help="Measure this experiment again, and keep the others.")
 @click.option("--smallest", is_flag=True, help="Only try it out, at the smallest sizes.")
 def main(
@@ -179,15 +181,20 @@ def main(
     timed: float,
     untimed: float,
     cves: Path | None,
-    juliet: Path | None,
+    trees: tuple[Path, ...],
     only: tuple[str, ...],
     smallest: bool,
 ) -> None:
-    known = experiments(juliet)
+    for variable in ("PARSECDIR", "SPEC", "MIMALLOC_BENCH_DIR"):  # only the given trees are used
+        os.environ.pop(variable, None)
+    found = choosing.trees(trees)
+    machine = choosing.Machine(found, generate_inputs="parsec" in found)
+    known = experiments(machine)
     if unknown := set(only) - known.keys():
         raise click.UsageError(f"--only takes {', '.join(known)}; not {', '.join(unknown)}")
     chosen = {name: known[name] for name in only or known}
-    flags = ["--smallest"] * smallest + ["--suite-dir", str(juliet)] * bool(juliet)
+    flags = ["--smallest"] * smallest + ["--generate-inputs"] * machine.generate_inputs
+    flags += [f"--suite-dir={tree}" for tree in trees]
     measure(work, chosen, (timed, untimed), cves, flags)
     into.mkdir(parents=True, exist_ok=True)
     pack(work, chosen, into / "results")

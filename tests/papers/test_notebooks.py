@@ -1,5 +1,6 @@
 """The notebooks, and the measured result set that they open with."""
 
+import gzip
 import json
 import re
 import shlex
@@ -50,7 +51,8 @@ def test_the_shipped_results_are_small_whole_and_anonymous():
     files = [path for path in RESULTS.rglob("*") if path.is_file()]
     assert 0 < sum(path.stat().st_size for path in files) < 2_000_000
     for path in files:
-        assert not re.search(r"/(root|home|tmp|usr|opt|work)/", path.read_text()), path
+        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        assert not re.search(rb"/(root|home|tmp|usr|opt|work)/", data), path
     for header in RESULTS.glob("*/run.json"):
         run = store.read(header.parent)
         assert len(run.samples) == len(run.plan.jobs)
