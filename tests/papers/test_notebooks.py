@@ -40,7 +40,7 @@ def test_the_notebooks_run_and_were_stored_with_their_figures():
     for name, notebook in notebooks.items():
         assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
         assert images(notebook) == stored[name] > 0, name
-        assert "Not measured:" not in nbformat.writes(notebook), name
+        assert not re.search(r"Not measured:|without the presets|-0\.0%", nbformat.writes(notebook))
     for name in papers.names():
         source = "".join(cell.source for cell in notebooks[name].cells)
         shown = re.findall(r'study\["(.+?)"\]', source)
@@ -73,12 +73,12 @@ def test_the_feature_table_follows_the_probes_and_not_the_paper():
     }
     for feature in ("Guard pages", "Randomized allocation", "Delayed/randomized reuse"):
         assert rows[feature]["glibc, measured"] == "no"
-        assert rows[feature]["freeguard, measured"] == "yes"
+        assert rows[feature]["freeguard-paper, measured"] == "yes"
     destroying = rows["Destroy-on-free"]
     assert destroying["FreeGuard, paper"] == "optional"
-    assert destroying["freeguard, measured"] == "no"
+    assert destroying["freeguard-paper, measured"] == "no"
     assert destroying["freeguard-destroy, measured"] == "yes"
-    assert rows["Over-provisioned allocation"]["freeguard, measured"] == "–"
+    assert rows["Over-provisioned allocation"]["freeguard-paper, measured"] == "–"
 
 
 def test_a_study_lists_only_the_commands_that_were_run(tmp_path):

@@ -31,7 +31,7 @@ def overhead(
         return _lacking(estimate)
 
     def written(cost: float) -> str:
-        return f"{100 * excess(cost):,.{0 if abs(excess(cost)) >= 1 else 1}f}"
+        return f"{100 * excess(cost):z,.{0 if abs(excess(cost)) >= 1 else 1}f}"
 
     found = estimate.ratio
     mark = NOISE_MARK if found.holds(1) else ""
