@@ -89,6 +89,7 @@ static void sweep_beside_a_sleeper(void) {
 
 static volatile uintptr_t *cells[CELLS], *homes[VICTIMS], disguised[VICTIMS];
 static uintptr_t *locked_away;
+static void *volatile last_kept;
 
 APART static void wipe_stack(void) {
     char junk[32 * 1024];
@@ -171,10 +172,16 @@ static bool finds_a_victim(int rounds, bool growing) {
     for (int round = 0; round < rounds; round++) {
         for (int i = 0; i < 50; i++) {
             void *block = malloc(SIZE);
-            if (is_victim(block)) {
+            if (growing) {
+                last_kept = block;
+            }
+            bool found = is_victim(block);
+            if (!growing) {
+                free(block);
+            }
+            if (found) {
                 return true;
             }
-            free(growing ? NULL : block);
         }
         if (!done) {
             disturb(round);
