@@ -218,7 +218,7 @@ def select(suite: Suite, request: SuiteRequest) -> Selection:
         selection.files.append(str(build.program))
         if not build.optimised:
             unoptimised.append(name)
-    if generated := dict.fromkeys(case.benchmark for case in selection.cases if case.program):
+    if generated := dict.fromkeys(c.benchmark for c in selection.cases if c.has_generated_input):
         selection.programs[_GENERATOR] = Program([paths.portable(suite.folder / "generate.c")])
         selection.notes.append(
             f"The inputs of {', '.join(generated)} are generated. They have the official "
