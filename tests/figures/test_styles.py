@@ -68,6 +68,17 @@ def test_ordinary_labels_differ_in_every_trait_within_a_figure():
         assert np.linalg.norm(lab(one.colour, np.eye(3)) - lab(other.colour, np.eye(3))) > 12
 
 
+@pytest.mark.parametrize("label", ["mine", "ours", "hm", "hardened", "light", "strict", "new"])
+@pytest.mark.parametrize("name", NAMED)
+def test_a_label_beside_a_known_allocator_has_another_pattern_and_no_shade_of_its_colour(
+    label, name
+):
+    one, other = distinct([label, name]).values()
+    assert set(one.hatch) != set(other.hatch)
+    known, own = (complex(*lab(each.colour, np.eye(3))[1:]) for each in (one, other))
+    assert abs(known) < 5 or abs(np.angle(own / known, deg=True)) > 20
+
+
 def test_thirty_labels_stay_apart():
     looks = distinct([*NAMED, *(f"mine-{n}" for n in range(30 - len(NAMED)))])
     for one, other in itertools.combinations(looks.values(), 2):

@@ -3,10 +3,10 @@
 import colorsys
 import functools
 import math
+import operator
 import re
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -67,6 +67,7 @@ _HATCHES = (*(4 * line for line in "/-\\x|+"), *(8 * line for line in "/-\\x"), 
 _MARKERS = "osD^vP<X>p*hd"
 _DASHES = ((2, 1), (5, 1, 1, 1, 1, 1), (3, 2.5))
 _CLEAR = 110  # colours that are this far apart can be told apart in a legend
+_HUE, _GREY = 30 / 360, 0.15  # the least turn between two hues, and the saturation that has none
 _SPARE = tuple(
     "#"
     + bytes(round(255 * part) for part in colorsys.hls_to_rgb(hue / 18, light, deep)).hex().upper()
@@ -123,17 +124,36 @@ def _distance(one: str, other: str) -> float:
     return math.sqrt(sum(weight * (a - b) ** 2 for weight, a, b in pairs))
 
 
-def _rarest(own: _T, choices: Sequence[_T], taken: Iterable[_T]) -> _T:
-    return min([own, *choices], key=Counter(taken).__getitem__)
+def _same_hue(one: str, other: str) -> bool:
+    """Shades of one hue read as variants of one allocator. A grey has no hue."""
+    (hue, depth, _), (other_hue, other_depth, _) = (
+        colorsys.rgb_to_hsv(*bytes.fromhex(colour[1:])) for colour in (one, other)
+    )
+    return min(depth, other_depth) > _GREY and abs(math.remainder(hue - other_hue, 1)) < _HUE
+
+
+def _same_pattern(one: str, other: str) -> bool:
+    return set(one) == set(other)
+
+
+def _rarest(
+    own: _T, choices: Sequence[_T], taken: list[_T], alike: Callable[[_T, _T], bool] = operator.eq
+) -> _T:
+    """Choose what the fewest have, and then what the fewest resemble. A tie goes to `own`."""
+    return min(
+        [own, *choices],
+        key=lambda choice: (taken.count(choice), sum(alike(choice, each) for each in taken)),
+    )
 
 
 def _apart(own: Style, taken: Sequence[Style]) -> Style:
-    """Change those traits of a style that others already have."""
-    own = replace(
-        own,
-        hatch=_rarest(own.hatch, _HATCHES, (each.hatch for each in taken)),
-        marker=_rarest(own.marker, _MARKERS, (each.marker for each in taken)),
-        dashes=_rarest(own.dashes, _DASHES, (each.dashes for each in taken)),
+    """Change those traits of a style that others already have. A variant keeps its hue."""
+    colours = _OUTSIDE if own.colour in _OUTSIDE else ()
+    own = Style(
+        colour=_rarest(own.colour, colours, [each.colour for each in taken], _same_hue),
+        hatch=_rarest(own.hatch, _HATCHES, [each.hatch for each in taken], _same_pattern),
+        marker=_rarest(own.marker, _MARKERS, [each.marker for each in taken]),
+        dashes=_rarest(own.dashes, _DASHES, [each.dashes for each in taken]),
     )
 
     def room(colour: str) -> float:
