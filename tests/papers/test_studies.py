@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from allocbench import UserError
+from allocbench import UserError, store
 from allocbench.cli import studies
 from allocbench.papers import packing, running, studyfile
 from allocbench.papers.record import Record
@@ -87,6 +87,23 @@ def test_a_study_is_run_resumed_packed_and_reproduced_without_its_folder(allocbe
     for side in ("packed", "here"):
         assert f"| tiny\\*† | {side} |" in beside
         assert f"| double_free | {side} |" in beside
+
+
+def test_a_parameter_that_was_missing_can_be_given_on_resuming(allocbench, tmp_path):
+    (tmp_path / "study.toml").write_text(
+        "allocators = ['guarder', 'other={library}']\nparameters.library = ''\n"
+        "experiments.ours.command = 'check -b free_null'\n"
+        "experiments.theirs.command = 'check -b free_null -a more={library}'\n[outputs]"
+    )
+    said = allocbench("reproduce", "study.toml", "--out", "out").stderr
+    assert said.index("Without other={library}") < said.index("allocbench check")
+    said = allocbench("reproduce", "--resume", "out", "--set", "library=freeguard").stdout
+    assert "ours: Without other={library}" in said
+    assert store.read(tmp_path / "out/ours").plan.labels == ["glibc", "guarder"]
+    assert store.read(tmp_path / "out/theirs").plan.labels == ["glibc", "guarder", "other", "more"]
+    assert "theirs has changed" in allocbench.refuses(
+        "reproduce", "--resume", "out", "--set", "library=s2malloc"
+    )
 
 
 def test_the_budget_goes_to_runs_that_do_not_fix_their_length(tmp_path):

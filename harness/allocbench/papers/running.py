@@ -8,7 +8,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -94,7 +95,7 @@ class Reproduction:
         if self.study:
             unset = self.study.left_out.items()
             record.left_out |= {name: why for name, why in unset if not _state(folder / name)[0]}
-            self._check_unchanged(tasks)
+            self._check_unchanged(tasks, self.study.lacking)
         names = [task.name for task in tasks] + list(record.left_out)
         for name in (*record.only, *record.skip):
             if name not in names:
@@ -130,10 +131,17 @@ class Reproduction:
         self.tasks[done:] = self._in_order([*self.tasks[done:], *admitted])
         self.record.left_out |= {task.name: _INTERRUPTED for task in admitted}
 
-    def _check_unchanged(self, tasks: list[Task]) -> None:
+    def _check_unchanged(self, tasks: list[Task], lacking: Mapping[str, str]) -> None:
+        """An experiment that began without an allocator stays so when its parameter gets a value.
+
+        Otherwise that value could never be given to the experiments that were left out for it.
+        """
         for task in tasks:
             entry = self.record.started.get(task.name)
-            if entry and _state(self.folder / task.name)[0] and entry.asked != _unbudgeted(task):
+            if not (entry and _state(self.folder / task.name)[0]):
+                continue
+            had = [text for text in task.allocators if lacking[text] not in entry.notes]
+            if entry.asked != _unbudgeted(replace(task, allocators=had)):
                 raise UserError(
                     f"the experiment {task.name} has changed since it was measured; give it "
                     "another name, or start a new folder"
@@ -182,6 +190,8 @@ class Reproduction:
         words = _with(entry.words, *self.record.placement, "--out", target)
         if _state(folder)[0]:
             words = [*task.experiment.verb.split(), "--resume", target]
+        for note in entry.notes:
+            say(printable(f"{note}."))
         say(printable(shlex.join(["allocbench", *words])))
         status = _perform(words, self.record.study.home if self.record.study else "", left)
         if _state(folder)[1]:

@@ -47,6 +47,9 @@ class StudyFile:
     outputs: dict[str, list[str]]  # the words of a command, by the path that it writes
     names: dict[str, str]  # to show allocators under, by label
     parameters: list[str]
+    lacking: dict[
+        str, str
+    ]  # the note that an experiment has if it lacks an allocator, by allocator
 
     @property
     def folders(self) -> list[str]:
@@ -60,6 +63,7 @@ class _Reader:
         for name in source.parameters.keys() - self._values.keys():
             raise unknown("parameter", name, self._values)
         self._values |= source.parameters
+        self.lacking: dict[str, str] = {}
 
     def _unset(self, words: Sequence[str]) -> str:
         """Return a remedy for the first parameter in these words that has no value."""
@@ -84,7 +88,9 @@ class _Reader:
         listed = (own if "allocators" in own else self._table).items("allocators", str)
         listed = [] if verb == "cve verify" else listed
         usable = [self._filled(text) for text in listed if not self._unset([text])]
-        notes = [f"Without {text}: {remedy}" for text in listed if (remedy := self._unset([text]))]
+        without = {text: f"Without {text}, which needs a value from --set" for text in listed}
+        self.lacking |= {self._filled(text): note for text, note in without.items()}
+        notes = [note for text, note in without.items() if self._unset([text])]
         if listed and not usable:
             return self._unset(listed)
         return Experiment(
@@ -133,4 +139,5 @@ def read(source: Source, path: Path) -> StudyFile:
         outputs=reader.outputs(list(tables)),
         names=table.scalars("names"),
         parameters=list(table.scalars("parameters")),
+        lacking=reader.lacking,
     )
