@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -109,8 +111,20 @@ def test_samples_tell_the_allocator_from_the_rest_of_libc(allocbench, suite, per
         assert share > 60 if "churn" in row["params"] else share < 5, row
 
 
+@pytest.fixture(params=["as the user", "without privileges"])
+def either_perf(request, perf, require, tmp_path, monkeypatch):
+    if request.param == "without privileges" and os.geteuid() == 0:
+        (tmp_path / "bin").mkdir()
+        (tmp_path / "bin/perf").write_text(
+            f"#!/bin/sh\nexec {require('setpriv', 'util-linux')} "
+            f'--bounding-set=-perfmon,-sys_admin {shutil.which("perf")} "$@"\n'
+        )
+        (tmp_path / "bin/perf").chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+
+
 def test_work_in_libc_and_the_kernel_is_traced_to_the_allocator(
-    allocbench, suite, perf, compile_c, tmp_path
+    allocbench, suite, either_perf, compile_c, tmp_path
 ):
     library = compile_c(Path(__file__).with_name("slow.c"), "-shared", "-fPIC", "-fno-builtin")
     allocbench("profile", *suite("mix", 1000), "-a", f"slow={library}", "--repeat", 1)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
 from allocbench.execute.launcher import Command
@@ -13,7 +13,12 @@ from allocbench.model.samples import Status
 
 # perf exits with 0 when its command dies of a signal, so a shell turns that into a status.
 _KEEPING_STATUS = ("sh", "-c", 'env "$@"; exit $?', "sh")
-_obstacles: WeakKeyDictionary[Workbench, dict[str, str]] = WeakKeyDictionary()
+_trials: WeakKeyDictionary[Workbench, dict[str, "_Trial"]] = WeakKeyDictionary()
+
+
+class _Trial(NamedTuple):
+    arguments: tuple[str, ...]  # those with which perf works here
+    obstacle: str = ""
 
 
 class PerfTool(Instrument):
@@ -23,31 +28,34 @@ class PerfTool(Instrument):
     """
 
     arguments: ClassVar[tuple[str, ...]]
+    modes: ClassVar[tuple[tuple[str, ...], ...]] = ((),)  # further arguments, tried in this order
 
     def __init__(self, bench: Workbench, sample: CostSample, folder: Path) -> None:
         super().__init__(bench, sample, folder)
         self._files: list[Path] = []
-        known = _obstacles.setdefault(bench, {})
+        known = _trials.setdefault(bench, {})
         if self.arguments[0] not in known:
             known[self.arguments[0]] = self._try_perf()
-        self._obstacle = known[self.arguments[0]]
+        self._arguments, self._obstacle = known[self.arguments[0]]
 
-    def _try_perf(self) -> str:
-        argv = ["perf", *self.arguments, "-o", str(self.folder / "trial"), "--", "true"]
-        failure = self.bench.run(Command(argv, timeout=120), None, self.folder).failure()
-        if not failure:
-            return ""
-        if failure.status is Status.NOT_STARTED:
-            return "perf was not found; install the package linux-perf"
-        return (
+    def _try_perf(self) -> _Trial:
+        for arguments in (self.arguments + mode for mode in self.modes):
+            argv = ["perf", *arguments, "-o", str(self.folder / "trial"), "--", "true"]
+            failure = self.bench.run(Command(argv, timeout=120), None, self.folder).failure()
+            if not failure:
+                return _Trial(arguments)
+            if failure.status is Status.NOT_STARTED:
+                return _Trial((), "perf was not found; install the package linux-perf")
+        return _Trial(
+            (),
             "perf may not watch processes here; it needs kernel.perf_event_paranoid at 2 or less "
-            "and, in a container, an engine that grants CAP_PERFMON"
+            "and, in a container, an engine that grants CAP_PERFMON",
         )
 
     def _perf(self, *arguments: str) -> list[str]:
         self._files.append(self.folder / f"perf-{len(self._files)}")
         output = ("-o", str(self._files[-1]))
-        return ["perf", *self.arguments, *output, *arguments, "--", *_KEEPING_STATUS]
+        return ["perf", *self._arguments, *output, *arguments, "--", *_KEEPING_STATUS]
 
     def around(self, command: Command) -> Command:
         return command if self._obstacle else replace(command, wrapper=self._perf())

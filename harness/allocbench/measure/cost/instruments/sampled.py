@@ -37,6 +37,9 @@ class PerfRecord(PerfTool):
     # The software clock works without hardware counters, and perf leaves the kernel out if it
     # must. Few programs keep frame pointers, so stacks are unwound from copies.
     arguments = ("record", "-q", "-e", "cpu-clock", "--call-graph=dwarf", "-BN", "--no-bpf-event")
+    # When it leaves out the kernel's samples, perf 6.1 still asks for the kernel's frames, and
+    # recent kernels refuse those to an ordinary user.
+    modes = ((), ("--user-callchains",))
 
     def _perf(self, *arguments: str) -> list[str]:
         rate = _ENOUGH / self.expected_cpu if self.expected_cpu else _HIGHEST_RATE
