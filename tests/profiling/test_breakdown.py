@@ -44,6 +44,11 @@ def test_work_belongs_to_the_first_caller_outside_libc_and_the_kernel(letters, s
     assert tallied(letters).parts == {spent: 1}
 
 
+@pytest.mark.parametrize("symbol", ["free", "cfree", "cfree@GLIBC_2.2.5", "__libc_free"])
+def test_free_has_one_name_whichever_alias_perf_picked(symbol):
+    assert stacks.Frame(0, symbol, "libc.so.6").name == "free"
+
+
 def test_glibcs_malloc_is_told_from_the_rest_of_libc():
     found = tallied("cmp", ["libc.so.6"], range(0x8000, 0xA000))
     assert found.parts == {Spent.LIBC: 1}

@@ -13,6 +13,10 @@ _FRAME = re.compile(r"\s+([0-9a-f]+) (.*) \((.*)\)$")
 _KERNEL_FROM = 1 << 63
 _LIBC = ("libc.so", "libc-2.", "libpthread", "ld-linux", "ld-2.", "[vdso]")
 _OPERATORS = ("operator new", "operator delete")  # libstdc++'s, which other allocators replace
+# perf picks any of a function's names, and may pick another one in each library.
+_ALIASES = {"cfree": "free"} | {
+    f"__libc_{name}": name for name in ("malloc", "calloc", "realloc", "memalign", "free")
+}
 _LONGEST_NAME, _MOST_FUNCTIONS = 100, 200
 _THINNEST = 0.002  # the share of the samples below which a call path is cut short
 
@@ -31,7 +35,8 @@ class Frame:
     def name(self) -> str:
         if self.symbol == "[unknown]":
             return "[kernel]" if self.in_kernel else f"[{self.file.strip('[]')}]"
-        return self.symbol.partition("@")[0][:_LONGEST_NAME].replace(";", ",")
+        name = self.symbol.partition("@")[0]
+        return _ALIASES.get(name, name)[:_LONGEST_NAME].replace(";", ",")
 
 
 def read(lines: Iterable[str]) -> Iterator[list[Frame]]:
