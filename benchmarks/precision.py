@@ -20,6 +20,11 @@ from allocbench.stats.interval import Interval
 
 _SCRIPT = Path(__file__).with_name("planted.py")
 _ONLY_CONTROL = ("-a", "glibc", "--control")
+# Enough serial blocks of the three long programs of `apps` would take hours.
+_SHORT = (
+    "churn trees strings large pipeline server false_sharing fragment python "
+    "sqlite_write sqlite_read cxx perl lua pbzip2"
+)
 
 
 def _run(folder: Path, *flags: object) -> CostAnalysis:
@@ -100,8 +105,9 @@ def planted(work: Path, runs: int, blocks: int, percent: float, timing: str) -> 
 @click.option("--runs", default=4, help="Default runs in turns, to set against the serial one.")
 @click.pass_obj
 def bias(work: Path, allocator: str, serial_blocks: int, runs: int) -> None:
-    """Set ratios from turns against a long serial run, on `quick` and `apps`."""
-    flags = ("--suite", "quick", "--suite", "apps", "-a", f"it={allocator}")
+    """Set ratios from turns against a long serial run, on `quick` and the short `apps`."""
+    flags = ["--suite", "quick", "--suite", "apps", "-a", f"it={allocator}"]
+    flags += [f"--benchmark={name}" for name in _SHORT.split()]
     tried = [_run(work / f"bias-turns-{number}", *flags, "--control") for number in range(runs)]
     serial = _run(work / "bias-serial", *flags, "--timing", "serial", "--repeat", serial_blocks)
     for key in serial.cases:
