@@ -21,10 +21,11 @@ _LIMIT = 1 << 40  # it is never reached, but any limit makes the allocators map 
 
 def _hold(threads: int) -> None:
     """Print this process's private writable KiB while every thread holds a block of each size."""
-    meeting = threading.Barrier(
-        threads,
-        lambda: click.echo(re.findall(r"VmData:\s+(\d+)", Path("/proc/self/status").read_text())[0]),
-    )
+
+    def report() -> None:
+        click.echo(re.findall(r"VmData:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+    meeting = threading.Barrier(threads, report)
 
     def work() -> None:
         blocks = [bytearray(size) for size in _SIZES]

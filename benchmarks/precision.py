@@ -20,7 +20,7 @@ from allocbench.stats.interval import Interval
 
 _SCRIPT = Path(__file__).with_name("planted.py")
 _ONLY_CONTROL = ("-a", "glibc", "--control")
-# Enough serial blocks of the three long programs of `apps` would take hours.
+# Enough serial blocks of the three long programs of `apps` would take too long.
 _SHORT = (
     "churn trees strings large pipeline server false_sharing fragment python "
     "sqlite_write sqlite_read cxx perl lua pbzip2"

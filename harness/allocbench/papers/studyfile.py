@@ -47,9 +47,7 @@ class StudyFile:
     outputs: dict[str, list[str]]  # the words of a command, by the path that it writes
     names: dict[str, str]  # to show allocators under, by label
     parameters: list[str]
-    lacking: dict[
-        str, str
-    ]  # the note that an experiment has if it lacks an allocator, by allocator
+    lacking: dict[str, str]  # for each allocator, the note of an experiment that lacks it
 
     @property
     def folders(self) -> list[str]:
