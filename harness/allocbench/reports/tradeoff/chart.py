@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from allocbench.model.allocators import BASELINE
-from allocbench.render import figures
+from allocbench.render import figures, labels
 from allocbench.render.report import Figure
 from allocbench.render.styles import Style, distinct
 from allocbench.reports.tradeoff.model import Candidate, Rank, RankBy, Ranking
@@ -16,13 +16,11 @@ if TYPE_CHECKING:
     import matplotlib.figure
     from matplotlib.axes import Axes
 
-_Box = tuple[float, float, float, float]  # left, bottom, right, top; in points
-_Size = tuple[float, float]
 _PANELS = {"time": "Time", "memory": "Peak memory"}
 _AXES = {RankBy.DEFEATED: "Persistent attackers defeated", RankBy.STOPPED: "Probes stopped"}
 _HEIGHT, _STACKED_BELOW = 2.8, 5  # inches
-_FONT, _LETTERS_IN_LINE, _RING = 6.5, 22, 6
-_PLACES = [(side, row) for row in (1, -1, 0, 2, -2, 3, -3, 4, -4, 5, -5) for side in (1, -1)]
+_FONT, _LETTERS_IN_LINE = 6.5, 22
+_UNCROWDED, _TALLER_EACH, _TALLEST = 14, 0.09, 5  # allocators, and inches
 _RINGS = {Rank.BEST: "-", Rank.PERHAPS: ":"}
 _MOST_TICKS = 7
 _CAPTION = (
@@ -49,45 +47,42 @@ def _ticks(low: float, high: float) -> list[float]:
     return ticks
 
 
-def _overlap(one: _Box, other: _Box) -> float:
-    width = min(one[2], other[2]) - max(one[0], other[0])
-    return max(width, 0) * max(min(one[3], other[3]) - max(one[1], other[1]), 0)
+def _extent(candidate: Candidate) -> labels.Point:
+    text = _name(candidate)
+    width = figures.inches(text) * 72 * _FONT / figures.POINTS * (1.16 if candidate.best else 1)
+    return width + 2, (text.count("\n") + 1) * _FONT * 1.25
 
 
-def _label(axes: Axes, points: list[tuple[Candidate, float, float]], inches: _Size) -> None:
-    """Each name takes the nearest place that is free of markers and of other names."""
-    width, height = (side * 72 for side in inches)
-    to_panel = axes.transScale + axes.transLimits
-    spots = [to_panel.transform((x, y)) * (width, height) for _, x, y in points]
-    taken: list[_Box] = [(x - _RING, y - _RING, x + _RING, y + _RING) for x, y in spots]
-    for (candidate, *point), (x, y) in zip(points, spots, strict=True):
-        text = _name(candidate)
-        length = figures.inches(text) * 72 * (1.08 if candidate.best else 0.95)
-        half, choices = (text.count("\n") + 1) * _FONT * 0.6, []
-        for order, (side, row) in enumerate(_PLACES):
-            dx, dy = side * (_RING + 1), row * _FONT * (0.9 if abs(row) == 1 else 1.1)
-            left, right = sorted((x + dx, x + dx + side * length))
-            box = (left, y + dy - half, right, y + dy + half)
-            outside = _overlap(box, box) - _overlap(box, (0, 0, width, height))
-            clash = 3 * outside + sum(_overlap(box, other) for other in taken)
-            choices.append((clash + order, box, dx, dy, row))
-        _, box, dx, dy, row = min(choices)
-        taken.append(box)
-        leader = {"arrowstyle": "-", "lw": 0.4, "color": "0.5", "shrinkA": 0, "shrinkB": 4}
+def _label(axes: Axes, candidates: list[Candidate], metric: str) -> None:
+    """The layout must be settled, because names are placed by the panel's true size."""
+    width, height = axes.bbox.size * 72 / axes.figure.dpi
+    points = [(cost.value, share.value) for cost, share in (_spot(c, metric) for c in candidates)]
+    spots = (axes.transScale + axes.transLimits).transform(points) * (width, height)
+    markers = [(float(x), float(y)) for x, y in spots]
+    places = labels.arrange(markers, list(map(_extent, candidates)), (width, height))
+    for candidate, point, (x, y), place in zip(candidates, points, markers, places, strict=True):
+        left, bottom, right, top = place.box
         axes.annotate(
-            text,
-            (point[0], point[1]),
-            (dx, dy),
+            _name(candidate),
+            point,
+            ((left + right) / 2 - x, (bottom + top) / 2 - y),
             textcoords="offset points",
-            ha="left" if dx > 0 else "right",
+            ha="center",
             va="center",
             size=_FONT,
             weight="bold" if candidate.best else "normal",
             color="0.1" if candidate.best else "0.3",
             bbox={"fc": "white", "ec": "none", "alpha": 0.75, "pad": 0.3},
             zorder=2.5,
-            arrowprops=leader | {"relpos": (dx < 0, 0.5)} if abs(row) > 1 else None,
         ).set_in_layout(False)
+        if place.leader:
+            xs, ys = zip(*((x / width, y / height) for x, y in place.leader), strict=True)
+            axes.plot(xs, ys, transform=axes.transAxes, color="0.45", lw=0.4, zorder=2.7)
+
+
+def _spot(candidate: Candidate, metric: str) -> tuple[Interval, Interval]:
+    assert candidate.protection
+    return getattr(candidate, metric), candidate.protection
 
 
 def _mark(axes: Axes, candidate: Candidate, look: Style, cost: Interval, share: Interval) -> None:
@@ -99,14 +94,14 @@ def _mark(axes: Axes, candidate: Candidate, look: Style, cost: Interval, share: 
     face = look.colour if candidate.ranked else "white"
     axes.plot(x, y, marker=look.marker, ms=4.5, color=look.colour, mfc=face, zorder=3)
     if dashes := _RINGS.get(candidate.verdict):
-        axes.scatter(x, y, (2 * _RING - 2) ** 2, fc="none", ec="0.1", lw=0.6, ls=dashes, zorder=3)
+        area = (2 * labels.RADIUS - 1) ** 2
+        axes.scatter(x, y, area, fc="none", ec="0.1", lw=0.6, ls=dashes, zorder=3)
 
 
-def _panel(axes: Axes, candidates: list[Candidate], metric: str, inches: _Size) -> None:
+def _panel(axes: Axes, candidates: list[Candidate], metric: str) -> None:
     looks, points = distinct(candidate.name for candidate in candidates), []
     for candidate in candidates:
-        cost, share = getattr(candidate, metric), candidate.protection
-        assert share
+        cost, share = _spot(candidate, metric)
         _mark(axes, candidate, looks[candidate.name], cost, share)
         points.append((candidate, cost.value, share.value))
     # By the estimates, so that one wild interval does not squeeze everything else together.
@@ -123,7 +118,6 @@ def _panel(axes: Axes, candidates: list[Candidate], metric: str, inches: _Size) 
     axes.set_xlabel(f"{_PANELS[metric]} against {BASELINE} (log scale)")
     axes.axvline(1, color="0.6", lw=0.5, zorder=1)
     axes.grid()
-    _label(axes, points, inches)
 
 
 def figure(ranked: Ranking) -> Figure | None:
@@ -136,20 +130,22 @@ def figure(ranked: Ranking) -> Figure | None:
         across = len(_PANELS) if width >= _STACKED_BELOW else 1
         canvas.set_figheight(height * len(_PANELS) / across)
         panels = canvas.subplots(len(_PANELS) // across, across, sharey=True)
-        # The layout is not settled yet, so this is an estimate, on the small side.
-        inches = ((width - 0.6) / across, height - 0.45)
         for axes, metric in zip(panels, _PANELS, strict=True):
-            _panel(axes, candidates, metric, inches)
+            _panel(axes, candidates, metric)
             axes.set_ylabel(_AXES[ranked.rank_by] if across == 1 or axes is panels[0] else "")
+        canvas.draw_without_rendering()
+        for axes, metric in zip(panels, _PANELS, strict=True):
+            _label(axes, candidates, metric)
 
     caption = _CAPTION
     if any(candidate.origin == "reimplementation" for candidate in candidates):
         caption += " † Re-implemented from its paper."
     if absent := [candidate.name for candidate in ranked.candidates if not candidate.complete]:
         caption += f" Not drawn, for want of cost or protection: {', '.join(absent)}."
+    height = min(_HEIGHT + _TALLER_EACH * max(len(candidates) - _UNCROWDED, 0), _TALLEST)
     return Figure(
         "tradeoff",
-        (figures.PAGE, _HEIGHT),
+        (figures.PAGE, height),
         draw,
         f"Cost against protection: {ranked.name}",
         caption,
