@@ -1,5 +1,7 @@
 """What the figures show, read back from matplotlib's own objects."""
 
+import itertools
+
 import matplotlib as mpl
 import pytest
 from matplotlib.collections import LineCollection, PolyCollection
@@ -8,8 +10,11 @@ from matplotlib.text import Text
 
 import recording
 from allocbench import UserError, figures
+from allocbench.render import lines
+from allocbench.render.figures import make
 from allocbench.render.styles import NAMED
 from allocbench.reports.folders import make_report
+from allocbench.stats.interval import Interval
 
 COSTS = {"guarder": lambda benchmark, _: {"a": 2, "b": 8, "c": 0.5}[benchmark], "scudo": 4}
 
@@ -217,3 +222,12 @@ def test_all_of_a_figure_is_on_its_page(costs, allocators, benchmarks, inches):
     assert 0 <= drawn.x0 < drawn.x1 <= inches
     assert 0 <= drawn.y0 < drawn.y1 <= figure.get_figheight() < 9
     assert sum(len(bars(axes, "freeguard")) for axes in figure.axes) == benchmarks + 1
+
+
+def test_the_labels_of_low_panels_do_not_run_into_each_other():
+    panels = [lines.Panel("", "Attacker succeeded (%)", {"a": [(1, Interval(0.5))]})] * 24
+    canvas = make(lines.figure("f", panels, lines.Axis("x", y="share"), None, "", "")).settled()
+    canvas.draw_without_rendering()
+    boxes = [axes.yaxis.label.get_window_extent() for axes in canvas.axes if axes.get_ylabel()]
+    assert len(boxes) == 6
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))

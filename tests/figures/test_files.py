@@ -6,9 +6,9 @@ import subprocess
 import pandas as pd
 import pytest
 
-from allocbench.render import formats
-from allocbench.render.figures import make
-from allocbench.render.report import Cell, Report, Table
+from allocbench.render import formats, tex
+from allocbench.render.figures import PAGE, make
+from allocbench.render.report import Cell, Figure, Report, Table
 from allocbench.reports.figures import plotting, selecting
 
 AWKWARD = r"\input{/x}$a^b$&#%~<|>--[é]*" + '"日本"'
@@ -140,3 +140,10 @@ def test_a_sweep_is_drawn_against_time_memory_and_protection(costs, protection):
         "Peak memory": pytest.approx([1.1, 1.2, 1.4]),
         "Single bugs stopped": pytest.approx([0.2, 0.5, 0.9]),
     }
+
+
+def test_a_figure_taller_than_the_page_leaves_room_for_its_caption(tmp_path, typeset):
+    tall = Figure("tall", (PAGE, 14), lambda canvas: canvas.add_subplot(), "A title", "A caption.")
+    make(tall).savefig(tmp_path / "tall.pdf")
+    (tmp_path / "tall.tex").write_text(tex.figure(tall, tmp_path))
+    assert "A title. A caption." in typeset(PAPER % "tall")

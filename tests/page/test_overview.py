@@ -9,6 +9,8 @@ from matplotlib.text import Text
 
 import recording
 from allocbench import UserError, overview, results
+from allocbench.figures import overhead
+from allocbench.figures import table as overhead_table
 from allocbench.render import figures
 from allocbench.reports.folders import make_report
 from allocbench.reports.tradeoff import report as tradeoffs
@@ -214,6 +216,27 @@ def test_names_in_the_figure_do_not_cover_each_other(record, width):
     canvas = figures.make(replace(figure, size=(width, figure.size[1])))
     canvas.draw_without_rendering()
     for axes in canvas.axes:
-        boxes = [Text.get_window_extent(text) for text in axes.texts]  # without their leaders
+        boxes = [Text.get_window_extent(text) for text in axes.texts]
         assert len(boxes) == 7
         assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+
+
+def test_the_worst_time_is_marked_if_it_may_be_noise(record):
+    cost = record.cost({"near": (1.01, 1), "far": (3, 1)}, noise=0.05)
+    (table,) = tradeoffs.reports(recording.analyses(cost))[0].tables
+    worst = {row[0].text: row[table.columns.index("worst time")].text for row in table.rows}
+    assert (worst["near"], worst["far"]) == ("~1.01×", "3.00×")
+
+
+def test_a_doubtful_benchmark_is_marked_in_the_chart_as_in_the_table(record):
+    def idle(sample):
+        if sample["pass"] == "warm-up":
+            sample.update(allocations=3 if "/a/" in sample["job"] else 10**7, allocated_mib=1)
+        elif sample["pass"] == "time":
+            sample["metrics"]["cpu"] = sample["metrics"]["time"]
+
+    folder = record.cost({"mine": (2, 2)}, edit=idle)
+    figure = overhead(folder)
+    assert [name.get_text() for name in figure.axes[0].get_xticklabels()][:2] == ["a†", "b"]
+    assert "† This may not show" in figure.caption
+    assert list(overhead_table(folder)["benchmark"]) == ["a", "b", "geomean"]

@@ -44,7 +44,7 @@ class Panel:
 
 def bare(name: str) -> str:
     """Return a group's name without a closing remark, as in "geomean (3 of 4)" or "churn*"."""
-    return _REMARK.sub("", name).rstrip(" *")
+    return _REMARK.sub("", name).rstrip(" *†")
 
 
 def beside(groups: Sequence[Group], published: Sequence[Published]) -> list[Group]:

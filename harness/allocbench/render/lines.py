@@ -23,6 +23,7 @@ Scale = Literal["amount", "spread", "ratio", "share"]  # an amount is drawn from
 _NARROWEST_PANEL = 1.6  # inches
 _MOST_MARKERS, _MOST_TICKS, _MOST_NAMED = 12, 8, 3
 _MOST_IN_NARROW = 6  # lines
+_LONGEST_UPRIGHT = 22  # letters in a line of the y axis's label
 _LOG_ABOVE = 30
 _MODEL_DASHES = ("--", ":", "-.")
 
@@ -175,6 +176,8 @@ def figure(
     most = max(int(inches / (_NARROWEST_PANEL * (1.4 if crowded and not shared else 1))), 1)
     columns = _across(len(panels), most, run)
     rows = math.ceil(len(panels) / columns)
+    row_height = min(max(0.5 * inches / columns, 0.9 if shared and rows > 4 else 1.3), 2)
+    upright = min(figures.columns_in(row_height), _LONGEST_UPRIGHT)
 
     def draw(canvas: matplotlib.figure.Figure) -> None:
         papers = figures.paper_looks(each.source for panel in panels for each in panel.published)
@@ -196,7 +199,7 @@ def figure(
             row, column = divmod(index, columns)
             extra[row] = max(extra[row], _entitle(axes, panel, inches / columns - 0.4))
             if not column or panel.y_label != panels[index - 1].y_label:
-                axes.set_ylabel(figures.legible(panel.y_label, 22))
+                axes.set_ylabel(figures.legible(panel.y_label, upright))
             if index + columns >= len(panels):
                 axes.set_xlabel(figures.legible(axis.x_label))
             if shared:
@@ -206,6 +209,4 @@ def figure(
         keys += [(figures.key(**_model_look(n)), model) for n, model in enumerate(models)]
         figures.legend(canvas, keys + figures.paper_keys(papers))
 
-    lowest = 0.9 if shared and rows > 4 else 1.3
-    height = 0.2 + rows * min(max(0.5 * inches / columns, lowest), 2)
-    return Figure(name, (inches, height), draw, title, caption)
+    return Figure(name, (inches, 0.2 + rows * row_height), draw, title, caption)

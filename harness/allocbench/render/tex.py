@@ -51,6 +51,8 @@ _MARKS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u03
 _ACCENTS = dict(zip(_MARKS, "`'^~=u.\"rHvc", strict=True))
 # Followed by a box, which it scales down if that is wider than the line.
 SHRUNK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
+# A figure must leave room for its caption, or its float runs off the foot of the page.
+_LOWERED = r"\resizebox{!}{\ifdim\height>.88\textheight.88\textheight\else\height\fi}"
 _BREAK = r"\allowbreak{}"
 _LONGEST_WORD = 16
 _LONGEST_PIECE = 32
@@ -119,7 +121,8 @@ def figure(drawn: Figure, folder: Path) -> str:
     plain = re.fullmatch(r"[\w-][\w/-]*", folder.as_posix(), re.ASCII)
     path = f"{folder.as_posix()}/{drawn.name}" if plain else drawn.name
     caption = ". ".join(part for part in (drawn.title, drawn.caption) if part)
+    picture = f"{_LOWERED}{{%\n{SHRUNK}{{\\includegraphics{{{path}.pdf}}}}}}"
     return (
-        f"\\begin{{{kind}}}\n\\centering\n{SHRUNK}{{\\includegraphics{{{path}.pdf}}}}\n"
+        f"\\begin{{{kind}}}\n\\centering\n{picture}\n"
         f"\\caption{{{escape(caption)}}}\n\\label{{fig:{drawn.name}}}\n\\end{{{kind}}}\n"
     )

@@ -40,7 +40,7 @@ def paged(
     most = view.most_panels or len(panels)
     for start in range(0, len(panels), most):
         some = panels[start : start + most]
-        part = f" Panels {start + 1} to {start + len(some)} of the {len(panels)} that `plot` draws."
+        part = f" Panels {start + 1} to {start + len(some)} of {len(panels)}."
         stem, text = (
             f"{name}-{len(found) + 1}" if found else name,
             caption + part * (some != panels),

@@ -84,8 +84,7 @@ class Points:
                 bars = {label: self.value(key, label, metric) for label in self.labels}
             else:
                 bars = {label: self.ratio(key, label, metric) for label in others}
-            mark = tables.START_UP_MARK * analysis.is_start_up(key, metric)
-            yield Group(self.names[key] + mark, bars), (key,)
+            yield Group(self.names[key] + tables.marks(analysis, key, metric), bars), (key,)
         for mean in analysis.means:
             if mean.metric == metric and mean.cases and not absolute:
                 name = self.prefix + tables.mean_name(analysis, mean)

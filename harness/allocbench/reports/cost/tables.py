@@ -19,6 +19,11 @@ def row_names(analysis: CostAnalysis) -> dict[str, str]:
     return case_names(analysis.cases)
 
 
+def marks(analysis: CostAnalysis, key: str, metric: str) -> str:
+    """Return the signs that follow a case's name in a table or a chart of this metric."""
+    return START_UP_MARK * analysis.is_start_up(key, metric) + doubts.mark(analysis, key, metric)
+
+
 def case_names(cases: dict[str, BenchmarkCase]) -> dict[str, str]:
     """Name each case after its benchmark, and add only what tells it from the other cases."""
     several_suites = len({case.suite for case in cases.values()}) > 1
@@ -82,8 +87,7 @@ def _table(analysis: CostAnalysis, title: str, metric: str, keys: list[str]) -> 
     table = Table(title, ["benchmark", analysis.baseline, *others], [], name=metric)
     table.caption = _direction(analysis, [analysis.metrics[key][shown[key]] for key in keys])
     for key in keys:
-        mark = START_UP_MARK if analysis.is_start_up(key, metric) else ""
-        name = Cell(names[key] + mark + doubts.mark(analysis, key, metric))
+        name = Cell(names[key] + marks(analysis, key, metric))
         table.rows.append([name, *_cells(analysis, key, shown[key])])
     for mean in analysis.means:
         if mean.metric == metric and mean.cases and others and set(mean.cases) <= set(keys):

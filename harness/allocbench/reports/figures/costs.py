@@ -8,7 +8,7 @@ from allocbench.model.allocators import BASELINE
 from allocbench.model.plan import Kind
 from allocbench.render.canvas import Canvas
 from allocbench.render.figures import Published
-from allocbench.reports.cost import chart, curves, sweeps
+from allocbench.reports.cost import chart, curves, doubts, sweeps
 from allocbench.reports.cost.tables import START_UP_MARK
 from allocbench.reports.figures.files import drawn
 from allocbench.reports.figures.selecting import (
@@ -73,10 +73,11 @@ def table(
     panel = chart.panel(runs, metric, absolute, percent=False) if runs else None
     column = "ratio" if panel and panel.ratios else "value"
     for group in panel.groups if panel else ():
-        name = group.name.removesuffix(START_UP_MARK)
+        starred = group.name.removesuffix(doubts.MARK)
+        name = starred.removesuffix(START_UP_MARK)
         for label, bar in group.bars.items():
             row = {"benchmark": name, "allocator": label, "source": "measured"}
-            measured = values.get((name, label), {}) | {"start_up": name != group.name}
+            measured = values.get((name, label), {}) | {"start_up": name != starred}
             if isinstance(bar, Interval):
                 figures = {column: bar.value, "ci_low": bar.low, "ci_high": bar.high}
                 rows.append({**row, **measured, **figures, "status": "ok"})

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from allocbench.base.errors import unknown
+from allocbench.base.errors import UserError, suggest
 from allocbench.measure.cve.analysis import ReplayAnalysis
 from allocbench.measure.kinds import analyse
 from allocbench.measure.protect.analysis import ProtectAnalysis
@@ -91,7 +91,8 @@ def figures(scope: Scope, options: PlotOptions) -> list[Figure]:
     for name in options.names:
         # A name also stands for those that extend it, such as the further parts of a figure.
         if not (some := [pair for pair in found if f"{pair[1].name}-".startswith(f"{name}-")]):
-            raise unknown("figure", name, {figure.name for _, figure in found})
+            known = {figure.name for _, figure in found}
+            raise UserError(f"these results give no figure '{name}'; {suggest(name, known)}")
         wanted += some
     named: dict[str, Figure] = {}
     for folder, figure in (pair for pair in found if not wanted or pair in wanted):

@@ -219,7 +219,7 @@ class Matrix:
             "probe": (f"-by-{case}", case, f"one {case}'s trials at all sizes"),
             "size": ("-by-size", f"{case} and size", "the trials at one size"),
         }[by]
-        caption = f"Each cell divides {covers}, and a number is the percentage {words.number}."
+        caption = f"Each cell divides {covers}. Any number in it is the percentage {words.number}."
         if any(isinstance(c, grid.Shares) and c.partial for row in rows for c in row.cells):
             caption += " † Some batches had no valid trial, and count as no protection."
         if len({frozenset(key[:2] for key in batches if key[2] == a) for a in self._labels}) > 1:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,10 @@ _METRICS = ("time", "memory")  # a benchmark counts only if every allocator has 
 WHOLE = "all benchmarks"
 
 
+def _slowest(ratios: Iterable[tuple[Interval, str]]) -> tuple[Interval, str]:
+    return max(ratios, key=lambda pair: (pair[0].value, pair[1]))
+
+
 @dataclass
 class BenchmarkSet:
     """One suite at one size and thread count, or all such sets together."""
@@ -29,7 +33,7 @@ class BenchmarkSet:
     suite: str = ""
     logs: dict[tuple[str, str], LogRatios] = field(default_factory=dict)  # by allocator and metric
     metrics: list[str] = field(default_factory=list)
-    slowest: dict[str, tuple[float, str]] = field(default_factory=dict)
+    slowest: dict[str, tuple[Interval, str]] = field(default_factory=dict)
     failures: dict[str, list[str]] = field(default_factory=dict)
     basis: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -138,7 +142,7 @@ class Costs:
                     if all(rows):
                         found.logs[name, metric] = LogRatios.mean([logs for logs in rows if logs])
                 times = ((self._estimates[name, "time", b].ratio, short[b]) for b in kept)
-                found.slowest[name] = max((ratio.value, text) for ratio, text in times if ratio)
+                found.slowest[name] = _slowest((ratio, text) for ratio, text in times if ratio)
 
         def named(benchmarks: set[str]) -> str:
             return ", ".join(short[b] for b in members if b in benchmarks)
@@ -184,7 +188,7 @@ class Costs:
             whole.failures[name] = list(dict.fromkeys(failures))
         suites = dict.fromkeys(part.suite for part in parts)
         for name in names:
-            whole.slowest[name] = max(part.slowest[name] for part in parts)
+            whole.slowest[name] = _slowest(part.slowest[name] for part in parts)
             for metric in _METRICS:
                 by_suite = [[p.logs[name, metric] for p in parts if p.suite == s] for s in suites]
                 whole.logs[name, metric] = LogRatios.mean(list(map(LogRatios.mean, by_suite)))

@@ -43,7 +43,7 @@ class Candidate:
     defeated: Interval | None = None
     stop_rate: Interval | None = None
     rate: Interval | None = None
-    slowest: tuple[float, str] | None = None  # its worst time ratio, and the benchmark
+    slowest: tuple[Interval, str] | None = None  # its worst time ratio, and the benchmark
     classes: dict[str, float] = field(default_factory=dict)  # `protection`, by bug class
     faults: list[str] = field(default_factory=list)  # each of these keeps it from being ranked
     gaps: list[str] = field(default_factory=list)  # why a figure is missing

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import compress
 
 from allocbench.model.allocators import BASELINE
-from allocbench.render.cells import ABSENT, factor, listed, ratio_cell, share_cell, whole_percent
+from allocbench.render.cells import ABSENT, listed, ratio_cell, share_cell, whole_percent
 from allocbench.render.report import Cell, Table, Tone
 from allocbench.reports.tradeoff import ranking
 from allocbench.reports.tradeoff.model import Candidate, Rank, RankBy, Ranking
@@ -35,7 +35,7 @@ def _slowest(candidate: Candidate) -> Cell:
     if candidate.slowest is None:
         return ABSENT
     ratio, benchmark = candidate.slowest
-    return Cell(f"{factor(ratio)}×", benchmark, value=ratio)
+    return Cell(ratio_cell(ratio).text, benchmark, value=ratio.value)
 
 
 def _classes(candidate: Candidate) -> Cell:
