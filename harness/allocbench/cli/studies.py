@@ -137,8 +137,11 @@ def write_outputs(study: StudyFile, asked: Record, folder: Path) -> bool:
             with contextlib.chdir(folder):
                 remark = _draw(study, words, Path(OUTPUTS, name))
         except UserError as error:
-            remark = f" (failed: {error})"
-            succeeded &= bool(set(words) & set(asked.left_out))
+            # A limit that could not be judged has not been met, whatever was left out.
+            gate = _parsed(words, name).get("requirements")
+            excused = not gate and not asked.left_out.keys().isdisjoint(words)
+            remark = f" ({'not made' if excused else 'failed'}: {error})"
+            succeeded &= excused
         click.echo(printable(f"  {folder / OUTPUTS / name}{remark}"))
     return succeeded
 
