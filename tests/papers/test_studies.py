@@ -106,6 +106,22 @@ def test_a_parameter_that_was_missing_can_be_given_on_resuming(allocbench, tmp_p
     )
 
 
+def test_an_output_may_wait_for_its_experiment_but_a_limit_must_be_met(allocbench, tmp_path):
+    study = (
+        "allocators = ['guarder']\nparameters.library = ''\n"
+        "experiments.ours.command = 'check -b free_null'\n"
+        "experiments.cost.command = 'run -b churn -a {library}'\n"
+        "outputs.'cost.md' = 'report cost"
+    )
+    (tmp_path / "table.toml").write_text(study + "'")
+    assert (
+        "(not made: there are no results of cost)" in allocbench("reproduce", "table.toml").stdout
+    )
+    (tmp_path / "gate.toml").write_text(study + " --require time<=1.1'")
+    said = allocbench("reproduce", "gate.toml", "--out", "gate", status=1).stdout
+    assert "(failed: there are no results of cost)" in said
+
+
 def test_the_budget_goes_to_runs_that_do_not_fix_their_length(tmp_path):
     text = "[experiments]\na.command = 'run'\nb.command = 'run --repeat=3'\nc.command = 'check'"
     assert planned(tmp_path, text) == {"a": ["run"], "b": ["run", "--repeat=3"], "c": ["check"]}
@@ -175,8 +191,9 @@ def test_an_archive_cannot_reach_outside_its_folder(tmp_path, lacking, files, sa
     assert not (tmp_path / "escaped").exists()
 
 
-def test_the_study_behind_the_published_results_is_valid(tmp_path):
-    text = (Path(__file__).parents[2] / "benchmarks/results.toml").read_text()
+@pytest.mark.parametrize("name", ["results", "departures"])
+def test_the_studies_behind_the_published_figures_are_valid(tmp_path, name):
+    text = (Path(__file__).parents[2] / f"benchmarks/{name}.toml").read_text()
     study = tomllib.loads(text)
     everything = dict.fromkeys(study["parameters"], str(tmp_path))
     assert planned(tmp_path, text, **everything).keys() == study["experiments"].keys()
