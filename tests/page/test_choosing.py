@@ -8,6 +8,7 @@ import re
 import pytest
 
 from allocbench import UserError
+from allocbench.base import host
 from allocbench.cli import cli
 
 COSTS = {"a": (1.05, 1.1), "b": (1.5, 1.0), "c": (1.08, 2.0)}
@@ -131,3 +132,14 @@ def test_cost_alone_can_gate_one_allocator(record):
 def test_a_mistake_is_refused(record, words, said):
     with pytest.raises(UserError, match=said):
         report(record.cost(COSTS), *words)
+
+
+def test_the_command_to_debug_a_failure_uses_the_label_and_not_the_name(allocbench, record):
+    def crash(sample):
+        if sample["allocator"] == "mine":
+            sample.update(status="signal", metrics={})
+
+    folder = record.cost({"mine": (2, 2)}, edit=crash, arch=host.arch())
+    said = allocbench("report", folder, "--name", "mine=My malloc").stdout
+    (advice,) = (line for line in said.splitlines() if "allocbench debug" in line)
+    assert advice.endswith(" -a mine")

@@ -11,8 +11,8 @@ import recording
 from allocbench import UserError, overview, results
 from allocbench.figures import overhead
 from allocbench.figures import table as overhead_table
-from allocbench.render import figures
-from allocbench.reports.folders import make_report
+from allocbench.render import figures, formats
+from allocbench.reports.folders import make_report, page_reports
 from allocbench.reports.tradeoff import report as tradeoffs
 from allocbench.stats import rates
 from allocbench.stats.rates import weighted_mean
@@ -240,3 +240,5 @@ def test_a_doubtful_benchmark_is_marked_in_the_chart_as_in_the_table(record):
     assert [name.get_text() for name in figure.axes[0].get_xticklabels()][:2] == ["a†", "b"]
     assert "† This may not show" in figure.caption
     assert list(overhead_table(folder)["benchmark"]) == ["a", "b", "geomean"]
+    page = formats.find("html").render(page_reports(recording.analyses(folder)), False)
+    assert page.partition('id="warnings"')[2].count("a hardly calls malloc") == 1

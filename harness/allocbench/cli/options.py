@@ -107,3 +107,10 @@ class Counts(click.ParamType):  # type: ignore[type-arg]  # generic only from cl
         if not all(word.isdecimal() for word in words):
             self.fail(f"'{value}' is not a list of whole numbers such as 1,2,4.", param, ctx)
         return list(dict.fromkeys(self._range.convert(int(word), param, ctx) for word in words))
+
+
+generate_inputs = click.option(
+    "--generate-inputs",
+    is_flag=True,
+    help="Use generated stand-ins for the PARSEC inputs that your tree lacks.",
+)

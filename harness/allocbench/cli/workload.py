@@ -40,11 +40,7 @@ _OPTIONS = (
         help="Only this benchmark; repeat for several.",
     ),
     click.option("--size", metavar="SIZE", help="An input size, from `allocbench list suites`."),
-    click.option(
-        "--generate-inputs",
-        is_flag=True,
-        help="Use generated stand-ins for the PARSEC inputs that your tree lacks.",
-    ),
+    options.generate_inputs,
     click.option("--threads", type=options.Counts(4096), help="Thread counts, such as 1,2."),
     click.option(
         "--connections",

@@ -1,7 +1,7 @@
 """A run: a plan, and the samples that have been taken of it so far."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -21,6 +21,7 @@ class Run(Generic[CaseT, SettingsT, SpecT, SampleT]):
     provenance: Provenance
     samples: list[SampleT]
     emulated_ratios: bool = False  # the reader wants cost ratios even from an emulated run
+    stored_as: Mapping[str, str] = field(default_factory=dict)  # labels in the folder, by new name
 
     @property
     def emulated(self) -> bool:
@@ -70,6 +71,7 @@ class Run(Generic[CaseT, SettingsT, SpecT, SampleT]):
             plan=replace(self.plan, allocators=allocators, blocks=blocks),
             provenance=structs.replace(self.provenance, libraries=libraries),
             samples=[structs.replace(s, allocator=new(s.allocator)) for s in self.samples],
+            stored_as={new(label): self.stored_as.get(label, label) for label in self.plan.labels},
         )
 
 

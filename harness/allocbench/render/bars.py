@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from allocbench.render import figures
+from allocbench.render.cells import DOUBT_MARK
 from allocbench.render.figures import COLUMN, PAGE, Gap, Published
 from allocbench.render.report import Figure
 from allocbench.render.styles import distinct
@@ -44,7 +45,7 @@ class Panel:
 
 def bare(name: str) -> str:
     """Return a group's name without a closing remark, as in "geomean (3 of 4)" or "churn*"."""
-    return _REMARK.sub("", name).rstrip(" *†")
+    return _REMARK.sub("", name).rstrip(f" *{DOUBT_MARK}")
 
 
 def beside(groups: Sequence[Group], published: Sequence[Published]) -> list[Group]:

@@ -8,6 +8,7 @@ from allocbench.stats.interval import Interval
 
 ABSENT = Cell("–", tone="muted")
 NOISE_MARK = "~"  # before a ratio whose interval holds 1
+DOUBT_MARK = "†"  # after a benchmark whose figures may mislead, and before the note that says why
 _MOST_NAMED = 3
 
 

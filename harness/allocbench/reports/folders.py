@@ -62,7 +62,8 @@ def make_report(analysis: Analysis, details: bool = False, data: str | None = No
         )
         report.warnings.insert(0, report.notes[0])
     if failed := next((sample for sample in analysis.samples if sample.status.failed), None):
-        words = ["allocbench", "debug", str(run.folder), failed.case, "-a", failed.allocator]
+        label = run.stored_as.get(failed.allocator, failed.allocator)
+        words = ["allocbench", "debug", str(run.folder), failed.case, "-a", label]
         report.notes += [f"To run a failure again under gdb: {shlex.join(words)}"] * debuggable(run)
     report.notes += run.plan.notes
     if run.plan.kind in (Kind.PROTECT, Kind.CVE):

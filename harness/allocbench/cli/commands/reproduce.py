@@ -15,7 +15,7 @@ import click
 
 from allocbench.base import paths
 from allocbench.base.errors import UserError
-from allocbench.cli import INTERRUPTED, placement, values
+from allocbench.cli import INTERRUPTED, options, placement, values
 
 if TYPE_CHECKING:
     from allocbench.model.provenance import Placement
@@ -79,11 +79,7 @@ def _parameters(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -
     help="A PARSEC, SPEC, mimalloc-bench or Juliet tree that you built; repeat for several.",
 )
 @click.option("--suite-config", metavar="NAME", help="The SPEC config that built the tree.")
-@click.option(
-    "--generate-inputs",
-    is_flag=True,
-    help="Use generated stand-ins for the PARSEC inputs that your tree lacks.",
-)
+@options.generate_inputs
 @click.option(
     "-a",
     "--allocator",

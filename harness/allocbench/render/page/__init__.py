@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from allocbench.base.version import __version__
 from allocbench.render import figures
+from allocbench.render.cells import DOUBT_MARK
 from allocbench.render.report import Cell, Figure, Report, Table
 from allocbench.render.text import printable
 
@@ -108,7 +109,7 @@ def render(reports: Sequence[Report]) -> str:
     for report in reports:
         topics[report.topic or report.title].append(report)
         for warning in report.warnings:
-            warnings[warning][report.source or report.topic] = None
+            warnings[warning.removeprefix(f"{DOUBT_MARK} ")][report.source or report.topic] = None
     script = _asset("page.js")
     page = environment.get_template("page.html").render(
         topics=topics,

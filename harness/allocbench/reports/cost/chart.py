@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from allocbench.measure.cost.analysis import CostAnalysis
 from allocbench.render import bars
+from allocbench.render.cells import DOUBT_MARK
 from allocbench.render.report import Figure
-from allocbench.reports.cost import doubts, points, tables
+from allocbench.reports.cost import points, tables
 from allocbench.reports.cost.points import Points, View
 
 HEADLINE = ("time", "memory")
@@ -39,10 +40,10 @@ def _caption(runs: Sequence[Points], metrics: Sequence[str], panels: Sequence[ba
             group.total for group in groups
         ),
         f"{tables.START_UP_MARK} So small a run is mostly start-up.": any(
-            group.name.removesuffix(doubts.MARK).endswith(tables.START_UP_MARK) for group in groups
+            group.name.removesuffix(DOUBT_MARK).endswith(tables.START_UP_MARK) for group in groups
         ),
-        f"{doubts.MARK} This may not show what an allocator costs, and the report says why.": any(
-            group.name.endswith(doubts.MARK) for group in groups
+        f"{DOUBT_MARK} This may not show what an allocator costs, and the report says why.": any(
+            group.name.endswith(DOUBT_MARK) for group in groups
         ),
         "Hollow markers are published numbers, from other machines.": any(g.marks for g in groups),
     }

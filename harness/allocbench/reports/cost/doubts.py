@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from allocbench.measure.cost.analysis import CostAnalysis
 from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import Timing
-from allocbench.render.cells import listed, number
-
-MARK = "†"
+from allocbench.render.cells import DOUBT_MARK, listed, number
 
 
 @dataclass(frozen=True)
@@ -79,4 +77,4 @@ def of_case(analysis: CostAnalysis, key: str) -> list[Doubt]:
 
 
 def mark(analysis: CostAnalysis, key: str, metric: str) -> str:
-    return MARK if any(metric in doubt.metrics for doubt in of_case(analysis, key)) else ""
+    return DOUBT_MARK if any(metric in doubt.metrics for doubt in of_case(analysis, key)) else ""

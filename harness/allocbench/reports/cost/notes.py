@@ -9,7 +9,7 @@ from allocbench.measure.cost.analysis import START_UP_BELOW, CostAnalysis, basel
 from allocbench.model.allocators import BASELINE
 from allocbench.model.cost import CONTROL, METRICS, CostSample, Pass
 from allocbench.model.samples import Status
-from allocbench.render.cells import NOISE_MARK
+from allocbench.render.cells import DOUBT_MARK, NOISE_MARK
 from allocbench.reports.common import busy, explanation
 from allocbench.reports.cost import doubts, tables, timing
 
@@ -77,7 +77,7 @@ def _caveats(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
 
 def _marked(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:
     for key, name in names.items():
-        yield from (f"{doubts.MARK} {name} {doubt.text}" for doubt in doubts.of_case(analysis, key))
+        yield from (f"{DOUBT_MARK} {name} {doubt.text}" for doubt in doubts.of_case(analysis, key))
 
 
 def _noise(analysis: CostAnalysis, names: dict[str, str]) -> Iterator[str]:

@@ -7,8 +7,9 @@ import pandas as pd
 from allocbench.model.allocators import BASELINE
 from allocbench.model.plan import Kind
 from allocbench.render.canvas import Canvas
+from allocbench.render.cells import DOUBT_MARK
 from allocbench.render.figures import Published
-from allocbench.reports.cost import chart, curves, doubts, sweeps
+from allocbench.reports.cost import chart, curves, sweeps
 from allocbench.reports.cost.tables import START_UP_MARK
 from allocbench.reports.figures.files import drawn
 from allocbench.reports.figures.selecting import (
@@ -73,7 +74,7 @@ def table(
     panel = chart.panel(runs, metric, absolute, percent=False) if runs else None
     column = "ratio" if panel and panel.ratios else "value"
     for group in panel.groups if panel else ():
-        starred = group.name.removesuffix(doubts.MARK)
+        starred = group.name.removesuffix(DOUBT_MARK)
         name = starred.removesuffix(START_UP_MARK)
         for label, bar in group.bars.items():
             row = {"benchmark": name, "allocator": label, "source": "measured"}
