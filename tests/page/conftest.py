@@ -66,7 +66,8 @@ class Recorder:
             libraries={label: {"sha256": builds.get(label, "0")} for label in plan.labels},
             programs=how.get("programs", {}),
         )
-        return recording.save(self.root / f"{plan.kind} {next(self.numbers)}", run)
+        # These runs have no start times, so their names must sort in the order of their making.
+        return recording.save(self.root / f"{plan.kind} {next(self.numbers):04}", run)
 
     def cost(self, costs, benchmarks="ab", suite="s", blocks=3, noise=0, command="", **how):
         """`costs` has each label's time and memory ratios; a dict gives one by benchmark."""

@@ -55,7 +55,7 @@ def _extent(candidate: Candidate) -> labels.Point:
 
 def _label(axes: Axes, candidates: list[Candidate], metric: str) -> None:
     """The layout must be settled, because names are placed by the panel's true size."""
-    width, height = axes.bbox.size * 72 / axes.figure.dpi
+    width, height = (pixels * 72 / axes.figure.dpi for pixels in axes.bbox.size)
     points = [(cost.value, share.value) for cost, share in (_spot(c, metric) for c in candidates)]
     spots = (axes.transScale + axes.transLimits).transform(points) * (width, height)
     markers = [(float(x), float(y)) for x, y in spots]
