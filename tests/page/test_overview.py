@@ -240,5 +240,15 @@ def test_a_doubtful_benchmark_is_marked_in_the_chart_as_in_the_table(record):
     assert [name.get_text() for name in figure.axes[0].get_xticklabels()][:2] == ["a†", "b"]
     assert "† This may not show" in figure.caption
     assert list(overhead_table(folder)["benchmark"]) == ["a", "b", "geomean"]
+    both = overhead([record.cost({"other": (3, 3)}), folder]).axes[0].get_xticklabels()
+    assert [name.get_text() for name in both] == ["a†", "b", "geomean"]
     page = formats.find("html").render(page_reports(recording.analyses(folder)), False)
     assert page.partition('id="warnings"')[2].count("a hardly calls malloc") == 1
+
+
+def test_a_crowded_figure_names_the_best_and_says_so(record):
+    costs = {f"m{n}": (2 + n / 20, 2 + n / 20) for n in range(50)}
+    runs = results.read_runs([record.cost(costs), record.protection(dict.fromkeys(costs, 50))])
+    figure = overview.tradeoff(runs).figure
+    assert {text.get_text() for text in figures.make(figure).axes[0].texts} == {"glibc", "m0†"}
+    assert "no room to name 49" in figure.caption

@@ -13,6 +13,7 @@ Box = tuple[float, float, float, float]  # left, bottom, right, top
 _Line = tuple[Point, Point]
 
 RADIUS = 5.5  # of a marker, with its ring
+MOST_NAMES = 36  # more cannot be read, and the search would take long
 _REACHES = (6.5, 12, 18, 26, 36, 48, 64)  # from a marker's middle to its name
 _DIRECTIONS = 24
 _PLAINLY_NEARER = 1.7
@@ -27,6 +28,7 @@ class Place:
     box: Box
     leader: _Line | None  # from the marker's middle to the edge of the box
     cost: float  # whatever the places of the other names
+    span: Box  # it holds both the name and the marker
 
 
 def _overlap(one: Box, other: Box) -> float:
@@ -82,10 +84,15 @@ def _places(marker: Point, size: Point, others: Sequence[Point], panel: Box) -> 
                 square = not across or not up  # it would lie on the marker's own error bar
                 cost += _LEADER * (1 + square) + _CROSSED_MARKER * crossed
             if not leader or reach > _REACHES[0]:  # a leader must be long enough to be seen
-                yield Place(box, leader, cost)
+                x, y = marker
+                span = (min(left, x), min(bottom, y), max(box[2], x), max(box[3], y))
+                yield Place(box, leader, cost, span)
 
 
 def _clash(one: Place, other: Place) -> float:
+    a, b = one.span, other.span
+    if a[0] > b[2] or b[0] > a[2] or a[1] > b[3] or b[1] > a[3]:
+        return 0
     area = _overlap(one.box, other.box)
     cost = _COVERED + area if area else 0
     cost += _CROSSED_NAME * (_cuts(one.leader, other.box) + _cuts(other.leader, one.box))
@@ -125,12 +132,15 @@ def _total(places: Sequence[Place]) -> float:
 
 
 def arrange(markers: Sequence[Point], sizes: Sequence[Point], panel: Point) -> list[Place]:
-    """Return a place for each marker's name, given the width and height of each and the panel's."""
+    """Return a place for each name, given its width and height, and the panel's.
+
+    The names are those of the first markers, and there may be at most `MOST_NAMES`.
+    """
     choices = []
-    for index, (marker, size) in enumerate(zip(markers, sizes, strict=True)):
+    for index, (marker, size) in enumerate(zip(markers, sizes, strict=False)):
         others = [*markers[:index], *markers[index + 1 :]]
         choices.append(sorted(_places(marker, size, others, (0, 0, *panel)), key=lambda p: p.cost))
     # The names that choose first get the best places, so try several orders.
-    dice, indices = random.Random(0), range(len(markers))
+    dice, indices = random.Random(0), range(len(sizes))
     orders = (dice.sample(indices, len(indices)) for _ in range(_TRIES))
     return min((_arrangement(choices, order) for order in orders), key=_total)

@@ -53,14 +53,23 @@ def _extent(candidate: Candidate) -> labels.Point:
     return width + 2, (text.count("\n") + 1) * _FONT * 1.25
 
 
+def _named(candidates: list[Candidate]) -> list[Candidate]:
+    if len(candidates) <= labels.MOST_NAMES:
+        return candidates
+    notable = (each for each in candidates if each.verdict in _RINGS or each.name == BASELINE)
+    return sorted(notable, key=lambda each: each.name != BASELINE)[: labels.MOST_NAMES]
+
+
 def _label(axes: Axes, candidates: list[Candidate], metric: str) -> None:
     """The layout must be settled, because names are placed by the panel's true size."""
+    named = _named(candidates)
+    candidates = named + [each for each in candidates if each not in named]
     width, height = (pixels * 72 / axes.figure.dpi for pixels in axes.bbox.size)
     points = [(cost.value, share.value) for cost, share in (_spot(c, metric) for c in candidates)]
     spots = (axes.transScale + axes.transLimits).transform(points) * (width, height)
     markers = [(float(x), float(y)) for x, y in spots]
-    places = labels.arrange(markers, list(map(_extent, candidates)), (width, height))
-    for candidate, point, (x, y), place in zip(candidates, points, markers, places, strict=True):
+    places = labels.arrange(markers, list(map(_extent, named)), (width, height))
+    for candidate, point, (x, y), place in zip(named, points, markers, places, strict=False):
         left, bottom, right, top = place.box
         axes.annotate(
             _name(candidate),
@@ -140,6 +149,8 @@ def figure(ranked: Ranking) -> Figure | None:
     caption = _CAPTION
     if any(candidate.origin == "reimplementation" for candidate in candidates):
         caption += " † Re-implemented from its paper."
+    if unnamed := len(candidates) - len(_named(candidates)):
+        caption += f" There is no room to name {unnamed} of the allocators."
     if absent := [candidate.name for candidate in ranked.candidates if not candidate.complete]:
         caption += f" Not drawn, for want of cost or protection: {', '.join(absent)}."
     height = min(_HEIGHT + _TALLER_EACH * max(len(candidates) - _UNCROWDED, 0), _TALLEST)
