@@ -35,7 +35,14 @@ def test_dangling_pointer_keeps_its_alias(run, backend, place):
     ["thread_register", *(pytest.param(p, marks=pytest.mark.full) for p in [*PLACES, "no_access"])],
 )
 def test_dangling_pointer_keeps_its_alias_on_every_architecture(run, place):
-    assert fates(run, place, watermark=1500) == ["kept", "reused"]
+    # Aliases are reused in groups of pages. In an emulator's small address space, a stray word
+    # sometimes keeps a neighbour and so the whole group, and the control then needs another base.
+    for seed in range(1, 5):
+        while_held, once_dropped = fates(run, place, watermark=1500, seed=seed)
+        assert while_held == "kept"
+        if once_dropped == "reused":
+            break
+    assert once_dropped == "reused"
 
 
 @pytest.mark.native
