@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -129,7 +130,12 @@ def test_size_cache_forgets_a_freed_block(heap):
 @pytest.mark.native
 def test_the_servers_time_is_broken_down_by_request(counted):
     def shares(size, **options):
-        counters = counted(lambda h: h.churn(size, 3000), **EAGER, **options)
+        def work(h):
+            h.churn(size, 1500)
+            time.sleep(0.2)  # On a shared core, the server may otherwise never run out of requests.
+            h.churn(size, 1500)
+
+        counters = counted(work, **EAGER, **options)
         kinds = ("allocate", "free", "preallocate", "waiting", "cpu")
         return {kind for kind in kinds if counters[f"server_{kind}_ns"]}
 
