@@ -5,7 +5,6 @@ import random
 from dataclasses import replace
 
 import pytest
-from matplotlib.text import Text
 
 import recording
 from allocbench import UserError, overview, results
@@ -216,7 +215,7 @@ def test_names_in_the_figure_do_not_cover_each_other(record, width):
     canvas = figures.make(replace(figure, size=(width, figure.size[1])))
     canvas.draw_without_rendering()
     for axes in canvas.axes:
-        boxes = [Text.get_window_extent(text) for text in axes.texts]
+        boxes = [text.get_window_extent() for text in axes.texts]
         assert len(boxes) == 7
         assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
 

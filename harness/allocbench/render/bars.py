@@ -33,6 +33,11 @@ class Group:
     bars: dict[str, Interval | Gap]  # by allocator
     total: bool = False  # a mean, which is shaded
     marks: list[tuple[str, str, float]] = field(default_factory=list)  # source, allocator, value
+    signs: str = ""  # they follow the name, and the caption explains them
+
+    @property
+    def label(self) -> str:
+        return self.name + self.signs
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ def beside(groups: Sequence[Group], published: Sequence[Published]) -> list[Grou
     found = [replace(group, marks=list(group.marks)) for group in groups]
     for each in published:
         for name, value in each.values.items():
-            same = [g for g in found if name in (g.name, bare(g.name))]
+            same = [g for g in found if name in (g.label, bare(g.name))]
             if not same:
                 found.append(Group(str(name), {}))
             for group in same or found[-1:]:
@@ -169,13 +174,15 @@ def _mark_gap(axes: Axes, x: float, gap: Gap, room: float, height: float = 0.94)
 
 def _name_groups(axes: Axes, groups: list[Group], pitch: float) -> float:
     """Write the groups' names, slanted if they do not fit, and return the height they take."""
-    glued = (_REMARK.sub(lambda m: m[0].replace(" ", "\N{NO-BREAK SPACE}"), g.name) for g in groups)
+    glued = (
+        _REMARK.sub(lambda m: m[0].replace(" ", "\N{NO-BREAK SPACE}"), g.label) for g in groups
+    )
     level = [figures.legible(name, max(figures.columns_in(pitch), 12)) for name in glued]
-    whole = all(n.split() == g.name.split() for n, g in zip(level, groups, strict=True))
+    whole = all(n.split() == g.label.split() for n, g in zip(level, groups, strict=True))
     if whole and max(map(figures.inches, level)) < 0.94 * pitch:
         axes.set_xticks(range(len(groups)), level)
         return figures.LINE * max(name.count("\n") + 1 for name in level)
-    names = [figures.legible(group.name, 32 if pitch > 0.4 else 96) for group in groups]
+    names = [figures.legible(group.label, 32 if pitch > 0.4 else 96) for group in groups]
     longest = max(map(figures.inches, names))
     # A long slanted name would reach out to the left, and squeeze the bars.
     slanted = pitch > 0.19 and figures.inches(names[0]) < 1.2 + pitch / 2
@@ -202,7 +209,7 @@ def figure(
 
         every = [group for panel in panels for group in panel.groups]
         papers = figures.paper_looks(mark[0] for group in every for mark in group.marks)
-        names = [[group.name for group in groups] for _, groups, _ in rows]
+        names = [[group.label for group in groups] for _, groups, _ in rows]
         for index, (panel, groups, across) in enumerate(rows):
             axes, pitch = canvas.add_subplot(len(rows), 1, index + 1), (inches - _MARGIN) / across
             axes.set_xlim(-0.5, across - 0.5)

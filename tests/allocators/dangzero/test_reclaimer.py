@@ -35,8 +35,8 @@ def test_dangling_pointer_keeps_its_alias(run, backend, place):
     ["thread_register", *(pytest.param(p, marks=pytest.mark.full) for p in [*PLACES, "no_access"])],
 )
 def test_dangling_pointer_keeps_its_alias_on_every_architecture(run, place):
-    # Aliases are reused in groups of pages. In an emulator's small address space, a stray word
-    # sometimes keeps a neighbour and so the whole group, and the control then needs another base.
+    # Aliases are reused in whole groups of pages, so one kept neighbour holds the victim back too.
+    # Under emulation the control fails for some bases of the heap, and so it may try several.
     for seed in range(1, 5):
         while_held, once_dropped = fates(run, place, watermark=1500, seed=seed)
         assert while_held == "kept"

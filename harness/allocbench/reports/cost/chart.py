@@ -40,10 +40,10 @@ def _caption(runs: Sequence[Points], metrics: Sequence[str], panels: Sequence[ba
             group.total for group in groups
         ),
         f"{tables.START_UP_MARK} So small a run is mostly start-up.": any(
-            group.name.removesuffix(DOUBT_MARK).endswith(tables.START_UP_MARK) for group in groups
+            tables.START_UP_MARK in group.signs for group in groups
         ),
         f"{DOUBT_MARK} This may not show what an allocator costs, and the report says why.": any(
-            group.name.endswith(DOUBT_MARK) for group in groups
+            DOUBT_MARK in group.signs for group in groups
         ),
         "Hollow markers are published numbers, from other machines.": any(g.marks for g in groups),
     }

@@ -9,7 +9,6 @@ from allocbench.measure.cost.analysis import CostAnalysis, Estimate
 from allocbench.model.allocators import BASELINE
 from allocbench.model.samples import Status
 from allocbench.render.bars import Group
-from allocbench.render.cells import DOUBT_MARK
 from allocbench.render.figures import Gap, Published
 from allocbench.reports.cost import tables
 from allocbench.stats.interval import Interval
@@ -85,7 +84,7 @@ class Points:
                 bars = {label: self.value(key, label, metric) for label in self.labels}
             else:
                 bars = {label: self.ratio(key, label, metric) for label in others}
-            yield Group(self.names[key] + tables.marks(analysis, key, metric), bars), (key,)
+            yield Group(self.names[key], bars, signs=tables.marks(analysis, key, metric)), (key,)
         for mean in analysis.means:
             if mean.metric == metric and mean.cases and not absolute:
                 name = self.prefix + tables.mean_name(analysis, mean)
@@ -142,11 +141,9 @@ def groups(runs: Sequence[Points], metric: str, absolute: bool = False) -> list[
             name = group.name
             if group.total and unlike and not run.prefix:
                 name = f"{run.analysis.run.folder.name}: {name}"
-            # The marks after a name may differ from run to run, and the fullest are kept.
-            key = (name.rstrip(tables.START_UP_MARK + DOUBT_MARK), cases)
-            first = merged.get(key, replace(group, name=name))
-            name = max(first.name, name, key=len)
-            merged[key] = replace(first, name=name, bars=group.bars | first.bars)
+            first = merged.get((name, cases), replace(group, name=name))
+            signs = max(first.signs, group.signs, key=len)
+            merged[name, cases] = replace(first, bars=group.bars | first.bars, signs=signs)
     found = sorted((group for group in merged.values() if group.bars), key=lambda g: g.total)
     present = dict.fromkeys(label for group in found for label in group.bars)
     order = [label for label in runs[0].view.allocators if label in present] if runs else []

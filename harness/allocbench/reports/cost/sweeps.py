@@ -81,7 +81,7 @@ def figures(runs: Sequence[Points], option: str, metric: str = "time") -> list[F
         found = group.bars | {view.baseline: Interval(1)}
         lines = {name: steps.curve(family, found) for name, family in swept.items()}
         what = f"{points.metric_name(metric, capital=True)} vs {view.baseline}"
-        panels.append(Panel(group.name, what, lines, ticks=steps.ticks))
+        panels.append(Panel(group.label, what, lines, ticks=steps.ticks))
     runs = [replace(run, view=replace(view, published=published)) for run in runs]
     title, axis = f"{points.metric_name(metric)} against {option}", Axis(option, y="ratio")
     return curves.paged(runs, f"sweep-{option}", panels, axis, title, curves.INTERVALS)

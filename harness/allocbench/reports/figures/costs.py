@@ -7,7 +7,6 @@ import pandas as pd
 from allocbench.model.allocators import BASELINE
 from allocbench.model.plan import Kind
 from allocbench.render.canvas import Canvas
-from allocbench.render.cells import DOUBT_MARK
 from allocbench.render.figures import Published
 from allocbench.reports.cost import chart, curves, sweeps
 from allocbench.reports.cost.tables import START_UP_MARK
@@ -74,11 +73,10 @@ def table(
     panel = chart.panel(runs, metric, absolute, percent=False) if runs else None
     column = "ratio" if panel and panel.ratios else "value"
     for group in panel.groups if panel else ():
-        starred = group.name.removesuffix(DOUBT_MARK)
-        name = starred.removesuffix(START_UP_MARK)
+        name, start_up = group.name, START_UP_MARK in group.signs
         for label, bar in group.bars.items():
             row = {"benchmark": name, "allocator": label, "source": "measured"}
-            measured = values.get((name, label), {}) | {"start_up": name != starred}
+            measured = values.get((name, label), {}) | {"start_up": start_up}
             if isinstance(bar, Interval):
                 figures = {column: bar.value, "ci_low": bar.low, "ci_high": bar.high}
                 rows.append({**row, **measured, **figures, "status": "ok"})

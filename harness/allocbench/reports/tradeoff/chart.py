@@ -112,12 +112,12 @@ def _panel(axes: Axes, candidates: list[Candidate], metric: str) -> None:
     for candidate in candidates:
         cost, share = _spot(candidate, metric)
         _mark(axes, candidate, looks[candidate.name], cost, share)
-        points.append((candidate, cost.value, share.value))
+        points.append((cost.value, share.value))
     # By the estimates, so that one wild interval does not squeeze everything else together.
-    least, most = min(1, *(x for _, x, _ in points)), max(1, *(x for _, x, _ in points))
+    least, most = min(1, *(x for x, _ in points)), max(1, *(x for x, _ in points))
     margin = math.exp(max(0.16 * math.log(most / least), 0.05))
     low, high = least / margin, most * margin
-    top = min(math.ceil(max(y for _, _, y in points) * 5 + 0.5) * 20, 100)
+    top = min(math.ceil(max(y for _, y in points) * 5 + 0.5) * 20, 100)
     axes.set(xscale="log", xlim=(low, high), ylim=(-0.0007 * top, 0.0108 * top))
     ticks = _ticks(low, high)
     axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
